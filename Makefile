@@ -1,0 +1,39 @@
+PYTHON ?= python3
+VENV ?= .venv
+BIN := $(VENV)/bin
+INSTALLED := $(VENV)/.installed
+
+.PHONY: install demo test lint install-check
+
+install: $(INSTALLED)
+
+# The pins were tested on Python 3.11. Later versions resolve their own, since not every pin has a wheel for them.
+$(INSTALLED): pyproject.toml constraints.txt
+	@$(PYTHON) -c 'import sys; sys.exit(None if sys.version_info >= (3, 11) else "Python 3.11 or later is needed: make PYTHON=python3.12")'
+	$(PYTHON) -m venv $(VENV)
+	$(BIN)/pip install --quiet --editable '.[dev]' \
+		$$($(BIN)/python -c 'import sys; print("--constraint constraints.txt" * (sys.version_info < (3, 12)))')
+	touch $@
+
+demo: $(INSTALLED)
+	$(BIN)/tfrec-debias demo
+
+test: $(INSTALLED)
+	$(BIN)/pytest
+
+lint: $(INSTALLED)
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+# Installs the last commit outside the checkout, from a wheel and from a git URL, and runs the demo with each.
+install-check: $(INSTALLED)
+	set -e; work=$$(mktemp -d); trap 'rm -rf $$work' EXIT; \
+	git clone --quiet . $$work/source; \
+	$(BIN)/python -m build --wheel --outdir $$work $$work/source >/dev/null; \
+	for source in $$work/*.whl git+file://$(CURDIR); do \
+		$(PYTHON) -m venv --clear $$work/env; \
+		$$work/env/bin/pip install --quiet $$source; \
+		(cd $$work && env/bin/tfrec-debias demo --rows 20000); \
+	done

@@ -1,0 +1,93 @@
+from pathlib import Path
+
+import pytest
+
+from tfrec_debias import Config, InputError
+from tfrec_debias.config import Task
+from tfrec_debias.config.keywords import to_config
+
+MINIMAL = "data: {train: logs/a.csv, click: c, conversion: y}\nfeatures: {numeric: [x]}\n"
+
+
+@pytest.fixture
+def load(tmp_path):
+    def load(text=MINIMAL, *overrides):
+        (tmp_path / "config.yaml").write_text(text)
+        return Config.load(tmp_path / "config.yaml", overrides)
+
+    return load
+
+
+def test_relative_paths_start_at_the_config_file(load, tmp_path):
+    config = load(MINIMAL, "data.join=[{table: ../users.csv, key: u}]")
+    assert config.data.train == tmp_path / "logs/a.csv"
+    assert config.data.join[0].table == tmp_path.parent / "users.csv"
+
+
+def test_the_written_config_reads_back_equal(load):
+    config = load(MINIMAL, "method.teacher=dr", "backbone.rank=null")
+    assert load(config.to_yaml()) == config
+
+
+def test_naming_another_method_drops_the_old_options(load):
+    assert load(load().to_yaml(), "method.name=ips", "method.weight_power=0.5").method.weight_power == 0.5
+
+
+def test_an_option_of_the_default_teacher_keeps_its_other_options(load):
+    default, changed = load().method.teacher, load(MINIMAL, "method.teacher.members=2").method.teacher
+    assert changed == default.model_copy(update={"members": 2})
+
+
+@pytest.mark.parametrize(
+    ("labels", "task", "method"),
+    [
+        ({"click": "c", "conversion": "y"}, Task.CONVERSIONS, "extradebias"),
+        ({"conversion": "y", "user": "u", "item": "i"}, Task.RATINGS, "extradebias"),
+        ({"click": "c"}, Task.CLICKS, "naive"),
+        ({"click": "c", "candidates": "pairs.csv"}, Task.CLICKS, "extradebias"),
+    ],
+)
+def test_the_labels_decide_the_task_and_the_method(labels, task, method):
+    config = to_config("log.csv", {"numeric": ["x"], **labels})
+    assert (config.data.task, config.method.name) == (task, method)
+
+
+@pytest.mark.parametrize(
+    ("override", "message"),
+    [
+        ("data.clik=c", "data: unknown key 'clik'. Did you mean 'click'?"),
+        ("trainig.seed=1", "Did you mean 'training'?"),
+        ("method.name=ipss", "Did you mean 'ips'?"),
+        ("method.teacher=extradebias", "cannot teach itself"),
+        ("features.numeric=[x, y]", "'y' is both data.conversion and a feature"),
+        ("features.categorical=[x]", "'x' is listed 2 times"),
+        ("features.numeric=[]", "at least one feature"),
+        ("features.crosses=[[a, b]]", "list it under `categorical`"),
+        ("features.calendar=[hour]", "needs a time column"),
+        ("data.click=null", "needs `user` and `item`"),
+        ("data.time_zone=Mars/Olympus", "unknown time zone"),
+        ("training.max_epochs=0", "training.max_epochs: Input should be greater than 0, got 0"),
+        ("seed", "section.key=value"),
+    ],
+)
+def test_a_mistake_gets_one_message(load, override, message):
+    with pytest.raises(InputError) as error:
+        load(MINIMAL, override)
+    assert message in str(error.value)
+    assert "\n" not in str(error.value)
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [("", "must hold"), ("data: [", "not valid YAML"), (MINIMAL + "features: {}", "'features' appears twice")],
+)
+def test_a_broken_file_is_named(load, text, message):
+    with pytest.raises(InputError, match=f"config.yaml.*{message}"):
+        load(text)
+
+
+def test_keywords_update_a_config(load):
+    config = to_config(load(), {"seed": 3, "method": "ips", "test": "t.csv"})
+    assert (config.training.seed, config.method.name, config.data.test) == (3, "ips", Path("t.csv").absolute())
+    with pytest.raises(InputError, match="Did you mean 'numeric'"):
+        to_config(load(), {"numerics": ["x"]})

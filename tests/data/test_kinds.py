@@ -1,0 +1,47 @@
+from datetime import UTC, datetime
+
+import pyarrow as pa
+import pytest
+
+from tfrec_debias.data.kinds import BadValueError, Kind, convert, infer_kind
+
+NOON = 1_717_156_800  # 2024-05-31 12:00 UTC
+
+
+@pytest.mark.parametrize(
+    "value",
+    [NOON, NOON * 1000, str(NOON), "2024-05-31 20:00:00", "2024-05-31T12:00:00Z", "2024-05-31 14:00+02:00",
+     "2024-05-31 12:00:00 UTC", "20240531200000", datetime(2024, 5, 31, 20), datetime(2024, 5, 31, 12, tzinfo=UTC)],
+)  # fmt: skip
+def test_times_without_an_offset_are_in_the_stated_zone(value):
+    assert convert(pa.array([value, None]), Kind.TIME, "Asia/Shanghai").to_pylist() == [NOON, None]
+
+
+def test_a_date_is_not_taken_for_epoch_seconds():
+    assert convert(pa.array([20240531]), Kind.TIME).to_pylist() == [NOON - 12 * 3600]
+
+
+@pytest.mark.parametrize("value", ["01/02/2024", "2024-13-01", "yesterday"])
+def test_an_ambiguous_time_is_refused(value):
+    with pytest.raises(BadValueError, match="is not a time") as error:
+        convert(pa.array(["2024-05-31", value]), Kind.TIME)
+    assert error.value.row == 1
+
+
+@pytest.mark.parametrize("lists", [["1,2"], [[1, 2]], [["1", "2.0"]], ['["1", "2"]'], ["['1', '2']"], ["[1, 2]"]])
+def test_lists_in_every_form(lists):
+    assert convert(pa.array([*lists, None]), Kind.LIST).to_pylist() == ["1,2", ""]
+
+
+@pytest.mark.parametrize(
+    ("values", "kind"),
+    [
+        (["1", "2.5", ""], Kind.NUMBER),
+        (["1", "007"], Kind.CATEGORY),
+        ([2**60], Kind.CATEGORY),
+        (["True", "false"], Kind.FLAG),
+        (["2024-05-31"], Kind.TIME),
+    ],
+)
+def test_the_inferred_kind_loses_nothing(values, kind):
+    assert infer_kind(pa.array(values)) is kind

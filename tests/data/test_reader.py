@@ -1,0 +1,77 @@
+import numpy as np
+import pandas as pd
+import pytest
+
+from tfrec_debias import InputError
+
+LOG = pd.DataFrame({"u": [3, 1, 2, 1, 9], "x": ["1", "2", "3", "4", "5"], "c": [1, 0, 1, 0, 0]})
+USERS = pd.DataFrame({"u": ["1.0", "2.0", "3.0"], "age": [10, 20, 30], "city": ["a", "b", "c"]})
+
+
+def joined(read, users=USERS, key="u", **settings):
+    return read(LOG, click="c", join=[{"table": users, "key": key}], **{"numeric": ["age"], **settings})
+
+
+def test_a_join_keeps_the_order_and_counts_unmatched_keys(read):
+    log = joined(read, categorical=["city"])
+    np.testing.assert_array_equal(log.column("age"), [30, 10, 20, 10, np.nan])
+    assert log.column("city").to_pylist() == ["c", "a", "b", "a", ""]
+    assert "1 of 5 rows" in log.notes[0]
+
+
+def test_composite_and_chained_keys(read):
+    pairs = pd.DataFrame({"u": [1, 1], "x": [2, 4], "city": ["b", "a"]})
+    cities = pd.DataFrame({"city": ["a", "b"], "size": [100, 200]})
+    join = [{"table": pairs, "key": ["u", "x"]}, {"table": cities, "key": "city"}]
+    log = read(LOG, click="c", join=join, numeric=["size"])
+    np.testing.assert_array_equal(log.column("size"), [np.nan, 200, np.nan, 100, np.nan])
+
+
+@pytest.mark.parametrize(
+    ("users", "key", "message"),
+    [
+        (USERS, "uu", "has no key column 'uu'. Did you mean 'u'"),
+        (USERS.assign(u=[1, 1, 2]), "u", "u = '1' is on more than one row"),
+        (USERS.assign(u=["a", "b", "c"]), "u", "No u of the DataFrame is in"),
+        (USERS.assign(age=["1", "old", "3"]), "u", "row 2, column 'age': 'old' is not a number"),
+    ],
+)
+def test_a_wrong_side_table(read, users, key, message):
+    with pytest.raises(InputError, match=message):
+        joined(read, users, key)
+
+
+def test_a_column_of_two_side_tables_is_ambiguous(read):
+    with pytest.raises(InputError, match="have a column 'age'"):
+        read(LOG, click="c", join=[{"table": USERS, "key": "u"}] * 2, numeric=["age"])
+
+
+def test_derived_columns_see_joins_each_other_and_their_own_original(read):
+    derive = {"x": "x * 2", 'the "sum"': "x + age", "big": '"the ""sum""" > 20 AND city <> \'b\''}
+    log = joined(read, derive=derive, numeric=['the "sum"'], categorical=["big"])
+    np.testing.assert_array_equal(log.column('the "sum"'), [32, 14, 26, 18, np.nan])
+    assert log.column("big").to_pylist() == ["true", "false", "false", "false", ""]
+
+
+def test_a_derived_label_and_a_derived_time_part(read):
+    table = LOG.assign(ts="2024-05-31 23:30:00Z")
+    log = read(table, click="y", derive={"y": "x >= 3", "h": "hour(ts)"}, numeric=["h"], time_zone="Asia/Tokyo")
+    assert log.outcomes.label.tolist() == [False, False, True, True, True]
+    assert set(log.column("h").to_pylist()) == {8}
+
+
+@pytest.mark.parametrize(
+    ("sql", "message"),
+    [
+        ("x +", "data.derive.d cannot be computed"),
+        ("nope(x)", "data.derive.d cannot be computed"),
+        ("z + 1", "no column 'z', which 'd' needs"),
+        ("avg(x) OVER ()", "only its own row"),
+        ("avg(x)", "one value for each row"),
+        ("(SELECT count(*) FROM 'other.csv')", "only its own row"),
+        ("c + 1", "derived from the label 'c'"),
+    ],
+)
+def test_a_bad_expression(read, sql, message):
+    with pytest.raises(InputError, match=message):
+        read(LOG, click="c", derive={"d": sql}, numeric=["d"])

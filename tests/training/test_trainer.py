@@ -1,0 +1,63 @@
+from dataclasses import replace
+
+import numpy as np
+import pandas as pd
+import pytest
+import tensorflow as tf
+from scipy.special import expit
+
+from tfrec_debias import TrainingError
+from tfrec_debias.evaluation.metrics import log_loss
+from tfrec_debias.features import encode
+from tfrec_debias.methods.workbench import Workbench
+from tfrec_debias.training.monitor import Monitor
+from tfrec_debias.training.trainer import Trainer
+
+
+class Recorder(Monitor):
+    def __init__(self):
+        super().__init__(verbose=False)
+        self.losses = []
+
+    def record(self, run, values, step=0):
+        self.losses += [values["validation/log_loss"]] if "validation/log_loss" in values else []
+
+
+@pytest.fixture
+def setting():
+    """Ids of pure noise, which overfit from the second epoch on."""
+    random = np.random.default_rng(0)
+    x = random.normal(size=4_000)
+    frame = pd.DataFrame({"x": x, "id": random.integers(1_000, size=4_000), "c": random.random(4_000) < expit(x)})
+    table = encode(frame, click="c", numeric=["x"], categorical=["id"])
+    bench = Workbench(table, Trainer(table.config.training, table.log.validation, Recorder()))
+    outcomes = table.log.outcomes
+    return bench, bench.classifier("clicks", bench.cache(), outcomes.observed, outcomes.label, outcomes.weight)
+
+
+def test_it_stops_early_restores_the_best_weights_and_refits_as_long(setting):
+    bench, stage = setting
+    network, losses = bench.trainer.fit(stage), bench.trainer.monitor.losses
+    held_out = np.flatnonzero(bench.trainer.held_out)
+    best = int(np.argmin(losses)) + 1
+    assert best < len(losses) <= best + 2
+    assert log_loss(stage.judge.label[held_out], expit(bench.scores(network, held_out))) == pytest.approx(min(losses))
+    assert bench.trainer.best_epochs == {"clicks": best}
+
+    bench.trainer.begin_refit()
+    refitted = bench.trainer.fit(stage)
+    assert log_loss(stage.judge.label[held_out], expit(bench.scores(refitted, held_out))) < min(losses)
+
+
+def test_a_reused_graph_keeps_nothing_of_the_last_network(setting):
+    bench, stage = setting
+    first, other, again = (bench.trainer.fit(replace(stage, member=member, epochs=1)) for member in (0, 1, 0))
+    rows = np.arange(100)
+    np.testing.assert_array_equal(bench.scores(first, rows), bench.scores(again, rows))
+    assert not np.allclose(bench.scores(first, rows), bench.scores(other, rows))
+
+
+def test_a_loss_that_is_not_finite_stops_the_run_and_names_its_term(setting):
+    bench, stage = setting
+    with pytest.raises(TrainingError, match="'broken' of the stage 'clicks'"):
+        bench.trainer.fit(replace(stage, objective=lambda logits, batch: {"broken": tf.reduce_mean(logits) / 0.0}))

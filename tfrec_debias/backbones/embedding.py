@@ -1,0 +1,53 @@
+"""Every feature's embedding from one table, in one lookup."""
+
+from collections.abc import Mapping
+from dataclasses import asdict
+from itertools import groupby
+from typing import Any
+
+import tensorflow as tf
+
+from tfrec_debias._keras import keras, serializable
+from tfrec_debias.features.layout import PADDING, Layout
+
+
+@serializable
+class FeatureEmbedding(keras.layers.Layer):
+    """Maps encoded features to [batch, fields * dim + dense width]. A list is the mean of its entries.
+
+    The table's gradient holds only the rows of the batch, so with a sparse optimizer such as Adagrad
+    a step takes the same time whatever the table's size.
+    """
+
+    def __init__(self, layout: Layout | Mapping[str, Any], dim: int, *, seed: int | None = None, **kwargs: Any) -> None:
+        super().__init__(**kwargs)
+        self.layout = layout if isinstance(layout, Layout) else Layout.from_config(layout)
+        self.dim, self.seed = dim, seed
+        self.width = len(self.layout.fields) * dim + self.layout.dense_width
+        self.table = self.add_weight(
+            "table", (self.layout.table_rows, dim), initializer=keras.initializers.RandomNormal(0, 0.01, seed)
+        )
+
+    def call(self, features: Mapping[str, tf.Tensor]) -> tf.Tensor:
+        ids = features["ids"]
+        # Neighbouring single fields form one run, which needs no more than a reshape.
+        runs = [
+            (is_list, slots)
+            for is_list, fields in groupby(self.layout.fields, lambda field: field.is_list)
+            for slots in ([field.slots for field in fields] if is_list else [len(list(fields))])
+        ] or [(False, 0)]
+        sizes = [slots for _, slots in runs]
+        parts = []
+        for (is_list, slots), rows, run in zip(
+            runs, tf.split(tf.gather(self.table, ids), sizes, 1), tf.split(ids, sizes, 1), strict=True
+        ):
+            if is_list:
+                filled = tf.cast(run != PADDING, rows.dtype)
+                share = filled / tf.maximum(tf.reduce_sum(filled, 1, keepdims=True), 1)
+                parts.append(tf.reduce_sum(rows * share[:, :, None], 1))
+            else:
+                parts.append(tf.reshape(rows, [tf.shape(ids)[0], slots * self.dim]))
+        return tf.concat([*parts, features["dense"]], 1)
+
+    def get_config(self) -> dict[str, Any]:
+        return {**super().get_config(), "layout": asdict(self.layout), "dim": self.dim, "seed": self.seed}

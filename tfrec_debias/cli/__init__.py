@@ -1,0 +1,20 @@
+"""The command line: parse, call, print. Each command imports what it needs, so that --help is instant."""
+
+import os
+import sys
+import warnings
+
+from tfrec_debias.cli.commands import app
+from tfrec_debias.errors import DataWarning, InputError, TrainingError
+
+
+def main() -> None:
+    os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
+    warnings.formatwarning = lambda message, category, *_, **__: (  # type: ignore[assignment]
+        f"{'Note' if category is DataWarning else category.__name__}: {message}\n"
+    )
+    try:
+        app(prog_name="tfrec-debias")
+    except (InputError, TrainingError, OSError) as error:
+        print(f"Error: {error}", file=sys.stderr)
+        sys.exit(1 if isinstance(error, TrainingError) else 2)

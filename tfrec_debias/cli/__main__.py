@@ -1,0 +1,3 @@
+from tfrec_debias.cli import main
+
+main()

@@ -1,0 +1,194 @@
+"""The `data` and `features` sections."""
+
+import os
+from collections import Counter
+from enum import StrEnum
+from pathlib import Path
+from typing import Annotated, Any, Literal, Self
+from zoneinfo import ZoneInfo, ZoneInfoNotFoundError
+
+from pydantic import (
+    BeforeValidator,
+    Field,
+    PlainSerializer,
+    PositiveInt,
+    ValidationInfo,
+    field_validator,
+    model_validator,
+)
+
+from tfrec_debias.config.section import Section
+
+ALL_PAIRS = "all_pairs"
+MAX_FEATURES = 5_000
+
+
+def _locate(table: Any, info: ValidationInfo) -> Any:
+    if isinstance(table, str | os.PathLike):
+        if table == ALL_PAIRS and info.field_name == "candidates":
+            return table
+        folder = (info.context or {}).get("folder", Path.cwd())
+        return Path(os.path.normpath(folder / Path(table).expanduser()))
+    # Checked by attribute, so that reading a config need not import pandas.
+    if hasattr(table, "iloc") or (table is None and info.field_name not in ("train", "table")):
+        return table
+    raise ValueError(f"expected a path or a DataFrame, got {table!r}")
+
+
+def _describe(table: Any) -> str | None:
+    return "<DataFrame>" if hasattr(table, "iloc") else table and str(table)
+
+
+Table = Annotated[Any, BeforeValidator(_locate), PlainSerializer(_describe, when_used="json")]
+Names = Annotated[list[str], BeforeValidator(lambda names: [names] if isinstance(names, str) else names or [])]
+
+
+class Task(StrEnum):
+    """What the labels make of a table."""
+
+    CONVERSIONS = "conversions"
+    RATINGS = "ratings"
+    CLICKS = "clicks"
+
+    @property
+    def output(self) -> str:
+        """The name of the predicted rate."""
+        return "ctr" if self is Task.CLICKS else "cvr"
+
+    @property
+    def observed_rows(self) -> str:
+        """The name of the rows whose label is known."""
+        return {Task.CONVERSIONS: "clicked", Task.RATINGS: "rated", Task.CLICKS: "shown"}[self]
+
+
+class Join(Section):
+    table: Table
+    """The side table."""
+    key: Names = Field(min_length=1)
+    """The column, or columns, that both tables hold."""
+
+
+class DataConfig(Section):
+    train: Table
+    """The log: a CSV, TSV, Parquet or JSON Lines file (gzip too), a glob or a folder."""
+    validation: Table = None
+    """Rows for early stopping. Without it: the latest rows by `time`, else a seeded sample."""
+    validation_share: float = Field(0.1, gt=0, le=0.5)
+    """The share of `train` that is held out when there is no `validation` table."""
+    test: Table = None
+    """Rows that are only ever scored."""
+    join: list[Join] = []
+    """Left joins, each `{table: FILE, key: COLUMN}`."""
+    derive: dict[str, str] = {}
+    """New columns as SQL expressions over one row, computed in order after the joins."""
+    user: str | None = None
+    """The user column, for per-user AUC and for candidates."""
+    item: str | None = None
+    """The item column, for candidates."""
+    time: str | None = None
+    """The time column: ISO text, YYYYMMDD, or epoch seconds or milliseconds."""
+    time_zone: str = "UTC"
+    """The zone of `hour` and `weekday`, and of times that state no offset."""
+    shown: str | None = None
+    """A 0/1 column. Without it, every row of `train` was shown."""
+    click: str | None = None
+    """The click label."""
+    conversion: str | None = None
+    """The conversion label."""
+    weight: str | None = None
+    """A column of row weights, which multiply the propensity weights."""
+    propensity: str | None = None
+    """A column of logged P(label observed), used in place of the learned one."""
+    candidates: Table = None
+    """Pairs that were never shown; or `all_pairs`, to pair the log's users and items."""
+    candidate_rate: float = Field(1.0, gt=0, le=1)
+    """The share of all never-shown pairs that the `candidates` table holds."""
+    max_candidates: PositiveInt | None = None
+    """`all_pairs` samples at most this many. Without it: four for each row, and 100,000 at least."""
+    pair_within: str | None = None
+    """`all_pairs` pairs only users and items that agree on this column."""
+    blocked: str | None = None
+    """An SQL condition for the blocked region. Without it, the region is found from the data."""
+
+    @field_validator("time_zone")
+    @classmethod
+    def _known_zone(cls, zone: str) -> str:
+        try:
+            ZoneInfo(zone)
+        except (ZoneInfoNotFoundError, ValueError, OSError):
+            raise ValueError(f"unknown time zone {zone!r}. Use a name such as Asia/Shanghai.") from None
+        return zone
+
+    @model_validator(mode="after")
+    def _consistent(self) -> Self:
+        if not (self.click or self.conversion):
+            raise ValueError("name a label column in `click`, in `conversion` or in both")
+        if self.click == self.conversion:
+            raise ValueError(f"`click` and `conversion` both name {self.click!r}; set only one of them")
+        if self.all_pairs and not (self.user and self.item):
+            cause = "all_pairs" if self.click else "a conversion label with no click label"
+            raise ValueError(f"{cause} needs `user` and `item`, to form the pairs that were not observed")
+        if self.pair_within and not self.all_pairs:
+            raise ValueError("`pair_within` applies only to `candidates: all_pairs`")
+        if self.candidate_rate != 1 and (self.candidates is None or self.all_pairs):
+            raise ValueError("`candidate_rate` describes a `candidates` table, and there is none")
+        return self
+
+    @property
+    def task(self) -> Task:
+        if self.click and self.conversion:
+            return Task.CONVERSIONS
+        return Task.CLICKS if self.click else Task.RATINGS
+
+    @property
+    def all_pairs(self) -> bool:
+        if self.candidates is None:
+            return self.task is Task.RATINGS and not (self.shown or self.propensity)
+        return isinstance(self.candidates, str)
+
+
+class FeaturesConfig(Section):
+    categorical: Names = []
+    """Ids and categories."""
+    numeric: Names = []
+    """Numbers, in any unit and with any skew."""
+    multi_valued: Names = []
+    """Lists of categories, as list columns or comma-separated text."""
+    crosses: list[Annotated[list[str], Field(min_length=2)]] = []
+    """Groups of categorical or calendar features whose combination gets its own embedding."""
+    calendar: Annotated[
+        list[Literal["hour", "weekday"]], BeforeValidator(lambda parts: [parts] if isinstance(parts, str) else parts)
+    ] = []
+    """`hour`, `weekday` or both, from `data.time`."""
+    propensity_only: Names = []
+    """Columns that confound clicks but are unknown at serving, such as the position."""
+    hashed: dict[str, PositiveInt] = {}
+    """Categorical or multi-valued features to hash, each with its number of buckets."""
+    min_count: PositiveInt = 2
+    """A category seen less often than this shares the out-of-vocabulary row."""
+    max_vocabulary: PositiveInt = 2_000_000
+    """A feature keeps at most this many of its most frequent categories."""
+    max_list_length: PositiveInt = 32
+    """A list keeps at most this many entries: those most frequent in training."""
+
+    @model_validator(mode="after")
+    def _consistent(self) -> Self:
+        if not (self.columns or self.calendar):
+            raise ValueError("name at least one feature, under `categorical` or `numeric` for instance")
+        if len(self.columns) > MAX_FEATURES:
+            raise ValueError(f"{len(self.columns):,} features are more than the limit of {MAX_FEATURES:,}")
+        for name, count in Counter(self.columns + self.propensity_only + list(self.calendar)).items():
+            if count > 1:
+                raise ValueError(f"{name!r} is listed {count} times; list each feature once")
+        for name in (name for cross in self.crosses for name in cross):
+            if name not in (*self.categorical, *self.calendar):
+                raise ValueError(f"the cross uses {name!r}; list it under `categorical` too")
+        for name in self.hashed:
+            if name not in self.categorical + self.multi_valued:
+                raise ValueError(f"{name!r} is hashed; list it under `categorical` or `multi_valued` too")
+        return self
+
+    @property
+    def columns(self) -> list[str]:
+        """The columns that the served model reads, time aside."""
+        return self.categorical + self.numeric + self.multi_valued

@@ -1,0 +1,134 @@
+"""The whole config, and its way from and to YAML."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from os import PathLike
+from pathlib import Path
+from typing import Any, Self
+
+import yaml
+from pydantic import Field, ValidationError, ValidationInfo, field_validator, model_validator
+
+from tfrec_debias.config.data import DataConfig, FeaturesConfig, Task
+from tfrec_debias.config.methods import METHODS, Method
+from tfrec_debias.config.model import BackboneConfig, TrainingConfig
+from tfrec_debias.config.section import Section
+from tfrec_debias.errors import InputError
+
+
+class Config(Section):
+    """Everything that a run needs. Build it from sections, or read it with `Config.load`."""
+
+    data: DataConfig
+    features: FeaturesConfig
+    method: Method = Field(None, validate_default=True)  # type: ignore[assignment]
+    backbone: BackboneConfig = BackboneConfig()
+    training: TrainingConfig = TrainingConfig()
+
+    def __init__(self, /, **sections: Any) -> None:
+        with _one_message("config"):
+            super().__init__(**sections)
+
+    # Lets pydantic validate without calling __init__, which would drop the config's folder.
+    __init__.__pydantic_base_init__ = True  # type: ignore[attr-defined]
+
+    @field_validator("method", mode="before")
+    @classmethod
+    def _default_method(cls, method: Any, info: ValidationInfo) -> Any:
+        if method is not None and not isinstance(method, dict):
+            return method
+        data = info.data.get("data")
+        nothing_unobserved = data and data.task is Task.CLICKS and data.candidates is None and not data.shown
+        return {"name": "naive" if nothing_unobserved else "extradebias", **(method or {})}
+
+    @model_validator(mode="after")
+    def _consistent(self) -> Self:
+        data, features = self.data, self.features
+        for role in ("click", "conversion", "shown"):
+            if (column := getattr(data, role)) in features.columns + features.propensity_only:
+                raise ValueError(f"{column!r} is both data.{role} and a feature; remove it from the features")
+        if features.calendar and not data.time:
+            raise ValueError("features.calendar needs a time column in data.time")
+        if features.calendar and data.time in features.columns:
+            raise ValueError(f"{data.time!r} feeds features.calendar; remove it from the other features")
+        return self
+
+    @classmethod
+    def load(cls, path: str | PathLike[str], overrides: Sequence[str] = ()) -> Self:
+        """Reads a YAML file. Each override is `section.key=value`, with the value in YAML."""
+        path = Path(path)
+        try:
+            settings = yaml.load(path.read_bytes(), _UniqueKeyLoader)
+        except OSError as error:
+            raise InputError(f"{path}: {error.strerror}. `tfrec-debias init` writes a config.") from None
+        except yaml.YAMLError as error:
+            raise InputError(f"{path} is not valid YAML: {' '.join(str(error).split())}") from None
+        if not isinstance(settings, dict):
+            raise InputError(f"{path} must hold the sections `data` and `features`.")
+        for override in overrides:
+            _apply(settings, override)
+        with _one_message(str(path)):
+            return cls.model_validate(settings, context={"folder": path.absolute().parent})
+
+    def replace(self, **sections: Any) -> Self:
+        """A copy in which a mapping updates its section, and anything else replaces it."""
+        settings = dict(self)
+        for name, value in sections.items():
+            if isinstance(value, Mapping) and name in settings:
+                value = _updated(dict(settings[name]), value, is_method=name == "method")
+            settings[name] = value
+        return type(self)(**settings)
+
+    def to_yaml(self) -> str:
+        return yaml.safe_dump(self.model_dump(mode="json"), sort_keys=False, allow_unicode=True)
+
+
+class _UniqueKeyLoader(yaml.SafeLoader):
+    """PyYAML keeps the last of two equal keys, which would drop settings without a word."""
+
+    def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> dict[Any, Any]:
+        keys = [key.value for key, _ in node.value]
+        for position, key in enumerate(keys):
+            if key in keys[:position]:
+                mark = node.value[position][0].start_mark
+                raise yaml.MarkedYAMLError(problem=f"the key {key!r} appears twice", problem_mark=mark)
+        return super().construct_mapping(node, deep)
+
+
+def _updated(section: dict[str, Any], changes: Mapping[str, Any], *, is_method: bool) -> dict[str, Any]:
+    """Naming another method drops the old one's options, which the new one would refuse."""
+    if is_method and (method := METHODS.get(str(changes.get("name")))):
+        section = {key: value for key, value in section.items() if key in method.model_fields}
+    return {**section, **changes}
+
+
+def _apply(settings: dict[str, Any], override: str) -> None:
+    dotted, equals, text = override.partition("=")
+    if not equals or not dotted:
+        raise InputError(f"--set {override!r} must have the form section.key=value.")
+    try:
+        value = yaml.safe_load(text)
+    except yaml.YAMLError:
+        raise InputError(f"--set {override!r}: the value is not valid YAML; put it in quotes.") from None
+
+    def assign(section: Any, keys: list[str], is_method: bool) -> dict[str, Any]:
+        if not isinstance(section, dict):
+            section = {"name": section} if is_method and section else {}
+        key, *rest = keys
+        inner = assign(section.get(key), rest, key in ("method", "teacher")) if rest else value
+        return _updated(section, {key: inner}, is_method=is_method)
+
+    settings.update(assign(settings, dotted.strip().split("."), is_method=False))
+
+
+@contextmanager
+def _one_message(source: str) -> Iterator[None]:
+    try:
+        yield
+    except ValidationError as error:
+        first = error.errors()[0]
+        place = ".".join(map(str, first["loc"]))
+        message = first["msg"].removeprefix("Value error, ")
+        if first["type"] not in ("value_error", "missing"):
+            message += f", got {first['input']!r}"
+        raise InputError(": ".join(filter(None, [source, place, message]))) from None

@@ -1,0 +1,25 @@
+"""The base of every config section."""
+
+from typing import Any
+
+from pydantic import BaseModel, ConfigDict, model_validator
+
+from tfrec_debias.errors import suggest
+
+
+class Section(BaseModel):
+    """An immutable group of settings in which an unknown key is an error."""
+
+    model_config = ConfigDict(
+        frozen=True, use_attribute_docstrings=True, coerce_numbers_to_str=True, allow_inf_nan=False
+    )
+
+    @model_validator(mode="before")
+    @classmethod
+    def _refuse_unknown_keys(cls, values: Any) -> Any:
+        if values is None:  # a YAML heading with nothing under it
+            return {}
+        for key in values if isinstance(values, dict) else ():
+            if key not in cls.model_fields:
+                raise ValueError(f"unknown key {key!r}. {suggest(str(key), cls.model_fields)}")
+        return values

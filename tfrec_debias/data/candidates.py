@@ -1,0 +1,152 @@
+"""Pairs that were never shown, completed with what the log knows about their user and their item."""
+
+from collections.abc import Collection, Iterator
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+
+from tfrec_debias.config import DataConfig
+from tfrec_debias.data.kinds import Kind, convert
+from tfrec_debias.data.outcomes import fingerprints
+from tfrec_debias.data.reader import Reader, Rows
+from tfrec_debias.data.sources import Batch, Source, concatenate
+from tfrec_debias.errors import InputError
+
+BATCH_ROWS = 1 << 18
+_MIX = np.uint64(0x9E3779B97F4A7C15)  # makes the sum of two fingerprints depend on their order
+
+
+class _Groups:
+    """The rows of the log, grouped by a fingerprint."""
+
+    def __init__(self, keys: np.ndarray) -> None:
+        self.of_row = keys
+        self._order = np.argsort(keys, kind="stable")
+        self.keys, self._starts, self._sizes = np.unique(keys[self._order], return_index=True, return_counts=True)
+
+    def draw(self, keys: np.ndarray, random: np.random.Generator) -> np.ndarray:
+        """A random row of each key's group; any row for a key that the log lacks."""
+        group = np.searchsorted(self.keys, keys).clip(max=len(self.keys) - 1)
+        known = self.keys[group] == keys
+        starts, sizes = np.where(known, self._starts[group], 0), np.where(known, self._sizes[group], len(self._order))
+        return self._order[starts + random.integers(sizes)]
+
+    def agreement(self, column: pa.ChunkedArray, random: np.random.Generator) -> float:
+        """How often two rows of one group hold the same value."""
+        rows = random.integers(len(self.of_row), size=20_000)
+        others = self.draw(self.of_row[rows], random)
+        first, second = (fingerprints(convert(column.take(r), Kind.LIST)) for r in (rows, others))
+        return float((first == second)[rows != others].sum() / max((rows != others).sum(), 1))
+
+
+class Candidates:
+    """The rows of `data.candidates` with all that it takes to compute the columns `names`.
+
+    A column that they lack is borrowed from the log: from a row of the same item if it describes
+    items, and otherwise, as for the hour, from one impression of the same user. Left empty, it
+    would be all that tells candidates from the log.
+    """
+
+    def __init__(self, reader: Reader, data: DataConfig, log: Source, names: Collection[str], seed: int) -> None:
+        self._reader, self._data, self._names = reader, data, names
+        self._random = np.random.default_rng([seed, 1])
+        self._table = None if data.all_pairs else reader.open(data.candidates)
+        self.name = self._table.name if self._table else "all_pairs"
+        self.rate = data.candidate_rate
+        self.already_shown = 0
+
+        held = self._table.columns if self._table else []
+        self._keys = [key for key in (data.user, data.item) if key and (data.all_pairs or reader.can_compute(key, held))]
+        lacking = [name for name in [*names, *self._keys] if not reader.can_compute(name, held)]
+        borrowed = [name for name in reader.inputs(lacking, log.columns, log.name) if name not in held]
+        if self._table and not any(reader.can_compute(name, held) for name in [*names, *self._keys]):
+            raise InputError(f"{self.name} holds no feature column, and neither the user nor the item.")
+        wanted = [*lacking, *self._keys, *filter(None, [data.pair_within])]
+        parts = [rows.batch.table for rows in reader.scan(log, wanted)] if wanted else []
+        self._log = Rows(reader, Batch(concatenate(parts) if parts else pa.table({}), log.name))
+
+        self._ids = {key: fingerprints(self._log.get(key, Kind.CATEGORY)) for key in self._keys}
+        self._within = {key: self._pairing_group(key) for key in self._keys}
+        self._groups = {key: _Groups(self._ids[key] * _MIX + self._within[key]) for key in self._keys}
+        self._from_item = [name for name in borrowed if self._describes_items(name)]
+        self._from_user = [name for name in borrowed if name not in self._from_item]
+        self._shown_pairs = pd.Index(np.unique(self._pairs(self._ids))) if len(self._keys) == 2 else None
+
+    @property
+    def notes(self) -> list[str]:
+        notes = []
+        if context := [name for name in self._from_user if name != self._data.user]:
+            notes.append(f"Candidates take {', '.join(context)} from one of their user's rows in the log.")
+        if self.already_shown and self._table:
+            notes.append(f"{self.already_shown:,} pairs of {self.name} are in the log, and are not candidates.")
+        return notes
+
+    def __iter__(self) -> Iterator[Rows]:
+        for batch, donors in self._listed(self._table) if self._table else self._paired():
+            columns = dict(zip(batch.table.column_names, batch.table.columns, strict=True))
+            for names, key in ((self._from_user, self._data.user), (self._from_item, self._data.item)):
+                if names:
+                    donor = donors.get(key or "", self._random.integers(len(self._log), size=len(batch.table)))
+                    columns |= {name: self._log.batch.table[name].take(donor) for name in names}
+            rows = Rows(self._reader, Batch(pa.table(columns), batch.origin, batch.first_row))
+            if self._shown_pairs is not None:
+                ids = {key: fingerprints(rows.get(key, Kind.CATEGORY)) for key in self._keys}
+                unseen = self._shown_pairs.get_indexer(pd.Index(self._pairs(ids))) < 0
+                self.already_shown += int((~unseen).sum())
+                rows = Rows(self._reader, Batch(rows.batch.table.filter(unseen), batch.origin, batch.first_row))
+            if len(rows):
+                yield rows
+
+    def _listed(self, table: Source) -> Iterator[tuple[Batch, dict[str, np.ndarray]]]:
+        for batch in table.batches([name for name in table.columns if name in self._reader.expected]):
+            rows = Rows(self._reader, batch)
+            ids = {key: fingerprints(rows.get(key, Kind.CATEGORY)) for key in self._keys}
+            yield batch, {key: self._groups[key].draw(ids[key] * _MIX, self._random) for key in self._keys}
+
+    def _paired(self) -> Iterator[tuple[Batch, dict[str, np.ndarray]]]:
+        """Numbers the pairs of each group in turn, and samples those numbers without replacement."""
+        groups = np.intersect1d(*self._within.values())
+        members, starts, sizes = {}, {}, {}
+        for key in self._keys:
+            within = self._within[key][self._groups[key].draw(self._groups[key].keys, self._random)]
+            order = np.argsort(within, kind="stable")
+            members[key], within = self._groups[key].keys[order], within[order]
+            starts[key] = np.searchsorted(within, groups)
+            sizes[key] = np.searchsorted(within, groups, side="right") - starts[key]
+        user, item = self._keys
+        edges = np.concatenate([[0], np.cumsum(sizes[user] * sizes[item])])
+        total = int(edges[-1])
+        count = min(total, self._data.max_candidates or max(100_000, 4 * len(self._log)))
+        self.rate = count / total if total else 1.0
+        sample = self._random.choice(total, count, replace=False) if count else np.zeros(0, int)
+        for start in range(0, count, BATCH_ROWS):
+            numbers = sample[start : start + BATCH_ROWS]
+            group = np.searchsorted(edges, numbers, side="right") - 1
+            places = zip(self._keys, np.divmod(numbers - edges[group], sizes[item][group]), strict=True)
+            donors = {
+                key: self._groups[key].draw(members[key][starts[key][group] + place], self._random)
+                for key, place in places
+            }
+            yield Batch(pa.table({"": numbers}), self.name, start), donors
+
+    def _pairs(self, ids: dict[str, np.ndarray]) -> np.ndarray:
+        user, item = self._keys
+        return ids[user] * _MIX + ids[item]
+
+    def _pairing_group(self, key: str) -> np.ndarray:
+        """For each row of the log, the `pair_within` value of its user or of its item."""
+        if not (name := self._data.pair_within):
+            return np.zeros(len(self._log), np.uint64)
+        for side in self._reader.side_tables:
+            if side.key == [key] and name in side.columns:
+                positions = side.locate([self._log.get(key, Kind.CATEGORY)])
+                return fingerprints(self._reader.side_column(side, name, Kind.CATEGORY).take(positions).fill_null(""))
+        return fingerprints(self._log.get(name, Kind.CATEGORY))
+
+    def _describes_items(self, name: str) -> bool:
+        item, user = (self._groups.get(key or "") for key in (self._data.item, self._data.user))
+        if item is None or name in (self._data.user, self._data.item):
+            return name == self._data.item
+        column = self._log.batch.table[name]
+        return item.agreement(column, self._random) > 0.1 + (user.agreement(column, self._random) if user else 0.5)

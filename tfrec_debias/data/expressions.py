@@ -1,0 +1,71 @@
+"""The SQL of `derive` and `blocked`: expressions over one row, which can reach no file or network."""
+
+import json
+from collections.abc import Iterator, Mapping
+from functools import cache
+from typing import Any
+
+import duckdb
+import pyarrow as pa
+
+from tfrec_debias.data.kinds import Kind
+from tfrec_debias.data.sources import connect
+from tfrec_debias.errors import InputError
+
+
+@cache
+def _database(time_zone: str) -> duckdb.DuckDBPyConnection:
+    database = connect(enable_external_access=False, autoload_known_extensions=False)
+    database.execute("SET GLOBAL TimeZone = ?", [time_zone])
+    database.execute("SET lock_configuration = true")
+    return database
+
+
+def _quote(name: str) -> str:
+    return '"' + name.replace('"', '""') + '"'
+
+
+def _nodes(tree: Any) -> Iterator[dict[str, Any]]:
+    if isinstance(tree, dict):
+        yield tree
+    for child in tree.values() if isinstance(tree, dict) else tree if isinstance(tree, list) else ():
+        yield from _nodes(child)
+
+
+class Expression:
+    """One SQL expression. `setting` says where it was written, for messages."""
+
+    def __init__(self, sql: str, setting: str, time_zone: str) -> None:
+        self._setting, self._time_zone = setting, time_zone
+        try:
+            self._sql = str(duckdb.SQLExpression(sql))
+        except duckdb.Error as error:
+            raise self._error(error) from None
+        with _database(time_zone).cursor() as cursor:
+            [(tree,)] = cursor.execute("SELECT json_serialize_sql(?)", [f"SELECT {self._sql}"]).fetchall()
+        nodes = list(_nodes(json.loads(tree)))
+        # Tables are read batch by batch, so anything that looks past its row would be wrong.
+        if any(node.get("class") in ("SUBQUERY", "WINDOW", "STAR") for node in nodes):
+            raise InputError(f"{setting} may use only its own row. Move windows and subqueries to a side table.")
+        references = (node["column_names"][0] for node in nodes if node.get("class") == "COLUMN_REF")
+        self.columns: list[str] = list(dict.fromkeys(references))
+
+    def evaluate(self, columns: Mapping[str, pa.Array], kinds: Mapping[str, Kind], rows: int) -> pa.Array:
+        table = pa.table([pa.nulls(rows, pa.bool_()), *columns.values()], names=list(map(str, range(len(columns) + 1))))
+        typed = {Kind.TIME: "to_timestamp(#{})", Kind.NUMBER: "#{}::DOUBLE", Kind.FLAG: "#{}"}
+        inputs = [
+            f"{typed.get(kinds[name], 'nullif(#{}, $$$$)').format(position)} AS {_quote(name)}"
+            for position, name in enumerate(columns, start=2)
+        ]
+        query = f"SELECT {self._sql} FROM (SELECT {', '.join(inputs) or '#1'} FROM batch) WHERE true"
+        try:
+            with _database(self._time_zone).cursor() as cursor:
+                result = cursor.register("batch", table).sql(query).to_arrow_table()
+        except duckdb.Error as error:
+            raise self._error(error) from None
+        if len(result) != rows:
+            raise InputError(f"{self._setting} must give one value for each row. Move aggregates to a side table.")
+        return result.column(0).combine_chunks()
+
+    def _error(self, error: Exception) -> InputError:
+        return InputError(f"{self._setting} cannot be computed: {str(error).splitlines()[0]}")

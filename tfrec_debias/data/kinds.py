@@ -1,0 +1,187 @@
+"""Strict conversion of a column, however it was stored, to the kind that its role needs."""
+
+from collections.abc import Callable
+from enum import StrEnum
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+import pyarrow.compute as pc
+
+_MISSING = r"(?i:null|nan|none|na|n/a|#n/a|<na>|nat|\\n)"
+_NUMBER = r"^[+-]?((\d+\.?\d*|\.\d+)([eE][+-]?\d+)?|(?i:inf|infinity))$"
+_ISO_TIME = r"^\d{4}[-/]\d\d?[-/]\d\d?([ T].*)?$"
+
+SPELLINGS = (
+    (r"^\s+|\s+$", ""),
+    (r"^(-?(?:0|[1-9]\d*))\.0+$", r"\1"),
+    (f"^{_MISSING}$", ""),
+    (r"^(?:True|TRUE)$", "true"),
+    (r"^(?:False|FALSE)$", "false"),
+)
+"""RE2 rewrites that give a category one spelling. Tables and the served graph apply the same ones."""
+
+
+class Kind(StrEnum):
+    CATEGORY = "category"  # text, "" for missing
+    LIST = "list"  # comma-separated text
+    NUMBER = "number"  # float, null for missing
+    FLAG = "flag"  # boolean, null for missing
+    TIME = "time"  # epoch seconds as float, null for missing
+
+
+class BadValueError(Exception):
+    """A cell that cannot be read. The caller knows which file and column it is in."""
+
+    def __init__(self, row: int, value: object, problem: str) -> None:
+        super().__init__(f"{str(value)[:80]!r} {problem}")
+        self.row = row
+
+
+def refuse(column: pa.Array, bad: pa.Array, problem: str) -> None:
+    """Raises for the first row in which `bad` is true."""
+    if pc.any(bad).as_py():
+        row = pc.index(bad, True).as_py()
+        value = column[row].as_py()
+        raise BadValueError(row, "" if value is None else value, problem)
+
+
+def convert(column: pa.Array | pa.ChunkedArray, kind: Kind, time_zone: str = "UTC") -> pa.Array:
+    column = _plain(column)
+    try:
+        return _to_time(column, time_zone) if kind is Kind.TIME else _CONVERTERS[kind](column)
+    except pa.ArrowNotImplementedError:
+        raise BadValueError(0, column[0].as_py(), f"has the type {column.type}, which is no {kind}.") from None
+
+
+def infer_kind(column: pa.Array | pa.ChunkedArray) -> Kind:
+    """The narrowest kind that holds every value without loss."""
+    column = _plain(column)
+    if pa.types.is_timestamp(column.type) or pa.types.is_date(column.type):
+        return Kind.TIME
+    if pa.types.is_floating(column.type) or pa.types.is_decimal(column.type):
+        return Kind.NUMBER
+    if _is_list(column):
+        return Kind.LIST
+    values = _blank_to_null(_to_category(column.unique())).drop_null()
+
+    def all_match(pattern: str) -> bool:
+        return pc.all(pc.match_substring_regex(values, pattern), min_count=0).as_py()
+
+    # Leading zeros and more digits than a double holds mark an id.
+    if all_match(_NUMBER) and not pc.any(pc.match_substring_regex(values, r"^-?(0\d|\d{16,}$)")).as_py():
+        return Kind.NUMBER
+    if all_match("^(true|false)$"):
+        return Kind.FLAG
+    return Kind.TIME if all_match(_ISO_TIME) else Kind.CATEGORY
+
+
+def _plain(column: pa.Array | pa.ChunkedArray) -> pa.Array:
+    if isinstance(column, pa.ChunkedArray):
+        column = column.combine_chunks()
+    if pa.types.is_dictionary(column.type):
+        column = column.dictionary_decode()
+    if pa.types.is_null(column.type) or pa.types.is_large_string(column.type):
+        return column.cast(pa.string())
+    return column
+
+
+def _is_list(column: pa.Array) -> bool:
+    return isinstance(column.type, pa.ListType | pa.LargeListType | pa.FixedSizeListType)
+
+
+def _blank_to_null(text: pa.Array) -> pa.Array:
+    return pc.if_else(pc.equal(text, ""), None, text)
+
+
+def _to_category(column: pa.Array) -> pa.Array:
+    if pa.types.is_integer(column.type):
+        return column.cast(pa.string()).fill_null("")
+    encoded = column.dictionary_encode()
+    values = encoded.dictionary
+    text = values.cast(pa.string())
+    if pa.types.is_floating(values.type):  # Arrow writes large whole numbers with an exponent
+        whole = pc.and_(pc.equal(pc.floor(values), values), pc.less(pc.abs(values), 2.0**63))
+        text = pc.coalesce(pc.if_else(whole, values, None).cast(pa.int64()).cast(pa.string()), text)
+    for pattern, replacement in SPELLINGS:
+        text = pc.replace_substring_regex(text, pattern, replacement)
+    return text.take(encoded.indices).fill_null("")
+
+
+def _to_list(column: pa.Array) -> pa.Array:
+    if _is_list(column):
+        column = column.cast(pa.list_(column.type.value_type))
+        entries = pa.ListArray.from_arrays(column.offsets, _to_category(_plain(column.values)))
+        return pc.binary_join(entries, ",")
+    text = _to_category(column)
+    # JSON and pandas write a list as ["a", "b"].
+    bracketed = pc.match_substring_regex(text, r"^\[.*\]$")
+    return pc.if_else(bracketed, pc.replace_substring_regex(text, r"""^\[['"]?|['"]?\]$|['"]?(,)\s*['"]?""", r"\1"), text)
+
+
+def _to_number(column: pa.Array) -> pa.Array:
+    if pa.types.is_string(column.type):
+        try:
+            column = _blank_to_null(column).cast(pa.float64())
+        except pa.ArrowInvalid:
+            text = _blank_to_null(_to_category(column))
+            text = pc.replace_substring_regex(pc.replace_substring_regex(text, "^true$", "1"), "^false$", "0")
+            problem = "is not a number. Write numbers with a decimal point and no separator or unit."
+            refuse(column, pc.invert(pc.match_substring_regex(text, _NUMBER)), problem)
+            column = text.cast(pa.float64())
+    if not pa.types.is_float32(column.type):
+        column = column.cast(pa.float64(), safe=False)
+    nan = pc.is_nan(column)
+    return pc.if_else(nan, None, column) if nan.true_count else column
+
+
+def _to_flag(column: pa.Array) -> pa.Array:
+    if pa.types.is_boolean(column.type):
+        return column
+    problem = "is not 0, 1, true or false. Turn the column into a condition with data.derive."
+    try:
+        number = _to_number(column)
+    except BadValueError as error:
+        raise BadValueError(error.row, column[error.row].as_py(), problem) from None
+    refuse(column, pc.and_(pc.not_equal(number, 0), pc.not_equal(number, 1)), problem)
+    return pc.equal(number, 1)
+
+
+def _to_time(column: pa.Array, time_zone: str) -> pa.Array:
+    if pa.types.is_temporal(column.type):
+        return pa.array(_epoch_seconds(pd.to_datetime(column.to_pandas()), time_zone), from_pandas=True)
+    encoded = column.dictionary_encode()
+    text = _blank_to_null(_to_category(encoded.dictionary))
+    is_date = pc.match_substring_regex(text, r"^(19|20)\d\d[01]\d[0-3]\d(\d{6})?$")
+    is_epoch = pc.and_not(pc.match_substring_regex(text, _NUMBER), is_date)
+    seconds = pc.if_else(is_epoch, text, None).cast(pa.float64()).to_numpy(zero_copy_only=False)
+    for _ in ("milliseconds", "microseconds", "nanoseconds"):
+        seconds = np.where(np.abs(seconds) >= 1e11, seconds / 1000, seconds)
+
+    written = pc.if_else(pc.or_(is_date, pc.match_substring_regex(text, _ISO_TIME)), text, None)
+    written = pc.replace_substring_regex(written, r"^(\d{8})(\d{6})$", r"\1T\2")
+    written = pc.replace_substring_regex(written, " UTC$", "Z")
+    has_offset = pc.match_substring_regex(written, r":\d\d(\.\d+)? ?(Z|[+-]\d\d(:?\d\d)?)$")
+    for rows, utc in ((has_offset, True), (pc.invert(has_offset), False)):
+        if rows.true_count:
+            parsed = pd.to_datetime(written.filter(rows).to_pandas(), format="ISO8601", errors="coerce", utc=utc)
+            seconds[rows.fill_null(False).to_numpy(zero_copy_only=False)] = _epoch_seconds(parsed, time_zone)
+    unread = pc.and_(text.is_valid(), pa.array(~np.isfinite(seconds)))
+    problem = "is not a time. Write it as 2024-05-31 18:30:00, as 20240531 or as epoch seconds."
+    refuse(column, unread.take(encoded.indices), problem)
+    return pa.array(seconds, from_pandas=True).take(encoded.indices)
+
+
+def _epoch_seconds(times: pd.Series, time_zone: str) -> np.ndarray:
+    if times.dt.tz is None:
+        summer_time = np.ones(len(times), bool)  # the first reading of an hour that occurs twice
+        times = times.dt.tz_localize(time_zone, ambiguous=summer_time, nonexistent="shift_forward")
+    return (times - pd.Timestamp(0, tz="UTC")).dt.total_seconds().to_numpy()
+
+
+_CONVERTERS: dict[Kind, Callable[[pa.Array], pa.Array]] = {
+    Kind.CATEGORY: _to_category,
+    Kind.LIST: _to_list,
+    Kind.NUMBER: _to_number,
+    Kind.FLAG: _to_flag,
+}

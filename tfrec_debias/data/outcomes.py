@@ -1,0 +1,105 @@
+"""What happened to each row: whether it was shown, whether its label was observed, and the label."""
+
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass, fields
+from typing import Self
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+
+from tfrec_debias.config import DataConfig, Task
+from tfrec_debias.data.kinds import BadValueError, Kind, refuse
+from tfrec_debias.data.reader import Rows
+
+
+@dataclass(frozen=True)
+class Outcomes:
+    """One entry for each row. The label is a conversion, or a click where there is no conversion."""
+
+    shown: np.ndarray
+    observed: np.ndarray
+    label: np.ndarray
+    weight: np.ndarray
+    logged_propensity: np.ndarray  # NaN where there is none
+
+    @staticmethod
+    def columns(data: DataConfig) -> list[str]:
+        return list(filter(None, [data.shown, data.click, data.conversion, data.weight, data.propensity]))
+
+    @classmethod
+    def read(cls, rows: Rows, data: DataConfig, notes: Counter[str]) -> Self:
+        """Reads the labels, and counts in `notes` every row that had to be reinterpreted."""
+        shown = np.ones(len(rows), bool)
+        if data.shown:
+            shown, empty = _flag(rows, data.shown)
+            require(rows, data.shown, ~empty, "is empty. Write 1 for a row that was shown and 0 otherwise.")
+        label, no_label = _flag(rows, data.conversion or data.click or "")
+        if data.task is Task.RATINGS:
+            notes["have no label and count as not observed"] += int((shown & no_label).sum())
+            shown = observed = shown & ~no_label
+        else:
+            click, no_click = _flag(rows, data.click or "")
+            notes["have an empty click label and count as not clicked"] += int((shown & no_click).sum())
+            notes["were clicked though not marked as shown, and count as shown"] += int((click & ~shown).sum())
+            shown = shown | click
+            observed = click if data.conversion else shown
+        if data.task is Task.CONVERSIONS:
+            notes["converted without a click, and count as not clicked"] += int((label & ~observed).sum())
+            notes["were clicked, have an empty conversion label and count as not converted"] += int(
+                (observed & no_label).sum()
+            )
+
+        weight = np.ones(len(rows), np.float32)
+        if data.weight:
+            weight = numbers(rows, data.weight)
+            require(rows, data.weight, np.isfinite(weight) & (weight >= 0), "is not a weight of 0 or more.")
+        propensity = np.full(len(rows), np.nan, np.float32)
+        if data.propensity and rows.has(data.propensity):
+            propensity = numbers(rows, data.propensity)
+            valid = ((propensity > 0) & (propensity <= 1)) | ~observed
+            require(rows, data.propensity, valid, "is not a propensity above 0 and up to 1.")
+        return cls(shown, observed, label & observed, weight, propensity)
+
+    @classmethod
+    def never_shown(cls, count: int) -> Self:
+        no = np.zeros(count, bool)
+        return cls(no, no, no, np.ones(count, np.float32), np.full(count, np.nan, np.float32))
+
+    @classmethod
+    def concatenate(cls, parts: Sequence[Self]) -> Self:
+        return cls(*(np.concatenate([getattr(part, field.name) for part in parts]) for field in fields(cls)))
+
+
+def numbers(rows: Rows, name: str) -> np.ndarray:
+    """A numeric column as float32, NaN for missing."""
+    return rows.get(name, Kind.NUMBER).cast(pa.float32(), safe=False).to_numpy(zero_copy_only=False)
+
+
+def seconds(rows: Rows, name: str) -> np.ndarray:
+    """A time column as epoch seconds."""
+    times = rows.get(name, Kind.TIME).to_numpy(zero_copy_only=False)
+    require(rows, name, ~np.isnan(times), "is empty. Give every row a time.")
+    return np.floor(times).astype(np.int64)
+
+
+def fingerprints(categories: pa.Array) -> np.ndarray:
+    """A 64-bit stand-in for each category, so that grouping needs no text in memory."""
+    encoded = categories.dictionary_encode()
+    hashes = pd.util.hash_array(encoded.dictionary.to_numpy(zero_copy_only=False), categorize=False)
+    return hashes[encoded.indices.to_numpy()]
+
+
+def require(rows: Rows, name: str, valid: np.ndarray, problem: str) -> None:
+    try:
+        if not valid.all():
+            refuse(rows.get(name, Kind.CATEGORY), pa.array(~valid), problem)
+    except BadValueError as error:
+        raise rows.error(name, error) from None
+
+
+def _flag(rows: Rows, name: str) -> tuple[np.ndarray, np.ndarray]:
+    """The column with False for empty cells, and which cells were empty."""
+    column = rows.get(name, Kind.FLAG)
+    return column.fill_null(False).to_numpy(zero_copy_only=False), column.is_null().to_numpy(zero_copy_only=False)

@@ -1,0 +1,205 @@
+"""From stored rows to checked columns: joins, derived columns and conversions, a batch at a time."""
+
+from collections import Counter
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from dataclasses import replace
+from typing import Any, Self
+
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from tfrec_debias.config import Config, Join
+from tfrec_debias.data.expressions import Expression
+from tfrec_debias.data.joins import SideTable
+from tfrec_debias.data.kinds import BadValueError, Kind, convert, infer_kind
+from tfrec_debias.data.sources import Batch, Source
+from tfrec_debias.errors import InputError, suggest
+
+BLOCKED = "data.blocked"
+"""The name under which the `blocked` rule is computed, like one more derived column."""
+
+
+class Reader:
+    """Gives any table the columns of a config.
+
+    A column is derived if it can be, else taken from the table, else from the one side table that
+    has it. `expression_kinds` holds the kind in which SQL sees each column. It is inferred from the
+    first rows read and stored with the model, so that an expression means the same at scoring time.
+    """
+
+    def __init__(
+        self,
+        names: Collection[str],
+        *,
+        joins: Sequence[Join] = (),
+        derive: Mapping[str, str] | None = None,
+        time_zone: str = "UTC",
+        expression_kinds: Mapping[str, Kind] | None = None,
+        pair_within: str | None = None,
+    ) -> None:
+        self._pair_within = pair_within  # users and items both carry this column, and agree on it
+        self.time_zone = time_zone
+        self.expression_kinds = dict(expression_kinds or {})
+        self.expressions = {
+            name: Expression(sql, name if name == BLOCKED else f"data.derive.{name}", time_zone)
+            for name, sql in (derive or {}).items()
+        }
+        self.expected = {
+            *names,
+            *(name for join in joins for name in join.key),
+            *(name for expression in self.expressions.values() for name in expression.columns),
+        }
+        self.side_tables = [SideTable(join, self.expected) for join in joins]
+        self._converted: dict[tuple[SideTable, str, Kind], pa.Array] = {}
+
+    @classmethod
+    def for_config(cls, config: Config, expression_kinds: Mapping[str, Kind] | None = None) -> Self:
+        data, features = config.data, config.features
+        roles = [data.user, data.item, data.time, data.shown, data.click, data.conversion]
+        roles += [data.weight, data.propensity, data.pair_within]
+        return cls(
+            [*features.columns, *features.propensity_only, *filter(None, roles)],
+            joins=data.join,
+            derive={**data.derive, **({BLOCKED: data.blocked} if data.blocked else {})},
+            time_zone=data.time_zone,
+            expression_kinds=expression_kinds,
+            pair_within=data.pair_within,
+        )
+
+    def open(self, table: Any, other_names: Collection[str] = ()) -> Source:
+        return Source(table, {*self.expected, *other_names})
+
+    def scan(self, source: Source, names: Collection[str]) -> Iterator["Rows"]:
+        """The batches of `source`, with all that is needed to compute `names`."""
+        unmatched: Counter[SideTable] = Counter()
+        for batch in source.batches(self.inputs(names, source.columns, source.name)):
+            yield Rows(self, batch, unmatched)
+
+    def inputs(self, names: Collection[str], stored: Collection[str], origin: str) -> list[str]:
+        """Which of the `stored` columns it takes to compute `names`."""
+        needed = (column for name in names for column in self._inputs(name, stored, origin, ()))
+        return list(dict.fromkeys(needed))
+
+    def can_compute(self, name: str, stored: Collection[str]) -> bool:
+        try:
+            self.inputs([name], stored, "")
+        except InputError:
+            return False
+        return True
+
+    def provider(
+        self, name: str, stored: Collection[str], origin: str, pending: tuple[str, ...]
+    ) -> Expression | SideTable | None:
+        """Where a column comes from; None stands for the table itself.
+
+        `pending` names the derived columns being computed, so that `price: ln(price)` is no loop.
+        """
+        sides = [side for side in self.side_tables if name in side.columns]
+        if name in self.expressions and name not in pending:
+            try:
+                for column in self.expressions[name].columns:
+                    self._inputs(column, stored, origin, (*pending, name))
+                return self.expressions[name]
+            except InputError:
+                if name not in stored:
+                    raise
+        if name in stored:
+            return None
+        if len(sides) > 1 and name != self._pair_within:
+            raise InputError(f"Both {sides[0].name} and {sides[1].name} have a column {name!r}. Rename one.")
+        if sides:
+            return sides[0]
+        known = [*stored, *(column for side in self.side_tables for column in side.columns)]
+        purpose = f", which {pending[-1]!r} needs" if pending else ""
+        raise InputError(f"{origin} has no column {name!r}{purpose}. {suggest(name, filter(None, known))}")
+
+    def _inputs(self, name: str, stored: Collection[str], origin: str, pending: tuple[str, ...]) -> list[str]:
+        provider = self.provider(name, stored, origin, pending)
+        if provider is None:
+            return [name]
+        if pending.count(name) > 1:
+            raise InputError(f"{origin} has no column {name!r}, and the joins need it to find it.")
+        parents = provider.key if isinstance(provider, SideTable) else provider.columns
+        return [column for parent in parents for column in self._inputs(parent, stored, origin, (*pending, name))]
+
+    def side_column(self, side: SideTable, name: str, kind: Kind) -> pa.Array:
+        if (side, name, kind) not in self._converted:
+            try:
+                self._converted[side, name, kind] = convert(side.table[name], kind, self.time_zone)
+            except BadValueError as error:
+                raise InputError(f"{side.name}, row {error.row + 1}, column {name!r}: {error}") from None
+        return self._converted[side, name, kind]
+
+
+class Rows:
+    """One batch, whose columns are computed when asked for. `unmatched` counts keys that a join missed."""
+
+    def __init__(self, reader: Reader, batch: Batch, unmatched: Counter[SideTable] | None = None) -> None:
+        self.batch = batch
+        self.unmatched = Counter() if unmatched is None else unmatched
+        self._reader = reader
+        self._stored = set(batch.table.column_names)
+        self._derived: dict[Expression, pa.Array] = {}
+        self._positions: dict[SideTable, pa.Array] = {}
+
+    def __len__(self) -> int:
+        return len(self.batch.table)
+
+    def without_blanks(self) -> "Rows":
+        """Drops the rows that are nothing but delimiters, which spreadsheets leave behind."""
+        table = self.batch.table
+        blank = pa.repeat(True, len(table))
+        for column in table.columns:
+            empty = pc.equal(column, "").fill_null(True) if column.type == pa.string() else column.is_null()
+            if not pc.any(blank := pc.and_(blank, empty)).as_py():
+                return self
+        return Rows(self._reader, replace(self.batch, table=table.filter(pc.invert(blank))), self.unmatched)
+
+    def has(self, name: str) -> bool:
+        return self._reader.can_compute(name, self._stored)
+
+    def get(self, name: str, kind: Kind, pending: tuple[str, ...] = ()) -> pa.Array:
+        provider = self._reader.provider(name, self._stored, self.batch.origin, pending)
+        if isinstance(provider, SideTable):
+            column = self._reader.side_column(provider, name, kind).take(self._locate(provider, (*pending, name)))
+            return column.fill_null("") if kind in (Kind.CATEGORY, Kind.LIST) else column
+        try:
+            return convert(self._as_stored(name, pending), kind, self._reader.time_zone)
+        except BadValueError as error:
+            raise self.error(name, error) from None
+
+    def infer_kind(self, name: str, pending: tuple[str, ...] = ()) -> Kind:
+        return infer_kind(self._as_stored(name, pending))
+
+    def error(self, name: str, error: BadValueError) -> InputError:
+        row = self.batch.first_row + error.row + 1
+        return InputError(f"{self.batch.origin}, row {row}, column {name!r}: {error}")
+
+    def _as_stored(self, name: str, pending: tuple[str, ...]) -> pa.Array:
+        provider = self._reader.provider(name, self._stored, self.batch.origin, pending)
+        if not isinstance(provider, Expression):
+            return (provider or self.batch).table[name]
+        if provider not in self._derived:
+            kinds, pending = self._reader.expression_kinds, (*pending, name)
+            for column in provider.columns:
+                if column not in kinds:
+                    kinds[column] = self.infer_kind(column, pending)
+            inputs = {column: self.get(column, kinds[column], pending) for column in provider.columns}
+            self._derived[provider] = provider.evaluate(inputs, kinds, len(self))
+        return self._derived[provider]
+
+    def _locate(self, side: SideTable, pending: tuple[str, ...]) -> pa.Array:
+        if side not in self._positions:
+            self._positions[side] = side.locate([self.get(key, Kind.CATEGORY, pending) for key in side.key])
+            self.unmatched[side] += self._positions[side].null_count
+        return self._positions[side]
+
+
+def describe_misses(unmatched: Counter[SideTable], rows: int, origin: str) -> list[str]:
+    """A note for each join that missed keys."""
+    return [
+        f"{count:,} of {rows:,} rows of {origin} have no match in {side.name} on {', '.join(side.key)}; "
+        "its columns count as missing there."
+        for side, count in unmatched.items()
+        if count
+    ]

@@ -1,0 +1,236 @@
+"""Files and DataFrames as streams of Arrow batches. Text files are read as text: nothing is guessed."""
+
+import csv
+import glob
+import io
+from collections.abc import Collection, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from itertools import islice
+from pathlib import Path
+from typing import Any, Protocol
+
+import duckdb
+import pandas as pd
+import pyarrow as pa
+import pyarrow.csv
+import pyarrow.parquet
+
+from tfrec_debias.data.kinds import Kind, convert
+from tfrec_debias.errors import InputError
+
+BATCH_CELLS = 1 << 23
+HEADER_BYTES = 1 << 20
+
+
+@dataclass(frozen=True)
+class Batch:
+    """Consecutive rows of one file, and where they stand in it."""
+
+    table: pa.Table
+    origin: str
+    first_row: int = 0
+
+
+class Shard(Protocol):
+    header: list[str]
+
+    def read(self, columns: list[str]) -> Iterator[pa.Table | pa.RecordBatch]: ...
+
+
+class Source:
+    """A table: a DataFrame, a file, a glob or a folder.
+
+    `expected` names columns that the caller may ask for. They mark the header of a text file, and
+    they match headers that differ in case or in surrounding spaces.
+    """
+
+    def __init__(self, table: Any, expected: Collection[str] = ()) -> None:
+        self._shards: dict[str, Shard] = {}
+        if isinstance(table, pd.DataFrame):
+            self.name = "the DataFrame"
+            self._shards[self.name] = _Frame(table)
+        else:
+            self.name = str(table)
+            for path in _list_files(Path(table)):
+                with _explained(str(path)):
+                    self._shards[str(path)] = _open(path, expected)
+        self._headers = {name: _match(shard.header, expected) for name, shard in self._shards.items()}
+        self.columns = list(dict.fromkeys(name for header in self._headers.values() for name in header))
+
+    def batches(self, columns: list[str]) -> Iterator[Batch]:
+        for origin, shard in self._shards.items():
+            header = self._headers[origin]
+            for name in columns:
+                if name not in header:
+                    raise InputError(f"{origin} has no column {name!r}, though other files of the table do.")
+                if shard.header.count(header[name]) > 1:
+                    raise InputError(f"{origin} has two columns named {name!r}. Rename or remove one.")
+            stored = [header[name] for name in columns]
+            first_row = 0
+            with _explained(origin):
+                for part in shard.read(stored):
+                    if len(part):
+                        yield Batch(pa.table(part.select(stored).columns, names=columns), origin, first_row)
+                    first_row += len(part)
+
+
+def concatenate(parts: list[pa.Table]) -> pa.Table:
+    """Stacks batches. Where shards disagree on a column's type it becomes text, which loses nothing."""
+    columns = {}
+    for name in parts[0].column_names:
+        pieces = [part[name].combine_chunks() for part in parts]
+        if len({piece.type for piece in pieces}) > 1:
+            pieces = [convert(p, Kind.LIST if pa.types.is_nested(p.type) else Kind.CATEGORY) for p in pieces]
+        columns[name] = pa.chunked_array(pieces)
+    return pa.table(columns)
+
+
+def _fold(name: str) -> str:
+    return name.strip().casefold()
+
+
+def _match(header: list[str], expected: Collection[str]) -> dict[str, str]:
+    """Maps the name that the caller uses to the name in the file."""
+    absent = {_fold(name): name for name in set(expected).difference(header)}
+    return {name if name in expected else absent.pop(_fold(name), name.strip()): name for name in header}
+
+
+def _list_files(path: Path) -> list[Path]:
+    if path.is_file():
+        return [path]
+    if path.is_dir():
+        # Spark and Hive leave _SUCCESS and .crc files beside their data.
+        visible = (f for f in path.rglob("*") if not any(p[0] in "._" for p in f.relative_to(path).parts))
+        files = [file for file in visible if file.is_file() and _suffix(file) in _FORMATS]
+    else:
+        files = [Path(name) for name in glob.glob(str(path), recursive=True) if Path(name).is_file()]  # noqa: PTH207
+    if not files:
+        raise InputError(f"{path}: no such table. Give a CSV, TSV, Parquet or JSON Lines file, a glob or a folder.")
+    return sorted(files)
+
+
+def _suffix(path: Path) -> str:
+    return Path(path.name.lower().removesuffix(".gz")).suffix
+
+
+def _open(path: Path, expected: Collection[str]) -> Shard:
+    if _suffix(path) not in _FORMATS:
+        raise InputError(f"{path}: unknown file type. Name it with one of {', '.join(_FORMATS)}.")
+    shard: Shard | None = _FORMATS[_suffix(path)](path, expected) if path.stat().st_size else None
+    if not (shard and shard.header):
+        raise InputError(f"{path} is empty. It needs named columns and at least one row.")
+    return shard
+
+
+@contextmanager
+def _explained(origin: str) -> Iterator[None]:
+    try:
+        yield
+    except (pa.ArrowException, duckdb.Error, csv.Error, OSError) as error:
+        reason = str(error).splitlines()[0]
+        fix = " Save the file as UTF-8." if "utf8" in reason.lower().replace("-", "") else ""
+        raise InputError(f"{origin} cannot be read: {reason}{fix}") from None
+
+
+def _batch_rows(columns: list[str]) -> int:
+    return min(1 << 18, BATCH_CELLS // max(len(columns), 1))
+
+
+class _Frame:
+    def __init__(self, frame: pd.DataFrame) -> None:
+        in_index = [name for name in frame.index.names if name is not None and name not in frame.columns]
+        self._frame = (frame.reset_index(in_index) if in_index else frame).rename(columns=str)
+        self.header = list(self._frame.columns)
+
+    def read(self, columns: list[str]) -> Iterator[pa.Table]:
+        step = _batch_rows(columns)
+        for start in range(0, len(self._frame), step):
+            rows = self._frame.iloc[start : start + step]
+            yield pa.table({name: self._to_arrow(rows[name]) for name in columns})
+
+    @staticmethod
+    def _to_arrow(column: pd.Series) -> pa.Array:
+        try:
+            return pa.array(column, from_pandas=True)
+        except (pa.ArrowException, OverflowError):  # mixed types, such as 7 beside "7"
+            return pa.array(column.map(str, na_action="ignore"), from_pandas=True)
+
+
+class _Parquet:
+    def __init__(self, path: Path, expected: Collection[str]) -> None:
+        self._path = path
+        self.header = pyarrow.parquet.read_schema(path).names
+
+    def read(self, columns: list[str]) -> Iterator[pa.RecordBatch]:
+        with pyarrow.parquet.ParquetFile(self._path, pre_buffer=False) as file:
+            yield from file.iter_batches(_batch_rows(columns), columns=columns)
+
+
+class _Delimited:
+    def __init__(self, path: Path, expected: Collection[str]) -> None:
+        self._path = path
+        with pa.input_stream(path) as stream:
+            start = stream.read(HEADER_BYTES).decode("utf-8-sig", errors="replace")
+        if "\0" in start:
+            raise InputError(f"{path} is not UTF-8 text. Save the file as UTF-8.")
+        wanted = {_fold(name) for name in expected}
+        self._delimiter, self._skip, self.header = ",", 0, []
+        best = (0, 0)
+        # The header is the first row that holds the most expected columns, or else the most cells.
+        for delimiter in ",\t;|":
+            rows = csv.reader(io.StringIO(start, newline=""), delimiter=delimiter)
+            for row in islice(rows, 20):
+                cells = {_fold(cell) for cell in row} - {""}
+                if (score := (len(cells & wanted), len(cells))) > best:
+                    best, self._delimiter, self._skip, self.header = score, delimiter, rows.line_num, row
+                    if not wanted and 2 * len(cells) > max(len(row), 2):
+                        break
+        if any("\ufffd" in name for name in self.header) and not wanted <= set(map(_fold, self.header)):
+            raise InputError(f"{path} is not UTF-8 text. Save the file as UTF-8.")
+        self._has_rows = len(start.splitlines()) > self._skip
+
+    def read(self, columns: list[str]) -> Iterator[pa.RecordBatch]:
+        if self._has_rows:
+            yield from pyarrow.csv.open_csv(
+                self._path,
+                pyarrow.csv.ReadOptions(skip_rows=self._skip, column_names=self.header, block_size=1 << 24),
+                pyarrow.csv.ParseOptions(delimiter=self._delimiter, newlines_in_values=True),
+                pyarrow.csv.ConvertOptions(
+                    include_columns=columns, column_types=dict.fromkeys(columns, pa.string())
+                ),
+            )
+
+
+class _JsonLines:
+    def __init__(self, path: Path, expected: Collection[str]) -> None:
+        self._path = glob.escape(str(path))
+        with connect() as database:
+            keys = "SELECT DISTINCT json_keys(json) FROM read_ndjson_objects(?)"
+            layouts = database.execute(keys, [self._path]).fetchall()
+        self.header = list(dict.fromkeys(key for (layout,) in sorted(layouts) for key in layout))
+
+    def read(self, columns: list[str]) -> Iterator[pa.RecordBatch]:
+        with connect() as database:
+            query = "FROM read_json(?, format = 'newline_delimited', columns = ?, hive_partitioning = false)"
+            result = database.sql(query, params=[self._path, dict.fromkeys(columns, "VARCHAR")])
+            yield from result.to_arrow_reader(_batch_rows(columns))
+
+
+def connect(**settings: Any) -> duckdb.DuckDBPyConnection:
+    """An in-memory DuckDB that never downloads an extension."""
+    database = duckdb.connect(config={"autoinstall_known_extensions": False, **settings})
+    database.execute("SET enable_progress_bar = false")
+    return database
+
+
+_FORMATS: dict[str, Any] = {
+    ".csv": _Delimited,
+    ".tsv": _Delimited,
+    ".txt": _Delimited,
+    ".parquet": _Parquet,
+    ".pq": _Parquet,
+    ".jsonl": _JsonLines,
+    ".ndjson": _JsonLines,
+    ".json": _JsonLines,
+}

@@ -1,0 +1,161 @@
+"""A food-delivery platform whose true rates are known, also for the pairs that it never shows."""
+
+from typing import Any, Literal
+
+import numpy as np
+import pandas as pd
+from scipy.optimize import brentq
+from scipy.special import expit
+
+from tfrec_debias.errors import InputError
+
+RADIUS_KM = 10.0
+BLOCKING_RULE = "distance_km > 10 OR (segment = 'student' AND tier = 'fine_dining')"
+COLUMNS: dict[str, Any] = {
+    "user": "user_id",
+    "item": "shop_id",
+    "time": "ts",
+    "click": "clicked",
+    "conversion": "ordered",
+    "categorical": ["user_id", "shop_id", "segment", "cuisine", "tier"],
+    "numeric": ["distance_km", "price", "budget", "rating"],
+    "calendar": ["hour"],
+    "propensity_only": ["position"],
+}
+"""The roles of the simulator's columns, as keywords of `fit`."""
+
+_SEGMENTS = np.array(["student", "office", "family", "senior"])
+_CUISINES = np.array(["pizza", "sushi", "burger", "noodles", "curry", "salad", "tacos", "bakery"])
+_TIERS = np.array(["fast_food", "casual", "fine_dining"])
+_START = 1_714_521_600  # 2024-05-01 UTC
+_POLICY_SHARE = 0.2  # of the blocked rows; the radius blocks the others
+
+
+def simulate(
+    rows: int = 100_000,
+    *,
+    seed: int = 0,
+    sample: int = 0,
+    users: int | None = None,
+    shops: int | None = None,
+    ctr: float = 0.2,
+    cvr: float = 0.08,
+    blocked_share: float = 0.16,
+    beyond_radius: Literal["continues", "flattens", "reverses"] = "continues",
+    price_cliff: bool = False,
+) -> pd.DataFrame:
+    """Draws two weeks of user-shop pairs, with their clicks and orders.
+
+    The platform shows no shop beyond 10 km, and no fine dining to students. Those pairs are in the
+    table with no click. Distance, price, taste and quality drive both clicks and orders, so clicked
+    rows convert better than others; the position drives clicks alone.
+
+    Args:
+        rows: The number of rows.
+        seed: Draws the world: its users, shops and their tastes.
+        sample: Draws the rows. Another value gives a test set from the same world.
+        users: The number of users; one for every 100 rows if not given. To draw a test set of
+            another size from the same world, give `users` and `shops` in both calls.
+        shops: The number of shops; one for every 500 rows if not given.
+        ctr: The mean click rate of shown pairs.
+        cvr: The mean conversion rate of shown pairs.
+        blocked_share: The share of pairs that are blocked, from 0 to 0.5.
+        beyond_radius: What distance does to conversions past 10 km.
+        price_cliff: Whether a delivery surcharge cuts the odds of an order to a third at 10 km. No
+            smoothness assumption can foresee that.
+
+    Returns:
+        The features in `COLUMNS`, the coordinates, the labels `clicked` and `ordered`, `shown`, and
+        the truth that no model may see: `blocked`, `true_ctr` and `true_cvr`.
+    """
+    if rows < 1 or not (0 < ctr < 1 and 0 < cvr < 1 and 0 <= blocked_share <= 0.5):
+        raise InputError("simulate needs rows >= 1, ctr and cvr between 0 and 1, and blocked_share up to 0.5.")
+    if beyond_radius not in (slopes := {"continues": 1.0, "flattens": 0.0, "reverses": -1.0}):
+        raise InputError(f"beyond_radius must be one of {', '.join(slopes)}, got {beyond_radius!r}.")
+    world = _World(users or max(rows // 100, 20), shops or max(rows // 500, 20), blocked_share, seed)
+    world.slope_beyond, world.cliff = slopes[beyond_radius], np.log(3) * price_cliff
+
+    # The intercepts come from a sample of their own, so that every sample shares them.
+    reference = world.draw(50_000, np.random.default_rng([seed, 1])).query("not blocked")
+    random = np.random.default_rng([seed, 2, sample])
+    log = world.draw(rows, random)
+    for name, rate in (("true_ctr", ctr), ("true_cvr", cvr)):
+        log[name] = expit(log[name] + _intercept(reference[name].to_numpy(), rate))
+    log["shown"] = (~log["blocked"]).astype(np.int8)
+    log["clicked"] = log["shown"] * (random.random(rows) < log["true_ctr"])
+    log["ordered"] = log["clicked"] * (random.random(rows) < log["true_cvr"])
+    return log
+
+
+def _intercept(logits: np.ndarray, rate: float) -> float:
+    return float(brentq(lambda shift: expit(logits + shift).mean() - rate, -30, 30))
+
+
+class _World:
+    slope_beyond = 1.0
+    cliff = 0.0
+
+    def __init__(self, users: int, shops: int, blocked_share: float, seed: int) -> None:
+        random = np.random.default_rng([seed, 0])
+        self._blocks = blocked_share > 0
+        share = blocked_share or 0.16
+        # Distances between two Gaussian clouds follow a Rayleigh law, which fixes the city's size.
+        policy = _POLICY_SHARE * share
+        spread = RADIUS_KM / (2 * np.sqrt(-np.log((share - policy) / (1 - policy))))
+        niche = np.sqrt(policy)  # the share of students, and of fine dining
+
+        self.segment = random.choice(4, users, p=[niche, *[(1 - niche) / 3] * 3])
+        self.home = random.normal(0, spread, (users, 2)).round(3)
+        self.budget = (np.array([16, 26, 30, 22])[self.segment] * random.lognormal(0, 0.3, users)).round(1)
+        self.appetite, self.curiosity = random.normal(0, 0.4, (2, users))
+        self.activity = random.dirichlet(np.full(users, 3.0))
+
+        self.tier = random.choice(3, shops, p=[(1 - niche) / 2, (1 - niche) / 2, niche])
+        self.cuisine = random.integers(len(_CUISINES), size=shops)
+        self.address = random.normal(0, spread, (shops, 2)).round(3)
+        self.price = (np.array([12, 22, 45])[self.tier] * random.lognormal(0, 0.25, shops)).round(1)
+        self.rating = random.normal(4.1 + 0.1 * self.tier, 0.35).clip(2.5, 5).round(1)
+        self.quality, self.appeal = random.normal(0, 0.3, (2, shops))
+        self.popularity = random.dirichlet(np.full(shops, 3.0))
+        self.taste = random.normal(0, 0.35, (len(_SEGMENTS), len(_CUISINES)))
+
+    def draw(self, rows: int, random: np.random.Generator) -> pd.DataFrame:
+        """Rows whose `true_ctr` and `true_cvr` are still logits with no intercept."""
+        user = random.choice(len(self.activity), rows, p=self.activity)
+        shop = random.choice(len(self.popularity), rows, p=self.popularity)
+        ts = np.sort(random.integers(_START, _START + 14 * 86_400, rows))
+        position = random.integers(1, 11, rows)
+        distance = np.linalg.norm(self.home[user] - self.address[shop], axis=1).round(3)
+        too_far = distance > RADIUS_KM
+        against_policy = (self.segment[user] == 0) & (self.tier[shop] == 2)
+
+        mealtime = np.isin(ts // 3600 % 24, (11, 12, 13, 18, 19, 20))
+        splurge = np.log(self.price[shop] / self.budget[user])
+        liking = self.taste[self.segment[user], self.cuisine[shop]] + self.appetite[user] + self.quality[shop]
+        rating = self.rating[shop] - 4.2
+        click = -0.15 * distance - 0.4 * splurge + 0.8 * rating + 0.7 * liking + 0.2 * mealtime
+        click += self.curiosity[user] + self.appeal[shop] - 0.5 * np.log(position)
+        felt_distance = np.minimum(distance, RADIUS_KM) + self.slope_beyond * np.maximum(distance - RADIUS_KM, 0)
+        order = -0.12 * felt_distance - 0.6 * splurge + 0.9 * rating + liking + 0.4 * mealtime
+        return pd.DataFrame(
+            {
+                "ts": ts,
+                "user_id": user,
+                "shop_id": shop,
+                "segment": _SEGMENTS[self.segment[user]],
+                "budget": self.budget[user],
+                "user_x": self.home[user, 0],
+                "user_y": self.home[user, 1],
+                "cuisine": _CUISINES[self.cuisine[shop]],
+                "tier": _TIERS[self.tier[shop]],
+                "price": self.price[shop],
+                "rating": self.rating[shop],
+                "shop_x": self.address[shop, 0],
+                "shop_y": self.address[shop, 1],
+                "distance_km": distance,
+                "position": position,
+                "blocked": (too_far | against_policy) & self._blocks,
+                "true_ctr": click,
+                "true_cvr": order - self.cliff * too_far,
+            }
+        )

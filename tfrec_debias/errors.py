@@ -1,0 +1,25 @@
+"""The errors that reach users as one message."""
+
+from collections.abc import Iterable
+from difflib import get_close_matches
+
+
+class InputError(ValueError):
+    """A mistake in a config, a table or an argument. The message names the cause and the fix."""
+
+
+class TrainingError(RuntimeError):
+    """Training or export produced a model that must not be used."""
+
+
+class DataWarning(UserWarning):
+    """Rows that could be scored only after being reinterpreted."""
+
+
+def suggest(name: str, choices: Iterable[str]) -> str:
+    """A sentence that offers the choice nearest to `name`, or else lists the choices."""
+    choices = list(choices)
+    if nearest := get_close_matches(name, choices, n=1):
+        return f"Did you mean {nearest[0]!r}?"
+    more = ", ..." if len(choices) > 20 else ""
+    return f"Choose from: {', '.join(choices[:20])}{more}."

@@ -1,0 +1,73 @@
+"""Exact metrics of a predicted rate. A metric that the rows do not define is None."""
+
+import numpy as np
+from scipy.special import xlogy
+from sklearn.metrics import roc_curve
+
+Metrics = dict[str, float | None]
+
+
+def auc_and_ks(
+    y_true: np.ndarray, y_score: np.ndarray, *, sample_weight: np.ndarray | None = None
+) -> tuple[float | None, float | None]:
+    """The area under the ROC curve, and the curve's largest distance from the diagonal."""
+    counted = y_true if sample_weight is None else y_true[sample_weight > 0]
+    if counted.all() or not counted.any():
+        return None, None
+    false_rate, true_rate, _ = roc_curve(y_true, y_score, sample_weight=sample_weight, drop_intermediate=False)
+    return float(np.trapezoid(true_rate, false_rate)), float(np.abs(true_rate - false_rate).max())
+
+
+def user_auc(y_true: np.ndarray, y_score: np.ndarray, user: np.ndarray) -> float | None:
+    """The mean AUC of the users who have both labels, each weighted by their number of rows."""
+    order = np.lexsort((y_score, user))
+    y_true, y_score, user = y_true[order].astype(bool), y_score[order], user[order]
+    new_user = np.r_[True, user[1:] != user[:-1]]
+    group, tie = np.cumsum(new_user) - 1, np.cumsum(new_user | np.r_[True, y_score[1:] != y_score[:-1]]) - 1
+    rank = np.arange(len(user)) - np.flatnonzero(new_user)[group] + 1
+    mid_rank = (np.bincount(tie, rank) / np.bincount(tie))[tie]
+    rows, positives = np.bincount(group), np.bincount(group, y_true)
+    pairs = positives * (rows - positives)
+    if not (ranked := pairs > 0).any():
+        return None
+    wins = np.bincount(group, mid_rank * y_true) - positives * (positives + 1) / 2
+    return float(np.average(wins[ranked] / pairs[ranked], weights=rows[ranked]))
+
+
+def log_loss(y_true: np.ndarray, y_score: np.ndarray, *, sample_weight: np.ndarray | None = None) -> float:
+    """The mean cross-entropy. `y_true` may be a rate."""
+    y_true, y_score = y_true.astype(np.float64), y_score.astype(np.float64).clip(1e-7, 1 - 1e-7)
+    return float(-np.average(xlogy(y_true, y_score) + xlogy(1 - y_true, 1 - y_score), weights=sample_weight))
+
+
+def summarize(
+    y_true: np.ndarray,
+    y_score: np.ndarray,
+    *,
+    sample_weight: np.ndarray | None = None,
+    user: np.ndarray | None = None,
+) -> Metrics:
+    """Every metric of one population, which must hold some weight."""
+    auc, ks = auc_and_ks(y_true, y_score, sample_weight=sample_weight)
+    predicted, actual = (float(np.average(x.astype(np.float64), weights=sample_weight)) for x in (y_score, y_true))
+    return {
+        "rows": len(y_true),
+        "positives": int(y_true.sum()),
+        "auc": auc,
+        "user_auc": None if user is None else user_auc(y_true, y_score, user),
+        "ks": ks,
+        "log_loss": log_loss(y_true, y_score, sample_weight=sample_weight),
+        "predicted_over_actual": predicted / actual if actual else None,
+    }
+
+
+def effective_sample_size(weights: np.ndarray) -> float:
+    """How many equally weighted rows would give a mean as precise."""
+    weights = weights.astype(np.float64)
+    return float(weights.sum() ** 2 / np.square(weights).sum())
+
+
+def interval_score(y_true: np.ndarray, lower: np.ndarray, upper: np.ndarray, *, alpha: float = 0.1) -> float:
+    """The mean width, plus 2 / alpha times the mean miss. The true 1 - alpha interval minimises it."""
+    miss = np.maximum(lower - y_true, 0) + np.maximum(y_true - upper, 0)
+    return float(np.mean(upper - lower + 2 / alpha * miss))

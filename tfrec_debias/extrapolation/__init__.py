@@ -1,0 +1,1 @@
+"""The zero-propensity region, the Lipschitz constant and the search for bounds."""

@@ -1,0 +1,118 @@
+"""Rules over encoded features: evaluated on arrays and in the graph, and printed as SQL."""
+
+import re
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import tensorflow as tf
+
+from tfrec_debias.features.encoder import Encoder
+from tfrec_debias.features.layout import Layout
+
+MARGIN = 1e-5
+"""How far a cut lies past the last event. More than the rounding of scaled values, which varies by CPU."""
+
+
+@dataclass(frozen=True)
+class Threshold:
+    """A numeric feature is above, or below, `cut`. The first blocked value seen is `nearest`. Both are scaled."""
+
+    feature: int
+    above: bool
+    cut: float
+    nearest: float
+
+    def holds(self, features: Mapping[str, Any], layout: Layout) -> Any:
+        values = features["dense"][:, self.feature]
+        beyond = values > self.cut if self.above else values < self.cut
+        if layout.numeric[self.feature] in layout.flagged:
+            return beyond & ~Missing(self.feature).holds(features, layout)
+        return beyond
+
+    def describe(self, encoder: Encoder) -> str:
+        """Shows the roundest number that splits the rows as the cut does."""
+        sign = 1 if self.above else -1
+        last, first = (encoder.numeric.unscale(self.feature, x) for x in (self.cut - 2 * sign * MARGIN, self.nearest))
+        low, high = sorted((last, first))
+        strict = True
+        for digits in range(-int(np.log10(max(abs(low), abs(high), 1e-30))) - 1, 40):
+            value = round(low / 2 + high / 2, digits)
+            if low - 1e-6 * abs(low) <= value <= high + 1e-6 * abs(high):
+                strict = abs(value - first) > 2e-6 * abs(first)
+                break
+        return f"{_name(encoder.layout.numeric[self.feature])} {'>' if self.above else '<'}{'' if strict else '='} {value + 0.0}"
+
+
+@dataclass(frozen=True)
+class Missing:
+    """A numeric feature is missing."""
+
+    feature: int
+
+    def holds(self, features: Mapping[str, Any], layout: Layout) -> Any:
+        flag = 2 * len(layout.numeric) + layout.flagged.index(layout.numeric[self.feature])
+        return features["dense"][:, flag] > 0
+
+    def describe(self, encoder: Encoder) -> str:
+        return f"{_name(encoder.layout.numeric[self.feature])} IS NULL"
+
+
+@dataclass(frozen=True)
+class Among:
+    """A categorical feature, or some entry of a list, is one of `ids`; or, if `negated`, is not."""
+
+    field: int
+    ids: tuple[int, ...]
+    negated: bool = False
+
+    def holds(self, features: Mapping[str, Any], layout: Layout) -> Any:
+        slots = np.flatnonzero(layout.field_of_slot == self.field)
+        ids = features["ids"][:, slots[0] : slots[-1] + 1]
+        if isinstance(ids, np.ndarray):
+            found = np.isin(ids, self.ids).any(axis=1)
+        else:
+            found = tf.reduce_any(ids[:, :, None] == np.array(self.ids, np.int32), axis=[1, 2])
+        return ~found if self.negated else found
+
+    def describe(self, encoder: Encoder) -> str:
+        field, first_row = encoder.layout.fields[self.field], encoder.layout.first_rows[self.field]
+        vocabulary = encoder.vocabulary(field.name)
+
+        def literal(index: int) -> str:
+            if index < 0:
+                return "<unknown>"
+            return "'" + vocabulary.tokens[index].replace("'", "''") + "'" if vocabulary else str(index)
+
+        values = sorted(literal(int(row - first_row - 1)) for row in self.ids)
+        listed = ", ".join(values[:10]) + (f", ... {len(values) - 10} more" if len(values) > 10 else "")
+        if field.is_list:
+            return f"{_name(field.name)} {'LACKS' if self.negated else 'HAS'} {listed}"
+        if len(values) == 1:
+            return f"{_name(field.name)} {'<>' if self.negated else '='} {listed}"
+        return f"{_name(field.name)} {'NOT IN' if self.negated else 'IN'} ({listed})"
+
+
+Condition = Threshold | Missing | Among
+Rule = tuple[Condition, ...]
+
+
+def matches(rules: Sequence[Rule], features: Mapping[str, Any], layout: Layout) -> Any:
+    """Which rows meet every condition of some rule. Takes arrays or tensors."""
+    ids = features["ids"]
+    found = np.zeros(len(ids), bool) if isinstance(ids, np.ndarray) else tf.zeros(tf.shape(ids)[:1], tf.bool)
+    for rule in rules:
+        meets = rule[0].holds(features, layout)
+        for condition in rule[1:]:
+            meets = meets & condition.holds(features, layout)
+        found = found | meets
+    return found
+
+
+def describe(rule: Rule, encoder: Encoder) -> str:
+    return " AND ".join(sorted(condition.describe(encoder) for condition in rule))
+
+
+def _name(column: str) -> str:
+    return column if re.fullmatch(r"[A-Za-z_]\w*", column) else '"' + column.replace('"', '""') + '"'

@@ -1,0 +1,74 @@
+"""The observed range of each numeric feature, and what is assumed past it."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, replace
+from typing import Any, Self
+
+import numpy as np
+import tensorflow as tf
+
+from tfrec_debias.extrapolation.rules import MARGIN
+from tfrec_debias.features.cache import Cache, spread_evenly
+from tfrec_debias.features.numeric import STRETCH
+
+_SLOPE_ROWS = 64
+_LEAST_SLOPE = 0.1  # logits for each spread: no feature is known to be harmless far from the data
+
+
+@dataclass(frozen=True)
+class Support:
+    """A network knows nothing past the range of its data, so it is asked only at the range's edge.
+
+    From there the logit follows the feature's trend, and the bounds open at the feature's own
+    Lipschitz rate. This needs no rows out there, and so holds for any request.
+    """
+
+    low: np.ndarray  # [dense width]
+    high: np.ndarray
+    trend: np.ndarray  # [below and above, features], in logits for each spread outwards
+    steepness: np.ndarray
+
+    @classmethod
+    def of(cls, cache: Cache, rows: np.ndarray) -> Self:
+        count, width = len(cache.layout.numeric), cache.layout.dense_width
+        low, high = np.full(width, np.inf, np.float32), np.full(width, -np.inf, np.float32)
+        for batch in cache.batches(np.flatnonzero(rows), 1 << 16):
+            low, high = np.minimum(low, batch["dense"].min(axis=0)), np.maximum(high, batch["dense"].max(axis=0))
+        low[2 * count :], high[2 * count :] = 0, 1
+        return cls(low, high, np.zeros((2, count), np.float32), np.full((2, count), _LEAST_SLOPE, np.float32))
+
+    def with_slopes(self, teacher: Callable[[Any], Any], cache: Cache, rows: np.ndarray, *, trend: bool) -> Self:
+        """Measures the teacher's slope along each feature, from the feature's median to either edge."""
+        count = self.trend.shape[1]
+        if not count:
+            return self
+        middle = np.median(cache.take(spread_evenly(rows, 10_000))["dense"], axis=0)
+        stops = np.stack([middle, self.low, self.high])
+        sample = cache.take(spread_evenly(rows, _SLOPE_ROWS))
+        ids, logits = np.tile(sample["ids"], (3, 1)), []
+        for features in np.array_split(np.arange(count), -(-count // 16)):
+            dense = np.tile(sample["dense"], (len(features), 3, 1, 1))
+            for moved, feature in zip(dense, features, strict=True):
+                moved[:, :, feature::count][:, :, :2] = stops[:, None, feature::count][:, :, :2]
+            batch = {"ids": np.tile(ids, (len(features), 1)), "dense": dense.reshape(-1, len(middle))}
+            logits.append(np.reshape(teacher(batch), (len(features), 3, -1)))
+        rise = np.concatenate(logits).transpose(1, 0, 2)
+        run = np.abs(np.sinh(stops[1:, :count] / STRETCH) - np.sinh(middle[:count] / STRETCH))
+        slopes = (rise[1:] - rise[0]) / np.maximum(run, 0.1)[:, :, None]
+        steepness = np.maximum(np.sqrt(np.square(slopes).mean(axis=2)), _LEAST_SLOPE)
+        return replace(self, trend=slopes.mean(axis=2).astype(np.float32) * trend, steepness=steepness.astype(np.float32))
+
+    def clamp(self, features: Mapping[str, Any]) -> dict[str, Any]:
+        return {"ids": features["ids"], "dense": tf.minimum(tf.maximum(features["dense"], self.low), self.high)}
+
+    def beyond(self, features: Mapping[str, Any]) -> tuple[tf.Tensor, tf.Tensor, tf.Tensor]:
+        """The shift of the logit, the widening of its bounds, and whether any feature is out of range."""
+        count = self.trend.shape[1]
+        scaled, edges = features["dense"][:, None, :count], np.stack([self.low[:count], self.high[:count]])
+        outwards = np.array([[-1], [1]], np.float32)
+        spreads = tf.nn.relu((tf.sinh(scaled / STRETCH) - np.sinh(edges / STRETCH)) * outwards)
+        outside = (scaled - edges) * outwards > MARGIN
+        # Linear at first and logarithmic far out, where no straight line deserves belief.
+        excess = tf.where(outside, 2 * tf.asinh(spreads / 2), 0.0)
+        shift = tf.reduce_sum(excess * self.trend, [1, 2])
+        return shift, tf.sqrt(tf.reduce_sum(tf.square(excess * self.steepness), [1, 2])), tf.reduce_any(outside, [1, 2])

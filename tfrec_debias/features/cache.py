@@ -1,0 +1,144 @@
+"""Encoded features on disk, and the tf.data pipeline that reads them."""
+
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, replace
+from itertools import count
+from pathlib import Path
+from typing import Self
+
+import numpy as np
+import tensorflow as tf
+
+from tfrec_debias.data.log import Log
+from tfrec_debias.features.encoder import Encoder
+from tfrec_debias.features.layout import PADDING, Field, Layout
+from tfrec_debias.features.statistics import QUANTILES
+
+Arrays = dict[str, np.ndarray]
+
+UNKNOWN_RATE = 0.01
+"""The share of training ids replaced by their out-of-vocabulary id, so that its row is trained."""
+CONFOUNDER_BINS = QUANTILES // 2
+_BLOCK_ROWS, _WINDOW_BLOCKS = 1024, 1024
+
+
+@dataclass(frozen=True)
+class Cache:
+    """Memory-mapped matrices with one row for each row of the log."""
+
+    layout: Layout
+    ids: np.ndarray
+    dense: np.ndarray
+    highest_ids: np.ndarray | None = None  # by slot; a higher id reads as unknown
+    dense_range: tuple[np.ndarray, np.ndarray] | None = None  # dense values are clipped to it
+
+    def __len__(self) -> int:
+        return len(self.ids)
+
+    @classmethod
+    def write(cls, log: Log, encoder: Encoder, folder: Path, confounders: Encoder | None = None) -> Self:
+        """Encodes the log. Confounders become extra fields at the end, numeric ones by quantile."""
+        layout, stored = encoder.layout, encoder.layout
+        if confounders:
+            binned = (Field(name, CONFOUNDER_BINS + 1) for name in confounders.layout.numeric)
+            stored = replace(layout, fields=(*layout.fields, *confounders.layout.fields, *binned))
+        with (folder / "ids").open("wb") as ids, (folder / "dense").open("wb") as dense:
+            for batch in log.batches():
+                features = encoder.encode_batch(batch)
+                matrix = features["ids"].numpy()
+                if confounders:
+                    extra, numeric = confounders.encode_batch(batch), len(confounders.layout.numeric)
+                    ranks = extra["dense"].numpy()[:, numeric : 2 * numeric]
+                    bins = np.minimum(ranks * CONFOUNDER_BINS, CONFOUNDER_BINS - 1).astype(np.int32) + 1
+                    bins += stored.unknown_ids[stored.slots - numeric :]
+                    matrix = np.hstack([matrix, extra["ids"].numpy() + (layout.table_rows - 1), bins])
+                ids.write(matrix.tobytes())
+                dense.write(features["dense"].numpy().tobytes())
+        return cls(
+            stored,
+            _map(folder / "ids", np.int32, (len(log), stored.slots)),
+            _map(folder / "dense", np.float32, (len(log), stored.dense_width)),
+        )
+
+    @property
+    def signature(self) -> dict[str, tf.TensorSpec]:
+        return {
+            "ids": tf.TensorSpec([None, self.layout.slots], tf.int32),
+            "dense": tf.TensorSpec([None, self.layout.dense_width], tf.float32),
+        }
+
+    def restricted(self, layout: Layout) -> Self:
+        """A view of the first fields only."""
+        highest = None if self.highest_ids is None else self.highest_ids[: layout.slots]
+        return replace(self, layout=layout, ids=self.ids[:, : layout.slots], highest_ids=highest)
+
+    def before_refit(self, encoder: Encoder) -> Self:
+        """A view in which ids that training alone does not know read as unknown."""
+        highest = self.layout.first_rows[1:] - 1
+        for index, field in enumerate(encoder.layout.fields):
+            if (vocabulary := encoder.vocabulary(field.name)) and not vocabulary.buckets:
+                highest[index] = self.layout.first_rows[index] + vocabulary.trained
+        return replace(self, highest_ids=highest[self.layout.field_of_slot])
+
+    def take(self, rows: np.ndarray) -> Arrays:
+        ids = self.ids[rows]
+        if self.highest_ids is not None:
+            ids = np.where(ids > self.highest_ids, self.layout.unknown_ids, ids)
+        dense = self.dense[rows]
+        return {"ids": ids, "dense": dense if self.dense_range is None else dense.clip(*self.dense_range)}
+
+    def batches(self, rows: np.ndarray, batch_size: int = 4096) -> Iterator[Arrays]:
+        """At least one batch, so that no rows give an empty result of the right shape."""
+        for start in range(0, max(len(rows), 1), batch_size):
+            yield self.take(rows[start : start + batch_size])
+
+    def dataset(
+        self,
+        rows: np.ndarray,
+        columns: Mapping[str, np.ndarray],
+        steps: int,
+        *,
+        seed: int | None = None,
+        epochs: int | None = 1,
+    ) -> tf.data.Dataset:
+        """Batches of `ids`, `dense` and the float32 `columns`, which have an entry for every cached row.
+
+        A pass over `rows` is `steps` batches of equal size. With a seed the rows are shuffled, anew on each pass, and a few ids are made unknown.
+        With `epochs=None` the batches never end.
+        """
+        passes = count()
+
+        def generate() -> Iterator[Arrays]:
+            for _ in count() if epochs is None else range(epochs):
+                random = None if seed is None else np.random.default_rng([seed, next(passes)])
+                order = rows if random is None else _shuffled(rows, random)
+                for chosen in np.array_split(order, steps):
+                    batch = self.take(chosen)
+                    if random is not None:
+                        hidden = (random.random(batch["ids"].shape, np.float32) < UNKNOWN_RATE) & (batch["ids"] != PADDING)
+                        np.copyto(batch["ids"], self.layout.unknown_ids, where=hidden)
+                    yield batch | {name: column[chosen].astype(np.float32) for name, column in columns.items()}
+
+        signature = self.signature | {name: tf.TensorSpec([None], tf.float32) for name in columns}
+        dataset = tf.data.Dataset.from_generator(generate, output_signature=signature)
+        if epochs is not None:
+            dataset = dataset.apply(tf.data.experimental.assert_cardinality(epochs * steps))
+        return dataset.prefetch(4)
+
+
+def _map(path: Path, dtype: type, shape: tuple[int, int]) -> np.ndarray:
+    return np.asarray(np.memmap(path, dtype, "r", shape=shape)) if shape[1] else np.zeros(shape, dtype)
+
+
+def _shuffled(rows: np.ndarray, random: np.random.Generator) -> np.ndarray:
+    """Mixes runs of neighbouring rows a million rows at a time, so that the cache need not fit in memory."""
+    blocks = np.array_split(rows, -(-len(rows) // _BLOCK_ROWS))
+    order = random.permutation(len(blocks))
+    windows = np.array_split(order, -(-len(order) // _WINDOW_BLOCKS))
+    return np.concatenate([random.permutation(np.concatenate([blocks[i] for i in window])) for window in windows])
+
+
+def spread_evenly(mask: np.ndarray, most: int) -> np.ndarray:
+    """The rows in `mask`, thinned to `most` at even intervals."""
+    rows = np.flatnonzero(mask)
+    return rows if len(rows) <= most else rows[np.linspace(0, len(rows) - 1, most).astype(int)]

@@ -1,0 +1,65 @@
+"""The shape of encoded features: all that a backbone needs to know about them."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, Self
+
+import numpy as np
+
+PADDING = 0
+"""The id that fills the unused slots of a list."""
+
+
+@dataclass(frozen=True)
+class Field:
+    """One embedded feature. Its first row in the fused table is its out-of-vocabulary row."""
+
+    name: str
+    rows: int
+    slots: int = 1
+    is_list: bool = False
+
+
+@dataclass(frozen=True)
+class Layout:
+    """Encoded features are two matrices.
+
+    `ids` [batch, slots] holds rows of one fused table, field after field. `dense` [batch, width]
+    holds each numeric feature's scaled value, then its quantile rank, then the missing flags.
+    """
+
+    fields: tuple[Field, ...]
+    numeric: tuple[str, ...] = ()
+    flagged: tuple[str, ...] = ()  # the numeric features that have a missing flag
+
+    @classmethod
+    def from_config(cls, config: Mapping[str, Any]) -> Self:
+        fields = tuple(Field(**field) for field in config["fields"])
+        return cls(fields, tuple(config["numeric"]), tuple(config["flagged"]))
+
+    @cached_property
+    def first_rows(self) -> np.ndarray:
+        """Where each field starts in the table, and at the end the table's size."""
+        return np.cumsum([PADDING + 1, *(field.rows for field in self.fields)], dtype=np.int32)
+
+    @cached_property
+    def field_of_slot(self) -> np.ndarray:
+        return np.repeat(np.arange(len(self.fields)), np.array([field.slots for field in self.fields], int))
+
+    @property
+    def unknown_ids(self) -> np.ndarray:
+        """The out-of-vocabulary id of each slot."""
+        return self.first_rows[self.field_of_slot]
+
+    @property
+    def table_rows(self) -> int:
+        return int(self.first_rows[-1])
+
+    @property
+    def slots(self) -> int:
+        return len(self.field_of_slot)
+
+    @property
+    def dense_width(self) -> int:
+        return 2 * len(self.numeric) + len(self.flagged)

@@ -1,0 +1,118 @@
+"""What the encoder knows about each column, fitted once on training rows."""
+
+from dataclasses import dataclass
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from tfrec_debias.config import Config, FeaturesConfig
+from tfrec_debias.data.kinds import Kind, convert
+from tfrec_debias.data.log import Log
+
+QUANTILES = 64
+QUANTILE_SAMPLE = 200_000
+LARGEST = 1e37  # the difference of two such numbers still fits float32
+
+
+@dataclass(frozen=True)
+class Vocabulary:
+    """The categories of one column, most frequent first; or, if it is hashed, a number of buckets."""
+
+    tokens: list[str]
+    trained: int  # the tokens after this many are common enough only with the validation rows
+    buckets: int = 0
+    slots: int = 1  # more than one for a list
+
+    @property
+    def size(self) -> int:
+        return self.buckets or len(self.tokens)
+
+
+@dataclass(frozen=True)
+class Scale:
+    """The distribution of one numeric column."""
+
+    quantiles: list[float]
+    center: float
+    spread: float
+    has_missing: bool
+
+
+@dataclass(frozen=True)
+class Statistics:
+    categorical: dict[str, Vocabulary]
+    multi_valued: dict[str, Vocabulary]
+    numeric: dict[str, Scale]
+    calendar: list[str]
+    crosses: list[list[str]]
+    time: str | None
+    time_zone: str
+    rows: int
+
+
+def fit_statistics(log: Log, config: Config, *, confounders: bool = False) -> Statistics:
+    """Fits the served features, or with `confounders` those that only the propensity model sees."""
+    features = config.features
+    names = features.propensity_only if confounders else features.columns
+    # A candidate is no evidence that a category is common, and a refit will learn validation's ids.
+    train = ~log.validation & ~log.candidate
+    shipped = ~log.candidate if config.training.refit else train
+    sample = np.flatnonzero(~log.validation)
+    sample = sample[:: -(-len(sample) // QUANTILE_SAMPLE)]
+
+    def vocabularies(kind: Kind) -> dict[str, Vocabulary]:
+        chosen = (name for name in names if log.kinds[name] is kind)
+        return {name: _fit_vocabulary(log, name, features, train, shipped) for name in chosen}
+
+    return Statistics(
+        categorical=vocabularies(Kind.CATEGORY),
+        multi_valued=vocabularies(Kind.LIST),
+        numeric={
+            name: _fit_scale(log.column(name).to_numpy()[sample]) for name in names if log.kinds[name] is Kind.NUMBER
+        },
+        calendar=[] if confounders else list(features.calendar),
+        crosses=[] if confounders else features.crosses,
+        time=config.data.time if features.calendar and not confounders else None,
+        time_zone=config.data.time_zone,
+        rows=int(train.sum()),
+    )
+
+
+def _fit_vocabulary(
+    log: Log, name: str, features: FeaturesConfig, train: np.ndarray, shipped: np.ndarray
+) -> Vocabulary:
+    column = log.column(name).combine_chunks()
+    tokens, codes = column.dictionary, column.indices.to_numpy()
+    counts = [np.bincount(codes[rows], minlength=len(tokens)) for rows in (train, shipped)]
+    slots = 1
+    if log.kinds[name] is Kind.LIST:
+        lists = pc.split_pattern(tokens, ",")
+        longest = pc.list_value_length(lists).to_numpy()[counts[1] > 0].max()
+        slots = int(min(longest, features.max_list_length))
+        entries = convert(pc.list_flatten(lists), Kind.CATEGORY).dictionary_encode()
+        owner = pc.list_parent_indices(lists).to_numpy()
+        tokens = entries.dictionary
+        filled = pc.not_equal(tokens, "").to_numpy(zero_copy_only=False)
+        counts = [filled * np.bincount(entries.indices.to_numpy(), c[owner], len(tokens)) for c in counts]
+    if name in features.hashed:
+        return Vocabulary([], 0, features.hashed[name], slots)
+
+    table = pa.table({"token": tokens, "train": counts[0], "shipped": counts[1]})
+    table = table.filter(pc.field("shipped") >= features.min_count)
+    table = table.sort_by([("train", "descending"), ("token", "ascending")]).slice(0, features.max_vocabulary)
+    trained = int((table["train"].to_numpy() >= features.min_count).sum())
+    return Vocabulary(table["token"].to_pylist(), trained, slots=slots)
+
+
+def _fit_scale(values: np.ndarray) -> Scale:
+    finite = values[np.isfinite(values)].astype(np.float64).clip(-LARGEST, LARGEST)
+    has_missing = bool(np.isnan(values).any())
+    if not len(finite):
+        finite = np.zeros(1)
+    low, center, high = np.quantile(finite, [0.05, 0.5, 0.95], method="inverted_cdf")
+    # A column that is nearly always one value takes its spread from the other values.
+    unusual = np.abs(finite[finite != center] - center)
+    spread = high - low or (np.median(unusual) if len(unusual) else 1.0)
+    quantiles = np.quantile(finite, np.linspace(0, 1, QUANTILES + 1), method="inverted_cdf")
+    return Scale(quantiles.tolist(), float(center), float(max(spread, 1e-30)), has_missing)

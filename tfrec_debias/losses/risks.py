@@ -1,0 +1,102 @@
+"""Risks as pure functions. Every argument has the shape [batch], and so has each result.
+
+A risk is the mean of a result over all rows, observed or not. Nothing here depends on Keras.
+"""
+
+from collections.abc import Callable
+
+import tensorflow as tf
+
+BaseLoss = Callable[[tf.Tensor, tf.Tensor], tf.Tensor]
+"""A loss of (logits, target) that is convex in the target."""
+
+
+def as_vectors(**tensors: tf.Tensor) -> list[tf.Tensor]:
+    """Floats of one shape. Broadcasting [batch] against [batch, 1] would give a plausible wrong mean."""
+    first = tf.convert_to_tensor(next(iter(tensors.values())))
+    dtype = first.dtype if first.dtype.is_floating else tf.float32
+    vectors = [tf.cast(tf.convert_to_tensor(tensor, dtype_hint=dtype), dtype) for tensor in tensors.values()]
+    if not all(vector.shape.is_compatible_with(first.shape) for vector in vectors):
+        shapes = ", ".join(f"{name} {vector.shape}" for name, vector in zip(tensors, vectors, strict=True))
+        raise ValueError(f"Expected tensors of one shape, got {shapes}.")
+    return vectors
+
+
+def cross_entropy(logits: tf.Tensor, target: tf.Tensor) -> tf.Tensor:
+    """-t log(f) - (1 - t) log(1 - f), where f = sigmoid(logits) and the target t is a rate."""
+    logits, target = as_vectors(logits=logits, target=target)
+    return tf.nn.softplus(logits) - target * logits
+
+
+def squared_logit_error(logits: tf.Tensor, target: tf.Tensor) -> tf.Tensor:
+    """(logits - t)^2, where the target t is a logit too."""
+    logits, target = as_vectors(logits=logits, target=target)
+    return tf.square(logits - target)
+
+
+def observed_error(logits: tf.Tensor, label: tf.Tensor, observed: tf.Tensor) -> tf.Tensor:
+    """o e: the cross-entropy where the label was observed and 0 elsewhere, even if the label is NaN."""
+    logits, label, observed = as_vectors(logits=logits, label=label, observed=observed)
+    return observed * cross_entropy(logits, tf.where(observed > 0, label, tf.zeros_like(label)))
+
+
+def inverse_propensity(observed: tf.Tensor, propensity: tf.Tensor, *, floor: float = 0.0) -> tf.Tensor:
+    """o / max(p, floor), which is 0 for an unobserved row even at p = 0. It carries no gradient."""
+    propensity, observed = as_vectors(propensity=propensity, observed=observed)
+    safe = tf.where(observed > 0, tf.maximum(propensity, max(floor, 1e-12)), tf.ones_like(propensity))
+    return tf.stop_gradient(observed / safe)
+
+
+def ips(
+    logits: tf.Tensor, label: tf.Tensor, observed: tf.Tensor, propensity: tf.Tensor, *, floor: float = 0.0
+) -> tf.Tensor:
+    """o e / p (Eq. 3 of the ExtraDebias paper). Unbiased if p is right and nowhere 0."""
+    logits, propensity = as_vectors(logits=logits, propensity=propensity)
+    return inverse_propensity(observed, propensity, floor=floor) * observed_error(logits, label, observed)
+
+
+def doubly_robust(
+    logits: tf.Tensor,
+    label: tf.Tensor,
+    observed: tf.Tensor,
+    propensity: tf.Tensor,
+    imputed: tf.Tensor,
+    *,
+    floor: float = 0.0,
+) -> tf.Tensor:
+    """e' + o (e - e') / p (Eq. 4), where e' is the cross-entropy against the `imputed` rate.
+
+    Unbiased if either the imputation is right, or p is right and nowhere 0. It can be negative.
+    """
+    logits, propensity = as_vectors(logits=logits, propensity=propensity)
+    imputed_error = cross_entropy(logits, tf.stop_gradient(imputed))
+    weight = inverse_propensity(observed, propensity, floor=floor)
+    return imputed_error + weight * (observed_error(logits, label, observed) - imputed_error)
+
+
+def imputation_error(
+    logits: tf.Tensor, label: tf.Tensor, observed: tf.Tensor, imputed: tf.Tensor
+) -> tf.Tensor:
+    """o (e - e')^2 (Eq. 5 before its weight). Its gradient reaches only the `imputed` rate."""
+    logits, observed = as_vectors(logits=logits, observed=observed)
+    logits = tf.stop_gradient(logits)
+    return tf.square(observed_error(logits, label, observed) - observed * cross_entropy(logits, imputed))
+
+
+def joint_cross_entropy(click_logits: tf.Tensor, conversion_logits: tf.Tensor, label: tf.Tensor) -> tf.Tensor:
+    """ESMM's cross-entropy of ctr * cvr against "clicked and converted"."""
+    a, b = as_vectors(click_logits=click_logits, conversion_logits=conversion_logits)
+    # The odds of sigmoid(a) sigmoid(b) are 1 / (e^-a + e^-b + e^-(a + b)).
+    return cross_entropy(-tf.reduce_logsumexp(tf.stack([-a, -b, -a - b]), axis=0), label)
+
+
+def worst_case(
+    logits: tf.Tensor, lower: tf.Tensor, upper: tf.Tensor, *, base_loss: BaseLoss = squared_logit_error
+) -> tf.Tensor:
+    """The largest `base_loss` over the targets from `lower` to `upper` (Corollary 3.3).
+
+    A convex loss is largest at an end. With `squared_logit_error` the bounds are logits and the best
+    prediction is their midpoint. With `cross_entropy`, as in the paper, they are rates and the best
+    prediction is the point nearest to 0.5, which for a rare label is always the upper bound.
+    """
+    return tf.maximum(base_loss(logits, tf.stop_gradient(lower)), base_loss(logits, tf.stop_gradient(upper)))

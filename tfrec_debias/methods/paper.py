@@ -1,0 +1,58 @@
+"""ExtraDebias as Algorithm 1 of the paper has it. On rare labels it over-predicts many times over."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+import tensorflow as tf
+from scipy.special import expit, logit
+
+from tfrec_debias.config import IPSConfig, PaperConfig
+from tfrec_debias.errors import InputError
+from tfrec_debias.extrapolation.bounds import search
+from tfrec_debias.extrapolation.geometry import CLOSED_FORM
+from tfrec_debias.features.cache import spread_evenly
+from tfrec_debias.losses import ExtraDebiasLoss
+from tfrec_debias.methods.problem import Ensemble, Problem
+from tfrec_debias.methods.student import Student, Targets, student_stage
+
+
+_ANCHOR_CELLS = 1 << 28
+_EPOCHS = 4
+
+
+@dataclass(frozen=True)
+class _Bounded:
+    student: Student
+
+    def __call__(self, features: Mapping[str, Any]) -> dict[str, tf.Tensor]:
+        rate, below, above = tf.unstack(self.student(features), axis=1)
+        return {"rate": rate, "lower": rate - below, "upper": rate + above, "outside": tf.zeros_like(rate, tf.bool)}
+
+
+def extradebias_paper(problem: Problem, options: PaperConfig) -> _Bounded:
+    """The paper leaves x open for a DCN; here it is the teacher's input embedding, scaled to unit length."""
+    bench, observation, training = problem.bench, problem.observation, ~problem.bench.trainer.held_out
+    teacher: Ensemble = problem.learn(problem, IPSConfig(name="ips", members=options.members))
+    inner, outer = np.flatnonzero(observation.open & training), np.flatnonzero(observation.region & training)
+    rate = np.zeros(len(training), np.float32)
+    rate[inner] = expit(bench.scores(teacher.rate, inner))
+
+    def embed(features: Mapping[str, Any]) -> tf.Tensor:
+        return tf.math.l2_normalize(teacher.members[0].embedding(features), axis=1)
+
+    anchors = spread_evenly(observation.open & training, _ANCHOR_CELLS // teacher.members[0].embedding.width)
+    lower, upper = rate.copy(), rate.copy()
+    bounds = search(bench.scores(embed, outer), bench.scores(embed, anchors), rate[anchors], options.tau * CLOSED_FORM)
+    lower[outer], upper[outer] = np.clip(bounds, 0, 1)
+
+    # The heads learn the distance from the worst-case optimum, the point nearest to 0.5, to either end.
+    low, high = logit(np.clip(np.sort([lower, upper], axis=0), 1e-4, 1 - 1e-4))
+    best = np.clip(0, low, high)
+    rows = {"both": observation.population, "interpolation": observation.open, "extrapolation": observation.region}[options.terms]
+    if not (rows & training).any():
+        raise InputError("No row lies below that percentile, so there is no extrapolation term. Raise method.percentile.")
+    targets = Targets(rows, lower, upper, rows, np.array([best - low, high - best]))
+    stage = student_stage(problem, targets, ExtraDebiasLoss(base_loss="cross_entropy"))
+    return _Bounded(bench.trainer.fit(replace(stage, epochs=_EPOCHS)))

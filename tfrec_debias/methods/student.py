@@ -1,0 +1,99 @@
+"""The network that ExtraDebias ships."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+import tensorflow as tf
+
+from tfrec_debias._keras import keras
+from tfrec_debias.backbones import Backbone
+from tfrec_debias.extrapolation.support import Support
+from tfrec_debias.losses import ExtraDebiasLoss
+from tfrec_debias.methods.problem import Problem
+from tfrec_debias.training.stage import Batch, Stage
+from tfrec_debias.training.stage_model import copy_weights
+
+SW = 0.1
+
+
+class Student(keras.Model):
+    """A backbone, and two small heads that learn the bounds so that serving needs no anchors.
+
+    Returns [batch, 3]: the logit, its distance to the lower bound, and its distance to the upper one.
+    """
+
+    def __init__(self, backbone: Backbone, gap: float, seed: int) -> None:
+        super().__init__()
+        self.backbone = backbone
+        start = keras.initializers.Constant(float(np.log(np.expm1(np.clip(gap, 1e-3, 30)))))
+        self.gaps = keras.Sequential(
+            [
+                keras.Input((backbone.embedding.width + 1,)),
+                keras.layers.Dense(16, "relu", kernel_initializer=keras.initializers.GlorotUniform(seed)),
+                keras.layers.Dense(2, "softplus", kernel_initializer="zeros", bias_initializer=start),
+            ]
+        )
+        self.built = True
+
+    def call(self, features: Mapping[str, tf.Tensor]) -> tf.Tensor:
+        embedded = self.backbone.embedding(features)
+        logits = self.backbone.logits(embedded)[:, None]
+        # The bounds must not bend the prediction.
+        seen = tf.stop_gradient(tf.concat([tf.clip_by_value(embedded, -8, 8), logits - self.backbone.bias], 1))
+        return tf.concat([logits, self.gaps(seen)], 1)
+
+
+@dataclass(frozen=True)
+class Targets:
+    """What the student learns, for each row of the log. Only the `bounded` rows train its heads."""
+
+    rows: np.ndarray
+    lower: np.ndarray
+    upper: np.ndarray
+    bounded: np.ndarray
+    gaps: np.ndarray  # [2, rows]: from the prediction to either served bound
+
+
+def student_stage(problem: Problem, targets: Targets, loss: ExtraDebiasLoss, start: Backbone | None = None) -> Stage:
+    """Step 3: the worst-case risk on extrapolation rows, and plain distillation on the others (Eq. 11)."""
+
+    def objective(outputs: tf.Tensor, batch: Batch) -> dict[str, tf.Tensor]:
+        logits, below, above = tf.unstack(outputs, axis=1)
+        misfit = tf.square(below - batch["below"]) + tf.square(above - batch["above"])
+        return {
+            "interpolation": loss(logits, batch["lower"], batch["upper"], SW * (1 - batch["region"])),
+            "extrapolation": loss(logits, batch["lower"], batch["upper"], SW * batch["region"]),
+            "bounds": tf.reduce_mean(batch["bounded"] * misfit),
+        }
+
+    columns = {"lower": targets.lower, "upper": targets.upper, "below": targets.gaps[0], "above": targets.gaps[1]}
+    stage = problem.stage(
+        "student", targets.rows, objective, region=problem.observation.region, bounded=targets.bounded, **columns
+    )
+    gap = float(targets.gaps[:, targets.bounded].mean())
+
+    def network(seed: int) -> Student:
+        backbone = stage.network(seed)
+        if start is not None and len(start.weights) == len(backbone.weights):  # a multi-task teacher has more
+            copy_weights(start, backbone)
+        return Student(backbone, gap, seed)
+
+    return replace(stage, network=network)
+
+
+@dataclass(frozen=True)
+class Extrapolator:
+    """The student inside the observed ranges, continued past them by `support`."""
+
+    student: Student
+    support: Support
+
+    def __call__(self, features: Mapping[str, Any]) -> dict[str, tf.Tensor]:
+        logits, below, above = tf.unstack(self.student(self.support.clamp(features)), axis=1)
+        shift, widening, outside = self.support.beyond(features)
+        rate = logits + shift
+        # Errors at the edge and errors past it are independent, so they add in quadrature.
+        lower, upper = (tf.sqrt(tf.square(gap) + tf.square(widening)) for gap in (below, above))
+        return {"rate": rate, "lower": rate - lower, "upper": rate + upper, "outside": outside}

@@ -1,0 +1,48 @@
+"""The outputs of a model, from the logits of its networks."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from typing import Any, Protocol
+
+import tensorflow as tf
+
+from tfrec_debias.config import Task
+
+Network = Callable[[Mapping[str, Any]], tf.Tensor]
+"""From encoded features to one value for each row."""
+
+
+class Predictor(Protocol):
+    """What a method learns. From encoded features it gives the logit `rate`, and may give:
+
+    `observed`: the logit of the label being observed, if the method learns its own;
+    `lower`, `upper`: logits around `rate`;
+    `outside`: whether the row lies outside the observed data.
+    """
+
+    def __call__(self, features: Mapping[str, Any]) -> dict[str, tf.Tensor]: ...
+
+
+@dataclass(frozen=True)
+class Scorer:
+    task: Task
+    predictor: Predictor
+    in_region: Network
+    observed: Network | None = None
+    """The logit of the label being observed, as if nothing were blocked."""
+
+    def __call__(self, features: Mapping[str, Any]) -> dict[str, tf.Tensor]:
+        logits, in_region = self.predictor(features), self.in_region(features)
+        outputs = {self.task.output: tf.sigmoid(logits["rate"])}
+        observed = logits.get("observed", self.observed(features) if self.observed else None)
+        if observed is not None:
+            rate = tf.sigmoid(observed)
+            if self.task is Task.CONVERSIONS:
+                outputs |= {"ctr": rate, "ctcvr": rate * outputs["cvr"]}
+            outputs["propensity"] = tf.where(in_region, 0.0, rate)
+        if "lower" in logits:
+            # The float32 sigmoid is not monotonic in its last digit.
+            outputs["lower"] = tf.minimum(tf.sigmoid(logits["lower"]), outputs[self.task.output])
+            outputs["upper"] = tf.maximum(tf.sigmoid(logits["upper"]), outputs[self.task.output])
+            outputs["extrapolated"] = tf.cast(in_region | logits["outside"], tf.float32)
+        return outputs

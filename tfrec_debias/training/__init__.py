@@ -1,0 +1,1 @@
+"""Runs stages through Keras fit, with early stopping, TensorBoard and progress."""

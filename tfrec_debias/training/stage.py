@@ -1,0 +1,56 @@
+"""A stage: which network learns from which rows, by which losses, and what decides when it stops."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+
+import numpy as np
+import tensorflow as tf
+from scipy.special import expit
+
+from tfrec_debias._keras import keras
+from tfrec_debias.evaluation.metrics import Metrics, summarize
+from tfrec_debias.features.cache import Cache
+
+Batch = Mapping[str, tf.Tensor]
+Objective = Callable[[tf.Tensor, Batch], dict[str, tf.Tensor]]
+"""From the network's outputs and the batch to named scalar losses, which are added up."""
+
+
+@dataclass(frozen=True)
+class Judge:
+    """Scores a network's first logit by weighted log loss, on those of `rows` that are held out."""
+
+    rows: np.ndarray
+    label: np.ndarray
+    weight: np.ndarray
+
+    def __call__(self, outputs: np.ndarray, rows: np.ndarray) -> tuple[np.ndarray, Metrics]:
+        """Each row's loss, weighted so that their mean is the self-normalised log loss; and metrics."""
+        logits, label, weight = outputs.reshape(len(rows), -1)[:, 0].astype(np.float64), self.label[rows], self.weight[rows]
+        losses = (np.logaddexp(0, logits) - label * logits) * weight / weight.mean()
+        metrics = summarize(label, expit(np.nan_to_num(logits)), sample_weight=weight)
+        return losses, {name: metrics[name] for name in ("log_loss", "auc", "predicted_over_actual")}
+
+
+@dataclass(frozen=True)
+class Stage:
+    """`rows` is a mask, and each of `columns` an array, over all rows of the cache.
+
+    Stages of one name must agree on their network's shape, their objective and the names of their
+    columns: they share one compiled graph, and the number of epochs that the first of them found best.
+    """
+
+    name: str
+    cache: Cache
+    network: Callable[[int], keras.Model]  # from a seed
+    objective: Objective
+    rows: np.ndarray
+    columns: Mapping[str, np.ndarray] = field(repr=False)
+    judge: Judge
+    member: int = 0
+    epochs: int | None = None
+    """A fixed length, in place of early stopping."""
+
+    @property
+    def label(self) -> str:
+        return f"{self.name}-{self.member + 1}" if self.member else self.name

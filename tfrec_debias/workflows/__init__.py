@@ -1,0 +1,1 @@
+"""From a table to a run folder, and from a model to scores."""

@@ -1,0 +1,46 @@
+"""Signs of a mistake that the data shows before any training."""
+
+import numpy as np
+
+from tfrec_debias.config import Task
+from tfrec_debias.evaluation.metrics import auc_and_ks
+from tfrec_debias.features.cache import spread_evenly
+from tfrec_debias.features.table import EncodedTable
+
+_SUSPICIOUS_AUC, _LEAST_OF_EACH_LABEL, _SAMPLE = 0.98, 20, 20_000
+
+
+def check_features(table: EncodedTable) -> list[str]:
+    """Notes the features that alone give a label away, which usually means that they were logged after it."""
+    outcomes, data, layout = table.log.outcomes, table.config.data, table.encoder.layout
+    labels = {data.conversion or data.click: (outcomes.observed, outcomes.label)}
+    if data.task is Task.CONVERSIONS:
+        labels[data.click] = (outcomes.shown, outcomes.observed)
+    notes = []
+    for column, (labelled, label) in labels.items():
+        rows = np.concatenate([spread_evenly(labelled & (label == value), _SAMPLE // 2) for value in (True, False)])
+        y_true, sample = label[rows], table.cache.take(rows)
+        if min(y_true.sum(), (~y_true).sum()) < _LEAST_OF_EACH_LABEL:
+            continue
+        scores = {name: sample["dense"][1::2, index] for index, name in enumerate(layout.numeric)}
+        for index, field in enumerate(layout.fields):
+            # Each level's rate comes from the other half of the rows, so that an id cannot memorise.
+            levels = np.maximum(sample["ids"][:, np.searchsorted(layout.field_of_slot, index)] - layout.first_rows[index], 0)
+            positives, counts = (np.bincount(levels[::2], weights, field.rows) for weights in (y_true[::2], None))
+            scores[field.name] = ((positives + y_true.mean()) / (counts + 1))[levels[1::2]]
+        for name, score in scores.items():
+            auc = auc_and_ks(y_true[1::2], score)[0] or 0.5
+            if max(auc, 1 - auc) > _SUSPICIOUS_AUC:
+                notes.append(
+                    f"The feature {name!r} alone predicts {column!r} almost perfectly (AUC {max(auc, 1 - auc):.3f}). "
+                    "Remove it if it is known only after the label."
+                )
+    return notes
+
+
+def check_rule(table: EncodedTable) -> list[str]:
+    """Notes where the `blocked` rule and the data disagree."""
+    log, task = table.log, table.config.data.task
+    if log.blocked is None or not (count := int((log.blocked & log.outcomes.observed).sum())):
+        return []
+    return [f"data.blocked matches {count:,} {task.observed_rows} rows, so it is not all blocked. They keep their labels."]

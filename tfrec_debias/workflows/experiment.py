@@ -1,0 +1,143 @@
+"""Training methods on one encoded table, which they share along with its propensities."""
+
+from dataclasses import dataclass
+from importlib.metadata import version
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import tensorflow as tf
+
+from tfrec_debias.config import Config, MethodConfig, Task
+from tfrec_debias.data.log import feature_kinds, read_features
+from tfrec_debias.data.outcomes import Outcomes
+from tfrec_debias.evaluation.metrics import summarize
+from tfrec_debias.evaluation.populations import Report, report
+from tfrec_debias.features.table import EncodedTable
+from tfrec_debias.methods.observation import Observation
+from tfrec_debias.methods.problem import Problem
+from tfrec_debias.methods.registry import learn
+from tfrec_debias.methods.workbench import Workbench
+from tfrec_debias.serving.export import export
+from tfrec_debias.serving.graph import Graph, to_arrays
+from tfrec_debias.serving.manifest import FORMAT, Manifest
+from tfrec_debias.serving.scorer import Network, Scorer
+from tfrec_debias.training.monitor import Monitor
+from tfrec_debias.training.trainer import Trainer
+from tfrec_debias.workflows.checks import check_features, check_rule
+
+_TASKS = {
+    Task.CONVERSIONS: "Predicting cvr from clicked rows, for the shown rows and the blocked region.",
+    Task.RATINGS: "Predicting cvr from the rated pairs, for all pairs.",
+    Task.CLICKS: "Predicting ctr from shown rows, for those rows and any that were not shown.",
+}
+_SAMPLE_ROWS = 64
+
+
+@dataclass(frozen=True)
+class Trained:
+    config: Config
+    scorer: Scorer
+    metrics: dict[str, Any]
+
+
+@dataclass
+class _Shared:
+    """Step 1 and its served networks."""
+
+    observation: Observation
+    in_region: Network
+    observed: Network | None
+
+
+class Experiment:
+    def __init__(self, table: EncodedTable, monitor: Monitor) -> None:
+        self.table, self._monitor = table, monitor
+        self._shared: dict[float | None, _Shared] = {}
+        self.notes = [*table.log.notes, *check_features(table), *check_rule(table)]
+        monitor.say(_TASKS[table.config.data.task])
+        for note in self.notes:
+            monitor.say(f"Note: {note}")
+
+    def train(self, method: MethodConfig, scope: str = "") -> Trained:
+        """Fits with the validation rows held out, and then, if the config says so, on all rows.
+
+        `scope` prefixes the names of its TensorBoard runs.
+        """
+        config = self.table.config.replace(method=method)
+        shared, task = self._observe(getattr(method, "percentile", None)), config.data.task
+        self._monitor.say(f"Training {method.name}")
+        bench = self._workbench(scope)
+        problem = Problem(bench, shared.observation, {}, learn, np.ones(len(self.table.log), bool))
+        predictor = learn(problem, method)
+        validation = self._validate(problem, Scorer(task, predictor, shared.in_region))
+        if config.training.refit:
+            bench.trainer.begin_refit()
+            predictor = learn(problem, method)
+        metrics = {
+            "task": task.value,
+            "method": method.name,
+            "validation": validation,
+            "validation_is_before_refit": config.training.refit,
+            "overlap": shared.observation.summary(),
+            "epochs": bench.trainer.best_epochs,
+            **problem.findings,
+            "notes": self.notes,
+        }
+        return Trained(config, Scorer(task, predictor, shared.in_region, shared.observed), metrics)
+
+    def score(self, trained: Trained, table: Any) -> dict[str, np.ndarray]:
+        """Scores a table without exporting, for methods that are only being compared."""
+        reader, kinds, batches = self.table.reader, feature_kinds(trained.config), []
+        for rows in reader.scan(reader.open(table), kinds):
+            columns = to_arrays(read_features(rows, kinds))
+            batches.append(trained.scorer(self.table.encoder(tf.nest.map_structure(tf.constant, columns))))
+        return {name: np.concatenate([batch[name] for batch in batches]) for name in batches[0]}
+
+    def export(self, trained: Trained, path: Path) -> Graph:
+        config, data = trained.config, trained.config.data
+        tables = {name: "/<table>" for name in ("train", "validation", "test") if getattr(data, name) is not None}
+        if data.candidates is not None and not data.all_pairs:
+            tables["candidates"] = "/<table>"
+        joins = [{"table": "/<table>", "key": join.key} for join in data.join]
+        manifest = Manifest(
+            format=FORMAT,
+            version=version("tfrec-debias"),
+            config=config.replace(data={**tables, "join": joins}),
+            expression_kinds=self.table.reader.expression_kinds,
+        )
+        rows = pa.table(next(self.table.log.batches()).slice(0, _SAMPLE_ROWS)).select(list(feature_kinds(config)))
+        return export(self.table.encoder, trained.scorer, to_arrays(rows), manifest, path)
+
+    def _workbench(self, scope: str = "") -> Workbench:
+        return Workbench(self.table, Trainer(self.table.config.training, self.table.log.validation, self._monitor, scope))
+
+    def _observe(self, percentile: float | None) -> _Shared:
+        if percentile not in self._shared:
+            self._monitor.say("Learning which rows are observed")
+            bench = self._workbench()
+            observation = Observation(bench, percentile)
+            summary = observation.summary()
+            scalars = {name: summary[name] for name in ("effective_sample_size", "clipped_share")}
+            bench.trainer.record("propensity", {**observation.histograms(), **scalars, "extrapolated_share": summary["region_share"]})
+            self._monitor.say(f"  {summary['region_share']:.1%} of the population is in the zero-propensity region")
+            for rule in summary["rules"]:
+                self._monitor.say(f"    {rule['rule']}  ({rule['coverage']:.0%} of the region)")
+            in_region = observation.fit_region(bench)
+            if self.table.config.training.refit:
+                bench.trainer.begin_refit()
+            self._shared[percentile] = _Shared(observation, in_region, observation.fit_observed(bench))
+        return self._shared[percentile]
+
+    def _validate(self, problem: Problem, scorer: Scorer) -> Report:
+        log, task = self.table.log, scorer.task
+        rows = np.flatnonzero(log.validation & problem.observed)
+        batches = [scorer(batch) for batch in problem.bench.cache().batches(rows)]
+        scores = {name: np.concatenate([batch[name] for batch in batches]) for name in batches[0] if name in (task.output, "extrapolated")}
+        outcomes = Outcomes(**{name: column[rows] for name, column in vars(log.outcomes).items()})
+        user, blocked = (None if column is None else column[rows] for column in (log.user, log.blocked))
+        result = report(task, scores, outcomes, user=user, blocked=blocked)
+        weighted = summarize(outcomes.label, scores[task.output], sample_weight=problem.judge.weight[rows])
+        result[task.output][f"{task.observed_rows}_propensity_weighted"] = weighted
+        return result
