@@ -35,7 +35,9 @@ class Model:
         metrics: The run's metrics.json; empty for a bare SavedModel.
     """
 
-    def __init__(self, path: StrPath, graph: Graph | None = None, *, owner: TemporaryDirectory[str] | None = None) -> None:
+    def __init__(
+        self, path: StrPath, graph: Graph | None = None, *, owner: TemporaryDirectory[str] | None = None
+    ) -> None:
         self.path, self._owner = Path(path).absolute(), owner
         self._scoring = Scoring.open(Path(path), graph)
         metrics = self.path / run_folder.METRICS
@@ -67,7 +69,9 @@ class Model:
         self._warn()
         return result
 
-    def whatif(self, table: Table, *, by: str | None = None, impressions: str | None = None, value: str | None = None) -> pd.DataFrame:
+    def whatif(
+        self, table: Table, *, by: str | None = None, impressions: str | None = None, value: str | None = None
+    ) -> pd.DataFrame:
         """The expected rate of the pairs in `table` if they were shown, with its bounds.
 
         Args:
@@ -96,7 +100,12 @@ class Model:
 
 
 def fit(
-    table: Table | Config, *, out: StrPath | None = None, overwrite: bool = False, verbose: bool = True, **settings: Any
+    table: Table | Config,
+    *,
+    out: StrPath | None = None,
+    overwrite: bool = False,
+    verbose: bool = True,
+    **settings: Any,
 ) -> Model:
     """Trains a model.
 

@@ -8,7 +8,10 @@ from tfrec_debias.backbones import DCN, FeatureEmbedding
 from tfrec_debias.features import Field, Layout
 
 LAYOUT = Layout((Field("a", 3), Field("tags", 3, slots=2, is_list=True)), numeric=("x",))
-FEATURES = {"ids": np.array([[1, 5, 6], [2, 0, 0]], np.int32), "dense": np.array([[0.5, 0.1], [-1, 0.9]], np.float32)}
+FEATURES = {
+    "ids": np.array([[1, 5, 6], [2, 0, 0]], np.int32),
+    "dense": np.array([[0.5, 0.1], [-1, 0.9]], np.float32),
+}
 
 
 def test_the_embedding_by_hand():
@@ -37,7 +40,8 @@ def test_plain_keras_can_fit_save_and_load_it(structure, rank, tmp_path):
 
 
 @pytest.mark.parametrize(
-    "layer", [losses.IPSLoss(floor=0.1), losses.DRLoss(floor=0.2), losses.ExtraDebiasLoss(base_loss="cross_entropy")]
+    "layer",
+    [losses.IPSLoss(floor=0.1), losses.DRLoss(floor=0.2), losses.ExtraDebiasLoss(base_loss="cross_entropy")],
 )
 def test_loss_layers_survive_their_config(layer):
     assert keras.layers.deserialize(keras.layers.serialize(layer)).get_config() == layer.get_config()

@@ -79,7 +79,11 @@ def test_a_mistake_gets_one_message(load, override, message):
 
 @pytest.mark.parametrize(
     ("text", "message"),
-    [("", "must hold"), ("data: [", "not valid YAML"), (MINIMAL + "features: {}", "'features' appears twice")],
+    [
+        ("", "must hold"),
+        ("data: [", "not valid YAML"),
+        (MINIMAL + "features: {}", "'features' appears twice"),
+    ],
 )
 def test_a_broken_file_is_named(load, text, message):
     with pytest.raises(InputError, match=f"config.yaml.*{message}"):
@@ -88,6 +92,10 @@ def test_a_broken_file_is_named(load, text, message):
 
 def test_keywords_update_a_config(load):
     config = to_config(load(), {"seed": 3, "method": "ips", "test": "t.csv"})
-    assert (config.training.seed, config.method.name, config.data.test) == (3, "ips", Path("t.csv").absolute())
+    assert (config.training.seed, config.method.name, config.data.test) == (
+        3,
+        "ips",
+        Path("t.csv").absolute(),
+    )
     with pytest.raises(InputError, match="Did you mean 'numeric'"):
         to_config(load(), {"numerics": ["x"]})

@@ -29,7 +29,10 @@ def test_auc_is_exact_for_tiny_rates_and_undefined_for_one_label():
 def test_a_weight_equals_repeating_the_row():
     random = np.random.default_rng(0)
     label, score, weight = random.integers(2, size=50), random.random(50), random.integers(1, 4, size=50)
-    weighted, repeated = summarize(label, score, sample_weight=weight), summarize(label.repeat(weight), score.repeat(weight))
+    weighted, repeated = (
+        summarize(label, score, sample_weight=weight),
+        summarize(label.repeat(weight), score.repeat(weight)),
+    )
     for name in ("auc", "ks", "log_loss", "predicted_over_actual"):
         assert weighted[name] == pytest.approx(repeated[name])
 

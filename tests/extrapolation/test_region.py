@@ -3,7 +3,7 @@ import pandas as pd
 import pytest
 from scipy.special import expit
 
-from tfrec_debias.extrapolation.region import confirm, empty_tail, lowest_percentile
+from tfrec_debias.extrapolation.emptiness import confirm, empty_tail
 from tfrec_debias.extrapolation.rule_search import propose_rules
 from tfrec_debias.extrapolation.rules import describe, matches
 from tfrec_debias.features import encode
@@ -25,7 +25,11 @@ def rows():
         }
     )
     frame["c"] = random.random(ROWS) < expit(-0.5 - 0.1 * frame["km"] + (frame["city"] == "a"))
-    settings = {"numeric": ["km", "age", "list price"], "categorical": ["city", "kind"], "multi_valued": ["tags"]}
+    settings = {
+        "numeric": ["km", "age", "list price"],
+        "categorical": ["city", "kind"],
+        "multi_valued": ["tags"],
+    }
     return frame, encode(frame, click="c", **settings)
 
 
@@ -75,8 +79,3 @@ def test_the_tail_takes_blocked_rows_and_leaves_rare_ones():
     assert blocked[found].mean() > 0.9
     for rate in (expit(random.normal(-4, 2.5, 200_000)), np.where(blocked, usual / 50, usual)):
         assert not empty_tail(rate, draws < rate).any()
-
-
-def test_the_percentile_leaves_out_observed_rows():
-    observed = np.arange(100) == 3
-    assert np.flatnonzero(lowest_percentile(np.arange(100.0), observed, 5)).tolist() == [0, 1, 2, 4]

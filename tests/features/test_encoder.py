@@ -12,9 +12,16 @@ from tfrec_debias.serving.graph import to_arrays
 
 ROWS = 400
 SETTINGS = {
-    "click": "c", "time": "t", "time_zone": "Europe/Berlin", "categorical": ["id", "city", "sku"], "numeric": ["x", "gap"],
-    "multi_valued": ["tags"], "calendar": ["hour"], "crosses": [["id", "city"], ["city", "hour"]], "hashed": {"sku": 1000},
-}  # fmt: skip
+    "click": "c",
+    "time": "t",
+    "time_zone": "Europe/Berlin",
+    "categorical": ["id", "city", "sku"],
+    "numeric": ["x", "gap"],
+    "multi_valued": ["tags"],
+    "calendar": ["hour"],
+    "crosses": [["id", "city"], ["city", "hour"]],
+    "hashed": {"sku": 1000},
+}
 
 
 @pytest.fixture(scope="module")
@@ -45,12 +52,16 @@ def table(log):
 def run(encoder, **columns):
     rows = len(next(iter(columns.values())))
     blank = {tf.string: "", tf.float32: 1.0, tf.int64: 0}
-    inputs = {name: tf.constant(columns.get(name, [blank[kind]] * rows), kind) for name, kind in encoder.input_types.items()}
+    inputs = {
+        name: tf.constant(columns.get(name, [blank[kind]] * rows), kind) for name, kind in encoder.input_types.items()
+    }
     return {name: value.numpy() for name, value in encoder(inputs).items()}
 
 
 def test_the_cache_equals_the_graph_and_a_rebuilt_encoder(table):
-    columns = {name: tf.constant(column) for name, column in to_arrays(pa.Table.from_batches(table.log.batches())).items()}
+    columns = {
+        name: tf.constant(column) for name, column in to_arrays(pa.Table.from_batches(table.log.batches())).items()
+    }
     for encoder in (table.encoder, Encoder.from_config(table.encoder.get_config())):
         features = tf.function(encoder)(columns)
         np.testing.assert_array_equal(features["ids"], table.cache.ids)

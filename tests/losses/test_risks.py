@@ -63,7 +63,11 @@ def test_the_layers_by_hand():
 
 @pytest.mark.parametrize("observed", [[0.0, 0.0], [1.0, 0.0]])
 def test_finite_at_propensity_zero_with_no_click_and_with_no_label(observed):
-    logits, label, propensity = tf.Variable([50.0, -50.0]), tf.constant([0.0, np.nan]), tf.Variable([0.0, 0.0])
+    logits, label, propensity = (
+        tf.Variable([50.0, -50.0]),
+        tf.constant([0.0, np.nan]),
+        tf.Variable([0.0, 0.0]),
+    )
     with tf.GradientTape() as tape:
         total = losses.ips(logits, label, observed, propensity)
         total += losses.doubly_robust(logits, label, observed, propensity, tf.fill([2], 0.5))

@@ -52,7 +52,12 @@ class DCN(Backbone):
         if structure not in ("stacked", "parallel"):
             raise ValueError(f"structure must be 'stacked' or 'parallel', got {structure!r}.")
         self.embedding = FeatureEmbedding(layout, embedding_dim, seed=seed)
-        shape = {"cross_layers": cross_layers, "rank": rank, "hidden_units": tuple(hidden_units), "structure": structure}
+        shape = {
+            "cross_layers": cross_layers,
+            "rank": rank,
+            "hidden_units": tuple(hidden_units),
+            "structure": structure,
+        }
         self._options = tuple({"embedding_dim": embedding_dim, "towers": towers, "seed": seed, **shape}.items())
         random, layout = np.random.default_rng(seed), self.embedding.layout
         self._ramps = min(_RAMPS, max(_RAMP_BUDGET // max(len(layout.numeric), 1), 1))
@@ -90,7 +95,12 @@ class DCN(Backbone):
 
 
 def _tower(
-    width: int, random: np.random.Generator, cross_layers: int, rank: int | None, hidden_units: Sequence[int], structure: str
+    width: int,
+    random: np.random.Generator,
+    cross_layers: int,
+    rank: int | None,
+    hidden_units: Sequence[int],
+    structure: str,
 ) -> keras.Model:
     def seed() -> int:
         return int(random.integers(2**31))

@@ -10,7 +10,7 @@ from tfrec_debias.errors import DataWarning, InputError, TrainingError
 
 def main() -> None:
     os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
-    warnings.formatwarning = lambda message, category, *_, **__: (  # type: ignore[assignment]
+    warnings.formatwarning = lambda message, category, *_, **__: (
         f"{'Note' if category is DataWarning else category.__name__}: {message}\n"
     )
     try:

@@ -62,7 +62,8 @@ def train(
     config: Annotated[Path, typer.Argument(help="A YAML config.")],
     out: Annotated[Path, typer.Option(help="The run folder to write.")],
     overrides: Annotated[
-        list[str] | None, typer.Option("--set", metavar="KEY=VALUE", help="Change a setting, as in method.name=ips.")
+        list[str] | None,
+        typer.Option("--set", metavar="KEY=VALUE", help="Change a setting, as in method.name=ips."),
     ] = None,
     overwrite: Overwrite = False,
 ) -> None:
@@ -116,7 +117,9 @@ def whatif(
 
 
 @app.command()
-def export(run: ModelPath, to: Annotated[Path, typer.Option(help="A TF Serving base path, as saved_models/NAME.")]) -> None:
+def export(
+    run: ModelPath, to: Annotated[Path, typer.Option(help="A TF Serving base path, as saved_models/NAME.")]
+) -> None:
     """Publish a model as the next version under a base path."""
     from tfrec_debias.serving.publish import publish
     from tfrec_debias.workflows.scoring import find_saved_model

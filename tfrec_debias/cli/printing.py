@@ -5,7 +5,13 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     import pandas as pd
 
-_HEADINGS = {"auc": "AUC", "user_auc": "user AUC", "ks": "KS", "log_loss": "log loss", "predicted_over_actual": "pred / actual"}
+_HEADINGS = {
+    "auc": "AUC",
+    "user_auc": "user AUC",
+    "ks": "KS",
+    "log_loss": "log loss",
+    "predicted_over_actual": "pred / actual",
+}
 
 
 def _number(value: float) -> str:
@@ -19,7 +25,11 @@ def frame(table: "pd.DataFrame") -> None:
 def report(result: dict[str, dict[str, dict[str, Any]]]) -> None:
     import pandas as pd
 
-    rows = {f"{output} on {name}": metrics for output, populations in result.items() for name, metrics in populations.items()}
+    rows = {
+        f"{output} on {name}": metrics
+        for output, populations in result.items()
+        for name, metrics in populations.items()
+    }
     table = pd.DataFrame.from_dict(rows, orient="index").astype(dict.fromkeys(_HEADINGS, float))
     frame(table.dropna(axis=1, how="all").rename(columns=_HEADINGS))
 

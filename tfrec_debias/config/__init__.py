@@ -8,6 +8,7 @@ from tfrec_debias.config.methods import (
     ExtraDebiasConfig,
     IPSConfig,
     MethodConfig,
+    NetworkConfig,
     PaperConfig,
 )
 from tfrec_debias.config.model import BackboneConfig, TrainingConfig
@@ -23,6 +24,7 @@ __all__ = [
     "IPSConfig",
     "Join",
     "MethodConfig",
+    "NetworkConfig",
     "PaperConfig",
     "Task",
     "TrainingConfig",

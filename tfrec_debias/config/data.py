@@ -157,7 +157,8 @@ class FeaturesConfig(Section):
     crosses: list[Annotated[list[str], Field(min_length=2)]] = []
     """Groups of categorical or calendar features whose combination gets its own embedding."""
     calendar: Annotated[
-        list[Literal["hour", "weekday"]], BeforeValidator(lambda parts: [parts] if isinstance(parts, str) else parts)
+        list[Literal["hour", "weekday"]],
+        BeforeValidator(lambda parts: [parts] if isinstance(parts, str) else parts),
     ] = []
     """`hour`, `weekday` or both, from `data.time`."""
     propensity_only: Names = []

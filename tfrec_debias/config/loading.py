@@ -21,7 +21,7 @@ class Config(Section):
 
     data: DataConfig
     features: FeaturesConfig
-    method: Method = Field(None, validate_default=True)  # type: ignore[assignment]
+    method: Method = Field(None, validate_default=True)
     backbone: BackboneConfig = BackboneConfig()
     training: TrainingConfig = TrainingConfig()
 

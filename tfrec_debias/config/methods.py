@@ -11,16 +11,21 @@ from tfrec_debias.errors import suggest
 class MethodConfig(Section):
     name: str
     """The method."""
+
+
+class NetworkConfig(MethodConfig):
     members: PositiveInt = 1
     """Train this many copies from different seeds and average their logits."""
+    pretrain: bool = False
+    """Start from the click network, which has learned from many more rows than have a conversion label."""
 
 
-class IPSConfig(MethodConfig):
+class IPSConfig(NetworkConfig):
     weight_power: float = Field(1.0, ge=0, le=1)
     """Raise the inverse propensities to this power. Below 1 trades bias for less variance."""
 
 
-class ESCM2Config(MethodConfig):
+class ESCM2Config(NetworkConfig):
     joint_weight: float = Field(1.0, ge=0)
     """The weight of the click-and-convert loss."""
     risk_weight: float = Field(0.1, ge=0)
@@ -42,8 +47,11 @@ def parse_method(options: Any) -> Any:
 Method = Annotated[SerializeAsAny[MethodConfig], BeforeValidator(parse_method)]
 
 
+_TEACHER = IPSConfig(name="ips", members=6, pretrain=True, weight_power=0.5)
+
+
 class ExtraDebiasConfig(MethodConfig):
-    teacher: Method = IPSConfig(name="ips", members=5, weight_power=0.5)
+    teacher: Method = _TEACHER
     """The method that labels the observed region: a name, or a mapping with its options."""
     percentile: float | None = Field(None, gt=0, lt=100)
     """The paper's Q: take the region as this percentile of propensity, instead of finding it."""
@@ -56,10 +64,15 @@ class ExtraDebiasConfig(MethodConfig):
     trend: bool = True
     """Continue each numeric feature's linear trend past its observed range."""
 
+    @field_validator("teacher", mode="before")
+    @classmethod
+    def _adjust_default(cls, teacher: Any) -> Any:
+        return {**dict(_TEACHER), **teacher} if isinstance(teacher, dict) and "name" not in teacher else teacher
+
     @field_validator("teacher")
     @classmethod
     def _another_method(cls, teacher: MethodConfig) -> MethodConfig:
-        if isinstance(teacher, ExtraDebiasConfig | PaperConfig):
+        if not isinstance(teacher, NetworkConfig):
             raise ValueError("ExtraDebias cannot teach itself; choose another method, such as ips or dr")
         return teacher
 
@@ -76,9 +89,9 @@ class PaperConfig(MethodConfig):
 METHODS: dict[str, type[MethodConfig]] = {
     "extradebias": ExtraDebiasConfig,
     "extradebias-paper": PaperConfig,
-    "naive": MethodConfig,
+    "naive": NetworkConfig,
     "ips": IPSConfig,
-    "dr": MethodConfig,
-    "esmm": MethodConfig,
+    "dr": NetworkConfig,
+    "esmm": NetworkConfig,
     "escm2-dr": ESCM2Config,
 }

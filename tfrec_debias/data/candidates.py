@@ -29,7 +29,10 @@ class _Groups:
         """A random row of each key's group; any row for a key that the log lacks."""
         group = np.searchsorted(self.keys, keys).clip(max=len(self.keys) - 1)
         known = self.keys[group] == keys
-        starts, sizes = np.where(known, self._starts[group], 0), np.where(known, self._sizes[group], len(self._order))
+        starts, sizes = (
+            np.where(known, self._starts[group], 0),
+            np.where(known, self._sizes[group], len(self._order)),
+        )
         return self._order[starts + random.integers(sizes)]
 
     def agreement(self, column: pa.ChunkedArray, random: np.random.Generator) -> float:
@@ -57,7 +60,9 @@ class Candidates:
         self.already_shown = 0
 
         held = self._table.columns if self._table else []
-        self._keys = [key for key in (data.user, data.item) if key and (data.all_pairs or reader.can_compute(key, held))]
+        self._keys = [
+            key for key in (data.user, data.item) if key and (data.all_pairs or reader.can_compute(key, held))
+        ]
         lacking = [name for name in [*names, *self._keys] if not reader.can_compute(name, held)]
         borrowed = [name for name in reader.inputs(lacking, log.columns, log.name) if name not in held]
         if self._table and not any(reader.can_compute(name, held) for name in [*names, *self._keys]):
@@ -106,7 +111,8 @@ class Candidates:
 
     def _paired(self) -> Iterator[tuple[Batch, dict[str, np.ndarray]]]:
         """Numbers the pairs of each group in turn, and samples those numbers without replacement."""
-        groups = np.intersect1d(*self._within.values())
+        user, item = self._keys
+        groups = np.intersect1d(self._within[user], self._within[item])
         members, starts, sizes = {}, {}, {}
         for key in self._keys:
             within = self._within[key][self._groups[key].draw(self._groups[key].keys, self._random)]
@@ -114,7 +120,6 @@ class Candidates:
             members[key], within = self._groups[key].keys[order], within[order]
             starts[key] = np.searchsorted(within, groups)
             sizes[key] = np.searchsorted(within, groups, side="right") - starts[key]
-        user, item = self._keys
         edges = np.concatenate([[0], np.cumsum(sizes[user] * sizes[item])])
         total = int(edges[-1])
         count = min(total, self._data.max_candidates or max(100_000, 4 * len(self._log)))

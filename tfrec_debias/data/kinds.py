@@ -116,7 +116,9 @@ def _to_list(column: pa.Array) -> pa.Array:
     text = _to_category(column)
     # JSON and pandas write a list as ["a", "b"].
     bracketed = pc.match_substring_regex(text, r"^\[.*\]$")
-    return pc.if_else(bracketed, pc.replace_substring_regex(text, r"""^\[['"]?|['"]?\]$|['"]?(,)\s*['"]?""", r"\1"), text)
+    return pc.if_else(
+        bracketed, pc.replace_substring_regex(text, r"""^\[['"]?|['"]?\]$|['"]?(,)\s*['"]?""", r"\1"), text
+    )
 
 
 def _to_number(column: pa.Array) -> pa.Array:

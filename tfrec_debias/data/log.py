@@ -169,7 +169,7 @@ def describe_counts(counts: Counter[str], origin: str) -> list[str]:
 
 def _refuse_label_copies(config: Config, reader: Reader) -> None:
     labels = {config.data.click, config.data.conversion, config.data.shown}
-    tainted = {}
+    tainted: dict[str, str] = {}
     for name, expression in reader.expressions.items():
         if sources := [column for column in expression.columns if column in labels or column in tainted]:
             tainted[name] = tainted.get(sources[0], sources[0])
@@ -179,7 +179,12 @@ def _refuse_label_copies(config: Config, reader: Reader) -> None:
 
 
 def _split(
-    data: DataConfig, outcomes: Outcomes, time: np.ndarray | None, train_rows: int, logged_rows: int, seed: int
+    data: DataConfig,
+    outcomes: Outcomes,
+    time: np.ndarray | None,
+    train_rows: int,
+    logged_rows: int,
+    seed: int,
 ) -> np.ndarray:
     """Which rows validate. Candidates are split like the log, so that both parts hold the same mix."""
     count = len(outcomes.shown)

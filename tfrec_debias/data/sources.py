@@ -196,9 +196,7 @@ class _Delimited:
                 self._path,
                 pyarrow.csv.ReadOptions(skip_rows=self._skip, column_names=self.header, block_size=1 << 24),
                 pyarrow.csv.ParseOptions(delimiter=self._delimiter, newlines_in_values=True),
-                pyarrow.csv.ConvertOptions(
-                    include_columns=columns, column_types=dict.fromkeys(columns, pa.string())
-                ),
+                pyarrow.csv.ConvertOptions(include_columns=columns, column_types=dict.fromkeys(columns, pa.string())),
             )
 
 

@@ -13,7 +13,9 @@ def fit_intercept(y_true: np.ndarray, logits: np.ndarray, *, sample_weight: np.n
     return float(brentq(lambda shift: np.average(expit(logits + shift), weights=sample_weight) - rate, -reach, reach))
 
 
-def fit_platt(y_true: np.ndarray, logits: np.ndarray, *, sample_weight: np.ndarray | float = 1.0) -> tuple[float, float]:
+def fit_platt(
+    y_true: np.ndarray, logits: np.ndarray, *, sample_weight: np.ndarray | float = 1.0
+) -> tuple[float, float]:
     """The slope and intercept under which sigmoid(slope * logit + intercept) fits best.
 
     A weak pull towards the identity keeps both finite on few rows or on separable ones.

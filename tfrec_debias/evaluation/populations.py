@@ -34,7 +34,10 @@ def report(
         open_rows = outcomes.shown if blocked is None else outcomes.shown & ~blocked
         name = "shown" if blocked is None else "shown_outside_region"
         if (open_rows & ~outcomes.observed).any():
-            targets |= {"ctr": (name, open_rows, outcomes.observed), "ctcvr": (name, open_rows, outcomes.label)}
+            targets |= {
+                "ctr": (name, open_rows, outcomes.observed),
+                "ctcvr": (name, open_rows, outcomes.label),
+            }
 
     result: Report = {}
     for output, (name, rows, label) in targets.items():

@@ -7,6 +7,10 @@ Leaving anchors out can only widen the interval, so an approximate search still 
 The distances are TensorFlow ops, which run on a GPU if there is one.
 """
 
+from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from typing import Any
+
 import numpy as np
 import tensorflow as tf
 
@@ -18,8 +22,13 @@ EXACT_PAIRS = 200_000_000
 """Up to this many query-anchor pairs, all of them are compared."""
 
 _BLOCK_QUERIES, _BLOCK_ANCHORS = 256, 2048  # a block of distances fits in the CPU's cache
+_CLUSTER_SIZE, _PROBES, _RANKING_DIMENSIONS = 384, 13, 24
 _QUERIES_AT_ONCE = 200_000
-_MATRIX, _VECTOR = tf.TensorSpec([None, None]), tf.TensorSpec([None])
+_MATRIX, _VECTOR, _INDICES = (
+    tf.TensorSpec([None, None]),
+    tf.TensorSpec([None]),
+    tf.TensorSpec([None], tf.int32),
+)
 
 
 def search(queries: np.ndarray, anchors: np.ndarray, values: np.ndarray, lipschitz: float) -> Bounds:
@@ -30,40 +39,53 @@ def search(queries: np.ndarray, anchors: np.ndarray, values: np.ndarray, lipschi
 def exact(queries: np.ndarray, anchors: np.ndarray, values: np.ndarray, lipschitz: float) -> Bounds:
     """Compares every query with every anchor, a block at a time."""
     queries, anchors = _scaled(queries, anchors, lipschitz)
-    lower, upper = _scan_all(_as_queries(queries), _as_anchors(anchors), values.astype(np.float32))
-    return lower.numpy(), upper.numpy()
+    constants = tf.constant(_as_anchors(anchors)), tf.constant(values, tf.float32)
+    lower, upper = _in_blocks(lambda block: _scan_all(block, *constants), _as_queries(queries))
+    return lower, upper
 
 
-def clustered(
-    queries: np.ndarray, anchors: np.ndarray, values: np.ndarray, lipschitz: float, *, size: int = 256, probes: int = 16, R=0.
-) -> Bounds:
-    """Clusters the anchors on (L x, value), and scans for each bound only the `probes` most promising clusters."""
+def clustered(queries: np.ndarray, anchors: np.ndarray, values: np.ndarray, lipschitz: float) -> Bounds:
+    """Clusters the anchors on (L x, value), and for each bound scans only the most promising clusters."""
     queries, anchors = _scaled(queries, anchors, lipschitz)
     values = values.astype(np.float32)
-    points = np.column_stack([anchors, values - values.mean()])
-    import time; t=time.time()
-    clusters = partition(points, size)
-    T=[time.time()-t]
-    order, edges = np.concatenate(clusters), np.cumsum([0, *map(len, clusters)])
-    anchors, values = _as_anchors(anchors[order]), values[order]
-    sizes = np.diff(edges).astype(np.float32)
-    means = np.array([anchors[a:b].mean(0) for a,b in zip(edges[:-1],edges[1:])])
-    mean_values = np.add.reduceat(values, edges[:-1]) / sizes
-    centers = _as_anchors(means[:, :-2]); centers[:,-1] += R*(means[:,-1]-centers[:,-1])
-    T.append(time.time()-t)
-    q = _as_queries(queries); probes=min(probes,len(clusters))
-    best = [_rank(q[s:s+512], centers, mean_values, probes) for s in range(0,len(q),512)]
-    T.append(time.time()-t)
-    out=[]
-    for side,sign in enumerate((-1,1)):
-        chosen=np.concatenate([b[side] for b in best]).ravel()
-        by=np.argsort(chosen.astype(np.uint16),kind="stable"); 
-        qe=np.r_[0,np.cumsum(np.bincount(chosen,minlength=len(clusters)))]
-        found=np.empty(len(by),np.float32)
-        found[by]=_scan_lists(q,(by//probes).astype(np.int32),qe.astype(np.int32),anchors,sign*values,edges.astype(np.int32))
-        out.append(sign*found.reshape(-1,probes).min(1))
-    T.append(time.time()-t); print(np.round(T,2),end=" ")
-    return tuple(out)
+    # Choosing clusters needs no precision, so it looks at the dimensions that vary most.
+    main = np.argsort(-anchors[:: len(anchors) // 10_000 + 1].var(axis=0))[:_RANKING_DIMENSIONS]
+    points = np.column_stack([anchors.take(main, axis=1), values - values.mean()])
+    clusters = partition(points, _CLUSTER_SIZE)
+    means = np.array([points[cluster].mean(axis=0) for cluster in clusters])
+    centers = tf.constant(_as_anchors(means[:, :-1])), tf.constant(means[:, -1])
+    probes = min(_PROBES, len(clusters))
+
+    def best_clusters(block: np.ndarray) -> list[np.ndarray]:
+        return [
+            np.argpartition(promise, probes - 1)[:, :probes].astype(np.int32) for promise in _promise(block, *centers)
+        ]
+
+    order, edges = np.concatenate(clusters), np.cumsum([0, *map(len, clusters)], dtype=np.int32)
+    members, values = tf.constant(_as_anchors(anchors[order])), values[order]
+
+    def least(asking: np.ndarray, chosen: np.ndarray, values: np.ndarray) -> np.ndarray:
+        """Groups the queries by cluster, so that each cluster takes one matrix product."""
+        by_cluster = np.argsort(chosen, axis=None, kind="stable").astype(np.int32)
+        query_edges = np.cumsum([0, *np.bincount(chosen.ravel(), minlength=len(clusters))], dtype=np.int32)
+        found = np.empty(chosen.size, np.float32)
+        found[by_cluster] = _scan_clusters(asking, by_cluster // chosen.shape[1], query_edges, members, values, edges)
+        return found.reshape(chosen.shape).min(axis=1)
+
+    parts = []
+    for part in np.array_split(queries, len(queries) // _QUERIES_AT_ONCE + 1):
+        for_lower, for_upper = _in_blocks(best_clusters, _as_queries(part.take(main, axis=1)))
+        asking = _as_queries(part)
+        parts.append([-least(asking, for_lower, -values), least(asking, for_upper, values)])
+    lower, upper = np.hstack(parts)
+    return lower, upper
+
+
+def _in_blocks(function: Callable[[np.ndarray], Sequence[Any]], queries: np.ndarray) -> list[np.ndarray]:
+    """Two blocks at a time, which keeps the cores busy through the steps that use only one."""
+    with ThreadPoolExecutor(2) as pool:
+        results = list(pool.map(function, np.array_split(queries, len(queries) // _BLOCK_QUERIES + 1)))
+    return [np.concatenate(pieces) for pieces in zip(*results, strict=True)]
 
 
 def _scaled(queries: np.ndarray, anchors: np.ndarray, lipschitz: float) -> tuple[np.ndarray, np.ndarray]:
@@ -86,34 +108,40 @@ def _distances(queries: tf.Tensor, anchors: tf.Tensor) -> tf.Tensor:
     return tf.sqrt(tf.abs(tf.matmul(queries, anchors, transpose_b=True)))
 
 
-@tf.function(input_signature=[_MATRIX, _MATRIX, _VECTOR, tf.TensorSpec([],tf.int32)], autograph=False)
-def _rank(queries, centers, values, probes):
-    d=_distances(queries,centers)
-    return tf.math.top_k(values-d,probes,sorted=False).indices, tf.math.top_k(-values-d,probes,sorted=False).indices
+@tf.function(input_signature=[_MATRIX, _MATRIX, _VECTOR], autograph=False)
+def _scan_all(queries: tf.Tensor, anchors: tf.Tensor, values: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
+    def tighten(bounds: tuple[tf.Tensor, tf.Tensor], first: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
+        block = slice(first, first + _BLOCK_ANCHORS)
+        distance = _distances(queries, anchors[block])
+        lower, upper = tf.reduce_max(values[block] - distance, 1), tf.reduce_min(values[block] + distance, 1)
+        return tf.maximum(bounds[0], lower), tf.minimum(bounds[1], upper)
 
-I=tf.TensorSpec([None],tf.int32)
-@tf.function(input_signature=[_MATRIX, I,I, _MATRIX, _VECTOR, I], autograph=False)
-def _scan_lists(q,rows,qe,anchors,values,edges):
-    def one(i):
-        a,b=edges[i],edges[i+1]
-        return tf.reduce_min(values[a:b]+_distances(tf.gather(q,rows[qe[i]:qe[i+1]]),anchors[a:b]),1)
-    return tf.map_fn(one,tf.range(tf.size(edges)-1),fn_output_signature=tf.RaggedTensorSpec([None],tf.float32,ragged_rank=0),parallel_iterations=4).values
+    widest = tf.fill(tf.shape(queries)[:1], np.inf)
+    return tf.foldl(tighten, tf.range(0, tf.size(values), _BLOCK_ANCHORS), (-widest, widest), parallel_iterations=1)
 
 
 @tf.function(input_signature=[_MATRIX, _MATRIX, _VECTOR], autograph=False)
-def _scan_all(queries: tf.Tensor, anchors: tf.Tensor, values: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
-    def scan_block(start: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
-        block = queries[start : start + _BLOCK_QUERIES]
-        block = tf.pad(block, [[0, _BLOCK_QUERIES - tf.shape(block)[0]], [0, 0]])
+def _promise(queries: tf.Tensor, centers: tf.Tensor, values: tf.Tensor) -> list[tf.Tensor]:
+    """Minus the lower bound that each centre would give, and the upper bound. Less is better in both."""
+    distance = _distances(queries, centers)
+    return [distance - values, distance + values]
 
-        def tighten(bounds: tuple[tf.Tensor, tf.Tensor], first: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
-            distance, value = _distances(block, anchors[first : first + _BLOCK_ANCHORS]), values[first : first + _BLOCK_ANCHORS]
-            lower, upper = tf.reduce_max(value - distance, 1), tf.reduce_min(value + distance, 1)
-            return tf.ensure_shape(tf.maximum(bounds[0], lower), [_BLOCK_QUERIES]), tf.ensure_shape(tf.minimum(bounds[1], upper), [_BLOCK_QUERIES])
 
-        widest = tf.fill([_BLOCK_QUERIES], np.inf)
-        return tf.foldl(tighten, tf.range(0, tf.shape(anchors)[0], _BLOCK_ANCHORS), (-widest, widest), parallel_iterations=2)
+@tf.function(input_signature=[_MATRIX, _INDICES, _INDICES, _MATRIX, _VECTOR, _INDICES], autograph=False)
+def _scan_clusters(
+    queries: tf.Tensor,
+    asking: tf.Tensor,
+    asking_edges: tf.Tensor,
+    anchors: tf.Tensor,
+    values: tf.Tensor,
+    edges: tf.Tensor,
+) -> tf.Tensor:
+    """For each cluster in turn, the least value + distance of each query that is `asking` for it."""
 
-    count = tf.shape(queries)[0]
-    lower, upper = tf.map_fn(scan_block, tf.range(0, count, _BLOCK_QUERIES), fn_output_signature=(tf.float32, tf.float32), parallel_iterations=2)
-    return tf.reshape(lower, [-1])[:count], tf.reshape(upper, [-1])[:count]
+    def scan(cluster: tf.Tensor) -> tf.Tensor:
+        members = slice(edges[cluster], edges[cluster + 1])
+        block = tf.gather(queries, asking[asking_edges[cluster] : asking_edges[cluster + 1]])
+        return tf.reduce_min(values[members] + _distances(block, anchors[members]), 1)
+
+    ragged = tf.RaggedTensorSpec([None], tf.float32, ragged_rank=0)
+    return tf.map_fn(scan, tf.range(tf.size(edges) - 1), fn_output_signature=ragged, parallel_iterations=4).values

@@ -2,7 +2,7 @@
 
 Platforms block by short rules, so the boxes have one to three conditions. Coarse conditions are
 paired all at once by a matrix product on a sample; the best boxes then grow to their exact edges.
-The search only proposes. `region.confirm` decides, with a model of how many events to expect.
+The search only proposes. `emptiness.confirm` decides, with a model of how many events to expect.
 """
 
 from collections.abc import Collection, Iterator
@@ -19,15 +19,19 @@ LEAK = 0.005
 
 _MOST_RULES, _MOST_CONDITIONS, _SAMPLE, _OPEN_PAIRS = 12, 600, 40_000, 96
 _CUTS = (0.01, 0.03, 0.07, 0.14, 0.24, 0.36, 0.5, 0.64, 0.76, 0.86, 0.93, 0.97, 0.99)
+_MOST_CELLS = 40_000_000
 _LEVELS = 24  # of each field, the most frequent are tried in combinations
 _STRAY_COST = 8.0  # in expected events: what an edge must gain to pass one event
 
 
 def propose_rules(cache: Cache, event: np.ndarray, fields: Collection[int]) -> list[Rule]:
     """Rules on the numeric features and on `fields`, strongest first."""
-    if event.all() or not event.any():
+    width = cache.layout.slots + cache.layout.dense_width
+    rows = spread_evenly(np.ones(len(event), bool), max(_MOST_CELLS // width, 5 * _SAMPLE))
+    if event[rows].all() or not event[rows].any():
         return []
-    search = _Search(cache, event, fields)
+    by_column = {name: np.asfortranarray(matrix) for name, matrix in cache.take(rows).items()}
+    search = _Search(Cache(cache.layout, by_column["ids"], by_column["dense"]), event[rows], fields)
     rules: list[Rule] = []
     while len(rules) < _MOST_RULES and (rule := search.next_rule()):
         rules.append(rule)
@@ -118,7 +122,9 @@ class _Search:
             first, second = np.transpose(open_pairs)
             inner_events, inner_silent = ((x[first] * x[second]) @ x.T for x in (self._events, self._silent))
             odds = (events[first, second, None] - inner_events) / (silent[first, second, None] - inner_silent + 10)
-            score = inner_silent * np.minimum(odds, (expected / (silent + 1))[first, second, None]) - inner_events / LEAK
+            score = (
+                inner_silent * np.minimum(odds, (expected / (silent + 1))[first, second, None]) - inner_events / LEAK
+            )
             for pair, third in _best(score, 2, SURPRISE / self._event_scale):
                 yield tuple(self._conditions[index] for index in (first[pair], second[pair], third))
 
@@ -127,7 +133,10 @@ class _Search:
         conditions = list(rule)
         for _ in range(min(len(rule), 3)):
             for position in reversed(range(len(conditions))):
-                condition, others = conditions[position], (*conditions[:position], *conditions[position + 1 :])
+                condition, others = (
+                    conditions[position],
+                    (*conditions[:position], *conditions[position + 1 :]),
+                )
                 around = self._matches(others)
                 if others and not (around & self._event & ~self._matches((condition,))).any():
                     del conditions[position]
@@ -158,11 +167,16 @@ class _Search:
 
     def _add_levels(self, condition: Among, around: np.ndarray) -> Among:
         ids, event = self._everything["ids"], self._event
-        events, silent = (self._level_counts(condition.field, ids, around & rows) for rows in (event, ~event & self._unexplained))
+        events, silent = (
+            self._level_counts(condition.field, ids, around & rows) for rows in (event, ~event & self._unexplained)
+        )
         expected = silent * events.sum() / max((events + silent)[events > 0].sum(), 1)
         # With many levels some are empty by chance, and the first of a rule must stand on its own.
         enough = np.log(len(events)) + (4 if condition.ids else SURPRISE)
-        empty = np.flatnonzero((events <= LEAK * expected) & (expected >= enough)) + self._layout.first_rows[condition.field]
+        empty = (
+            np.flatnonzero((events <= LEAK * expected) & (expected >= enough))
+            + self._layout.first_rows[condition.field]
+        )
         unknown = self._layout.first_rows[condition.field]
         return Among(condition.field, tuple(sorted({*condition.ids, *empty[empty != unknown].tolist()})))
 

@@ -33,16 +33,14 @@ class Threshold:
 
     def describe(self, encoder: Encoder) -> str:
         """Shows the roundest number that splits the rows as the cut does."""
-        sign = 1 if self.above else -1
-        last, first = (encoder.numeric.unscale(self.feature, x) for x in (self.cut - 2 * sign * MARGIN, self.nearest))
-        low, high = sorted((last, first))
-        strict = True
-        for digits in range(-int(np.log10(max(abs(low), abs(high), 1e-30))) - 1, 40):
-            value = round(low / 2 + high / 2, digits)
-            if low - 1e-6 * abs(low) <= value <= high + 1e-6 * abs(high):
-                strict = abs(value - first) > 2e-6 * abs(first)
-                break
-        return f"{_name(encoder.layout.numeric[self.feature])} {'>' if self.above else '<'}{'' if strict else '='} {value + 0.0}"
+        last_event = self.cut - MARGIN if self.above else self.cut + MARGIN
+        last, first = (encoder.numeric.unscale(self.feature, scaled) for scaled in (last_event, self.nearest))
+        half_gap = abs(first - last) / 2
+        rounding = min(half_gap / 2, 1e-5 * max(abs(first), abs(last)))
+        roundings = (round((first + last) / 2, digits) + 0.0 for digits in range(-38, 46))
+        value = next((x for x in roundings if abs(x - (first + last) / 2) <= half_gap + rounding), last)
+        operator = (">" if self.above else "<") + "=" * (abs(value - first) <= rounding)
+        return f"{_name(encoder.layout.numeric[self.feature])} {operator} {value}"
 
 
 @dataclass(frozen=True)

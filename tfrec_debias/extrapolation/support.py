@@ -33,7 +33,10 @@ class Support:
         count, width = len(cache.layout.numeric), cache.layout.dense_width
         low, high = np.full(width, np.inf, np.float32), np.full(width, -np.inf, np.float32)
         for batch in cache.batches(np.flatnonzero(rows), 1 << 16):
-            low, high = np.minimum(low, batch["dense"].min(axis=0)), np.maximum(high, batch["dense"].max(axis=0))
+            low, high = (
+                np.minimum(low, batch["dense"].min(axis=0)),
+                np.maximum(high, batch["dense"].max(axis=0)),
+            )
         low[2 * count :], high[2 * count :] = 0, 1
         return cls(low, high, np.zeros((2, count), np.float32), np.full((2, count), _LEAST_SLOPE, np.float32))
 
@@ -56,10 +59,15 @@ class Support:
         run = np.abs(np.sinh(stops[1:, :count] / STRETCH) - np.sinh(middle[:count] / STRETCH))
         slopes = (rise[1:] - rise[0]) / np.maximum(run, 0.1)[:, :, None]
         steepness = np.maximum(np.sqrt(np.square(slopes).mean(axis=2)), _LEAST_SLOPE)
-        return replace(self, trend=slopes.mean(axis=2).astype(np.float32) * trend, steepness=steepness.astype(np.float32))
+        return replace(
+            self, trend=slopes.mean(axis=2).astype(np.float32) * trend, steepness=steepness.astype(np.float32)
+        )
 
     def clamp(self, features: Mapping[str, Any]) -> dict[str, Any]:
-        return {"ids": features["ids"], "dense": tf.minimum(tf.maximum(features["dense"], self.low), self.high)}
+        return {
+            "ids": features["ids"],
+            "dense": tf.minimum(tf.maximum(features["dense"], self.low), self.high),
+        }
 
     def beyond(self, features: Mapping[str, Any]) -> tuple[tf.Tensor, tf.Tensor, tf.Tensor]:
         """The shift of the logit, the widening of its bounds, and whether any feature is out of range."""
@@ -71,4 +79,8 @@ class Support:
         # Linear at first and logarithmic far out, where no straight line deserves belief.
         excess = tf.where(outside, 2 * tf.asinh(spreads / 2), 0.0)
         shift = tf.reduce_sum(excess * self.trend, [1, 2])
-        return shift, tf.sqrt(tf.reduce_sum(tf.square(excess * self.steepness), [1, 2])), tf.reduce_any(outside, [1, 2])
+        return (
+            shift,
+            tf.sqrt(tf.reduce_sum(tf.square(excess * self.steepness), [1, 2])),
+            tf.reduce_any(outside, [1, 2]),
+        )

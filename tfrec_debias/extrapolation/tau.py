@@ -14,13 +14,18 @@ def edge_rows(inner: np.ndarray, outer: np.ndarray) -> np.ndarray:
     """Which of the `inner` points lie farthest towards the `outer` ones, or outwards if there are none."""
     centered = inner - inner.mean(axis=0)
     if len(outer):
-        position = centered @ ((outer.mean(axis=0) - inner.mean(axis=0)) / (centered.var(axis=0) + 1e-3 * centered.var(axis=0).max() + 1e-12))
+        position = centered @ (
+            (outer.mean(axis=0) - inner.mean(axis=0))
+            / (centered.var(axis=0) + 1e-3 * centered.var(axis=0).max() + 1e-12)
+        )
     else:
         position = np.linalg.norm(centered, axis=1)
     return position > np.quantile(position, 1 - _EDGE_SHARE)
 
 
-def choose_tau(queries: np.ndarray, truth: np.ndarray, anchors: np.ndarray, values: np.ndarray, lipschitz: float) -> float:
+def choose_tau(
+    queries: np.ndarray, truth: np.ndarray, anchors: np.ndarray, values: np.ndarray, lipschitz: float
+) -> float:
     """The tau whose bounds at `queries` have the best interval score for `truth`. The score is convex in tau."""
     scores: dict[int, float] = {}
 
@@ -36,7 +41,7 @@ def choose_tau(queries: np.ndarray, truth: np.ndarray, anchors: np.ndarray, valu
 
 
 def uncrossed(queries: np.ndarray, anchors: np.ndarray, values: np.ndarray, lipschitz: float) -> tuple[Bounds, float]:
-    """The bounds, and the factor by which `lipschitz` had to grow: a lower bound above the upper proves it too small."""
+    """The bounds, and the factor by which `lipschitz` had to grow: bounds that cross prove it too small."""
     factor, trial = 1.0, queries[:: len(queries) // 1000 + 1]
     while factor < 1000 and np.greater(*search(trial, anchors, values, lipschitz * factor)).mean() > _MOST_CROSSED:
         factor *= _STEP

@@ -12,7 +12,11 @@ _LEAST_IDS, _MOST_FIELDS, _SAMPLE = 50, 6, 200_000
 
 
 def id_variance(
-    teacher: Callable[[Mapping[str, Any]], Any], cache: Cache, observed: np.ndarray, label: np.ndarray, rows: np.ndarray
+    teacher: Callable[[Mapping[str, Any]], Any],
+    cache: Cache,
+    observed: np.ndarray,
+    label: np.ndarray,
+    rows: np.ndarray,
 ) -> np.ndarray:
     """For each of `rows`, the variance of its logit that is due to ids with too few labels.
 
@@ -35,8 +39,12 @@ def id_variance(
         rate *= label[labelled].mean() / rate.mean()
         residual, information = (label[labelled] - rate) * (level > 0), rate * (1 - rate) * (level > 0)
         totals = [np.bincount(level, x, sizes[field]) for x in (residual, information)]
-        agreement, pairs = (np.square(total).sum() - np.square(x).sum() for total, x in zip(totals, (residual, information), strict=True))
-        effect = np.clip(agreement / max(pairs, 1e-9), 1e-6, 4)
+        agreement, pairs = (
+            np.square(total).sum() - np.square(x).sum()
+            for total, x in zip(totals, (residual, information), strict=True)
+        )
+        # Effects multiply a small rate, so their variance v shows as exp(v) - 1.
+        effect = np.log1p(max(agreement / max(pairs, 1e-9), 1e-6))
         known = totals[1] * observed.sum() / len(labelled)
         variance += 1 / (1 / effect + known[cache.ids[rows, slot] - unknown])
     return variance

@@ -60,13 +60,6 @@ class Cache:
             _map(folder / "dense", np.float32, (len(log), stored.dense_width)),
         )
 
-    @property
-    def signature(self) -> dict[str, tf.TensorSpec]:
-        return {
-            "ids": tf.TensorSpec([None, self.layout.slots], tf.int32),
-            "dense": tf.TensorSpec([None, self.layout.dense_width], tf.float32),
-        }
-
     def restricted(self, layout: Layout) -> Self:
         """A view of the first fields only."""
         highest = None if self.highest_ids is None else self.highest_ids[: layout.slots]
@@ -103,7 +96,8 @@ class Cache:
     ) -> tf.data.Dataset:
         """Batches of `ids`, `dense` and the float32 `columns`, which have an entry for every cached row.
 
-        A pass over `rows` is `steps` batches of equal size. With a seed the rows are shuffled, anew on each pass, and a few ids are made unknown.
+        A pass over `rows` is `steps` batches of equal size.
+        With a seed the rows are shuffled, anew on each pass, and a few ids are made unknown.
         With `epochs=None` the batches never end.
         """
         passes = count()
@@ -115,15 +109,24 @@ class Cache:
                 for chosen in np.array_split(order, steps):
                     batch = self.take(chosen)
                     if random is not None:
-                        hidden = (random.random(batch["ids"].shape, np.float32) < UNKNOWN_RATE) & (batch["ids"] != PADDING)
+                        hidden = (random.random(batch["ids"].shape, np.float32) < UNKNOWN_RATE) & (
+                            batch["ids"] != PADDING
+                        )
                         np.copyto(batch["ids"], self.layout.unknown_ids, where=hidden)
                     yield batch | {name: column[chosen].astype(np.float32) for name, column in columns.items()}
 
-        signature = self.signature | {name: tf.TensorSpec([None], tf.float32) for name in columns}
-        dataset = tf.data.Dataset.from_generator(generate, output_signature=signature)
+        specs = signature(self.layout) | {name: tf.TensorSpec([None], tf.float32) for name in columns}
+        dataset = tf.data.Dataset.from_generator(generate, output_signature=specs)
         if epochs is not None:
             dataset = dataset.apply(tf.data.experimental.assert_cardinality(epochs * steps))
         return dataset.prefetch(4)
+
+
+def signature(layout: Layout) -> dict[str, tf.TensorSpec]:
+    return {
+        "ids": tf.TensorSpec([None, layout.slots], tf.int32),
+        "dense": tf.TensorSpec([None, layout.dense_width], tf.float32),
+    }
 
 
 def _map(path: Path, dtype: type, shape: tuple[int, int]) -> np.ndarray:

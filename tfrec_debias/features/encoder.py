@@ -99,7 +99,10 @@ class Encoder(keras.layers.Layer):
         if not statistics.numeric:
             return {"ids": tf.concat(ids, 1), "dense": tf.zeros([tf.shape(ids[0])[0], 0])}
         dense = self.numeric(tf.stack([column(name) for name in statistics.numeric], 1))
-        return {"ids": tf.concat(ids, 1) if ids else tf.zeros([tf.shape(dense)[0], 0], tf.int32), "dense": dense}
+        return {
+            "ids": tf.concat(ids, 1) if ids else tf.zeros([tf.shape(dense)[0], 0], tf.int32),
+            "dense": dense,
+        }
 
     def _lookup(self, tokens: tf.Tensor, first_field: int) -> tf.Tensor:
         """The ids of `tokens` [batch, n], whose columns are the n fields from `first_field` on."""

@@ -60,7 +60,9 @@ def encode_config(config: Config, folder: str | PathLike[str] | None = None) -> 
         reader = Reader.for_config(config)
         log = read_log(config, reader, Path(temporary.name))
         encoder = Encoder(fit_statistics(log, config))
-        confounders = Encoder(fit_statistics(log, config, confounders=True)) if config.features.propensity_only else None
+        confounders = (
+            Encoder(fit_statistics(log, config, confounders=True)) if config.features.propensity_only else None
+        )
         cache = Cache.write(log, encoder, Path(temporary.name), confounders)
     except BaseException:
         temporary.cleanup()

@@ -74,9 +74,7 @@ def doubly_robust(
     return imputed_error + weight * (observed_error(logits, label, observed) - imputed_error)
 
 
-def imputation_error(
-    logits: tf.Tensor, label: tf.Tensor, observed: tf.Tensor, imputed: tf.Tensor
-) -> tf.Tensor:
+def imputation_error(logits: tf.Tensor, label: tf.Tensor, observed: tf.Tensor, imputed: tf.Tensor) -> tf.Tensor:
     """o (e - e')^2 (Eq. 5 before its weight). Its gradient reaches only the `imputed` rate."""
     logits, observed = as_vectors(logits=logits, observed=observed)
     logits = tf.stop_gradient(logits)

@@ -17,7 +17,6 @@ from tfrec_debias.losses import ExtraDebiasLoss
 from tfrec_debias.methods.problem import Ensemble, Problem
 from tfrec_debias.methods.student import Student, Targets, student_stage
 
-
 _ANCHOR_CELLS = 1 << 28
 _EPOCHS = 4
 
@@ -28,13 +27,18 @@ class _Bounded:
 
     def __call__(self, features: Mapping[str, Any]) -> dict[str, tf.Tensor]:
         rate, below, above = tf.unstack(self.student(features), axis=1)
-        return {"rate": rate, "lower": rate - below, "upper": rate + above, "outside": tf.zeros_like(rate, tf.bool)}
+        return {
+            "rate": rate,
+            "lower": rate - below,
+            "upper": rate + above,
+            "outside": tf.zeros_like(rate, tf.bool),
+        }
 
 
 def extradebias_paper(problem: Problem, options: PaperConfig) -> _Bounded:
     """The paper leaves x open for a DCN; here it is the teacher's input embedding, scaled to unit length."""
-    bench, observation, training = problem.bench, problem.observation, ~problem.bench.trainer.held_out
-    teacher: Ensemble = problem.learn(problem, IPSConfig(name="ips", members=options.members))
+    bench, observation, training = problem.bench, problem.observation, problem.bench.training
+    teacher: Ensemble = problem.learn(problem, IPSConfig(name="ips"))
     inner, outer = np.flatnonzero(observation.open & training), np.flatnonzero(observation.region & training)
     rate = np.zeros(len(training), np.float32)
     rate[inner] = expit(bench.scores(teacher.rate, inner))
@@ -50,9 +54,15 @@ def extradebias_paper(problem: Problem, options: PaperConfig) -> _Bounded:
     # The heads learn the distance from the worst-case optimum, the point nearest to 0.5, to either end.
     low, high = logit(np.clip(np.sort([lower, upper], axis=0), 1e-4, 1 - 1e-4))
     best = np.clip(0, low, high)
-    rows = {"both": observation.population, "interpolation": observation.open, "extrapolation": observation.region}[options.terms]
+    rows = {
+        "both": observation.population,
+        "interpolation": observation.open,
+        "extrapolation": observation.region,
+    }[options.terms]
     if not (rows & training).any():
-        raise InputError("No row lies below that percentile, so there is no extrapolation term. Raise method.percentile.")
+        raise InputError(
+            "No row lies below that percentile, so there is no extrapolation term. Raise method.percentile."
+        )
     targets = Targets(rows, lower, upper, rows, np.array([best - low, high - best]))
     stage = student_stage(problem, targets, ExtraDebiasLoss(base_loss="cross_entropy"))
     return _Bounded(bench.trainer.fit(replace(stage, epochs=_EPOCHS)))

@@ -8,21 +8,29 @@ import numpy as np
 import tensorflow as tf
 
 from tfrec_debias.backbones import Backbone
-from tfrec_debias.config import MethodConfig
+from tfrec_debias.config import MethodConfig, NetworkConfig
+from tfrec_debias.features.cache import signature, spread_evenly
 from tfrec_debias.methods.observation import Observation
+from tfrec_debias.methods.pretraining import pretrained
 from tfrec_debias.methods.workbench import Workbench, mean_label
 from tfrec_debias.serving.scorer import Predictor
 from tfrec_debias.training.stage import Judge, Objective, Stage
 
 
-@dataclass(frozen=True)
 class Ensemble:
     """The mean logits of its members. A second tower predicts whether the label is observed."""
 
-    members: Sequence[Backbone]
+    def __init__(self, members: Sequence[Backbone]) -> None:
+        self.members = members
+
+        @tf.function(input_signature=[signature(members[0].embedding.layout)], autograph=False)
+        def mean_logits(features: Mapping[str, tf.Tensor]) -> tf.Tensor:
+            return tf.add_n([member(features) for member in members]) / len(members)
+
+        self._mean_logits = mean_logits
 
     def __call__(self, features: Mapping[str, Any]) -> dict[str, tf.Tensor]:
-        logits = tf.add_n([member(features) for member in self.members]) / len(self.members)
+        logits = self._mean_logits(dict(features))
         return {"rate": logits} if len(logits.shape) == 1 else {"rate": logits[:, 0], "observed": logits[:, 1]}
 
     def rate(self, features: Mapping[str, Any]) -> tf.Tensor:
@@ -66,19 +74,27 @@ class Problem:
         """The same problem with `rows` hidden, and with other seeds."""
         return replace(self, visible=self.visible & ~rows, first_member=self.first_member + 100)
 
-    def stage(self, name: str, rows: np.ndarray, objective: Objective, *other_rates: float, **columns: np.ndarray) -> Stage:
+    def stage(
+        self, name: str, rows: np.ndarray, objective: Objective, *other_rates: float, **columns: np.ndarray
+    ) -> Stage:
         """A stage that learns the target. Its batches hold `label`, `observed` and the `columns`.
 
         Each of `other_rates` adds a tower, which starts by predicting that rate.
         """
         cache, judge = self.bench.cache(), self.judge
-        rate = mean_label(self.label, judge.weight, self.observed & ~self.bench.trainer.held_out)
+        rate = mean_label(self.label, judge.weight, self.observed & self.bench.training)
         columns = {"label": self.label, "observed": self.observed, **columns}
         return Stage(name, cache, self.bench.backbone(cache, rate, *other_rates), objective, rows, columns, judge)
 
-    def fit(self, stage: Stage, members: int = 1) -> Ensemble:
-        numbers = range(self.first_member, self.first_member + members)
-        return Ensemble([self.bench.trainer.fit(replace(stage, member=number)) for number in numbers])
+    def fit(self, stage: Stage, options: NetworkConfig) -> Ensemble:
+        members: list[Backbone] = []
+        for number in range(self.first_member, self.first_member + options.members):
+            member = replace(stage, member=number)
+            if options.pretrain and self.observation.network is not None:
+                sample = self.bench.cache().take(spread_evenly(self.observed & self.bench.training, 4096))
+                member = pretrained(member, self.observation.network, sample, members[0] if members else None)
+            members.append(self.bench.trainer.fit(member))
+        return Ensemble(members)
 
 
 Recipe = Callable[[Problem, Any], Predictor]

@@ -15,7 +15,8 @@ from tfrec_debias.methods.problem import Problem
 from tfrec_debias.training.stage import Batch, Stage
 from tfrec_debias.training.stage_model import copy_weights
 
-SW = 0.1
+_GENTLE = 0.1
+"""Scales the student's loss, so that Adagrad's first steps do not undo what the teacher has learned."""
 
 
 class Student(keras.Model):
@@ -63,14 +64,24 @@ def student_stage(problem: Problem, targets: Targets, loss: ExtraDebiasLoss, sta
         logits, below, above = tf.unstack(outputs, axis=1)
         misfit = tf.square(below - batch["below"]) + tf.square(above - batch["above"])
         return {
-            "interpolation": loss(logits, batch["lower"], batch["upper"], SW * (1 - batch["region"])),
-            "extrapolation": loss(logits, batch["lower"], batch["upper"], SW * batch["region"]),
+            "interpolation": loss(logits, batch["lower"], batch["upper"], _GENTLE * (1 - batch["region"])),
+            "extrapolation": loss(logits, batch["lower"], batch["upper"], _GENTLE * batch["region"]),
             "bounds": tf.reduce_mean(batch["bounded"] * misfit),
         }
 
-    columns = {"lower": targets.lower, "upper": targets.upper, "below": targets.gaps[0], "above": targets.gaps[1]}
+    columns = {
+        "lower": targets.lower,
+        "upper": targets.upper,
+        "below": targets.gaps[0],
+        "above": targets.gaps[1],
+    }
     stage = problem.stage(
-        "student", targets.rows, objective, region=problem.observation.region, bounded=targets.bounded, **columns
+        "student",
+        targets.rows,
+        objective,
+        region=problem.observation.region,
+        bounded=targets.bounded,
+        **columns,
     )
     gap = float(targets.gaps[:, targets.bounded].mean())
 

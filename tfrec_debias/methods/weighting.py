@@ -4,26 +4,26 @@ import numpy as np
 import tensorflow as tf
 from scipy.special import expit
 
-from tfrec_debias.config import IPSConfig, MethodConfig
+from tfrec_debias.config import IPSConfig, NetworkConfig
 from tfrec_debias.losses import DRLoss, IPSLoss
 from tfrec_debias.methods.problem import Ensemble, Problem
 from tfrec_debias.methods.workbench import unit_mean, weighted_cross_entropy
 from tfrec_debias.training.stage import Batch, Stage
 
 
-def naive(problem: Problem, options: MethodConfig) -> Ensemble:
+def naive(problem: Problem, options: NetworkConfig) -> Ensemble:
     """Cross-entropy on the observed rows, as if they were a fair sample."""
     weight = unit_mean(problem.weight, problem.observed)
-    return problem.fit(problem.stage("naive", problem.observed, weighted_cross_entropy, weight=weight), options.members)
+    return problem.fit(problem.stage("naive", problem.observed, weighted_cross_entropy, weight=weight), options)
 
 
 def ips(problem: Problem, options: IPSConfig) -> Ensemble:
-    return problem.fit(_ips_stage(problem, "ips", options.weight_power), options.members)
+    return problem.fit(_ips_stage(problem, "ips", options.weight_power), options)
 
 
-def dr(problem: Problem, options: MethodConfig) -> Ensemble:
+def dr(problem: Problem, options: NetworkConfig) -> Ensemble:
     """Imputes every row's rate by IPS, freezes it, and corrects it by the observed rows' residuals."""
-    imputation = problem.fit(_ips_stage(problem, "imputation", 1.0))
+    imputation = problem.fit(_ips_stage(problem, "imputation", 1.0), options.model_copy(update={"members": 1}))
     imputed = np.zeros(len(problem.label), np.float32)
     imputed[problem.population] = expit(problem.bench.scores(imputation.rate, np.flatnonzero(problem.population)))
 
@@ -34,7 +34,7 @@ def dr(problem: Problem, options: MethodConfig) -> Ensemble:
     propensity = problem.observation.propensity
     weight = _scaled(problem, problem.observation.population_weight, propensity)
     stage = problem.stage("dr", problem.population, objective, propensity=propensity, imputed=imputed, weight=weight)
-    return problem.fit(stage, options.members)
+    return problem.fit(stage, options)
 
 
 def _ips_stage(problem: Problem, name: str, power: float) -> Stage:

@@ -31,6 +31,16 @@ class Workbench:
     trainer: Trainer
     dense_range: tuple[np.ndarray, np.ndarray] | None = None
 
+    @property
+    def training(self) -> np.ndarray:
+        """The rows that a stage may learn from: all of them in a refit."""
+        return ~self.trainer.held_out
+
+    def mask(self, rows: np.ndarray) -> np.ndarray:
+        mask = np.zeros(len(self.table.log), bool)
+        mask[rows] = True
+        return mask
+
     def scores(self, network: Callable[..., Any], rows: np.ndarray) -> np.ndarray:
         """The network's outputs for the numbered rows."""
         return predict(network, self.cache(), rows)
@@ -54,7 +64,7 @@ class Workbench:
 
     def classifier(self, name: str, cache: Cache, rows: np.ndarray, label: np.ndarray, weight: np.ndarray) -> Stage:
         """A stage that predicts `label` on `rows` by weighted cross-entropy, and is judged alike."""
-        network = self.backbone(cache, mean_label(label, weight, rows & ~self.trainer.held_out))
+        network = self.backbone(cache, mean_label(label, weight, rows & self.training))
         columns = {"label": label, "weight": unit_mean(weight, rows)}
         return Stage(name, cache, network, weighted_cross_entropy, rows, columns, Judge(rows, label, weight))
 

@@ -22,14 +22,19 @@ def export(encoder: Encoder, scorer: Scorer, sample: Mapping[str, np.ndarray], m
     """`sample` holds real rows. The graph loader must score them, and unseen ids and gaps, as Keras does."""
     # TensorFlow refuses or rewrites many column names, so the signature gets them only afterwards.
     types = encoder.input_types
-    plain = all(name.isascii() and name.isidentifier() and name.islower() and name[0] != "_" and not iskeyword(name) for name in types)
+    plain = all(
+        name.isascii() and name.isidentifier() and name.islower() and name[0] != "_" and not iskeyword(name)
+        for name in types
+    )
     aliases = {name: name if plain else f"input_{index}" for index, name in enumerate(types)}
 
     @tf.function(autograph=False)
     def serve(inputs: dict[str, tf.Tensor]) -> dict[str, tf.Tensor]:
         return scorer(encoder({name: inputs[alias] for name, alias in aliases.items()}))
 
-    signature = serve.get_concrete_function({alias: tf.TensorSpec([None], types[name], alias) for name, alias in aliases.items()})
+    signature = serve.get_concrete_function(
+        {alias: tf.TensorSpec([None], types[name], alias) for name, alias in aliases.items()}
+    )
     # Tracking the variables and not the Keras models leaves out optimizer state and a trace of every layer.
     root = tf.Module()
     root.weights, root.vocabulary = list(signature.variables), encoder.table

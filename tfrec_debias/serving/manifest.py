@@ -31,7 +31,9 @@ class Manifest(_Versioned):
         try:
             text = (saved_model / _FILE).read_bytes()
             if (found := _Versioned.model_validate_json(text).format) > FORMAT:
-                raise InputError(f"{saved_model} has format {found}, and this version reads up to {FORMAT}. Upgrade tfrec-debias.")
+                raise InputError(
+                    f"{saved_model} has format {found}, and this version reads up to {FORMAT}. Upgrade tfrec-debias."
+                )
             return cls.model_validate_json(text)
         except FileNotFoundError:
             raise InputError(f"{saved_model} was not exported by tfrec-debias: it has no {_FILE}.") from None

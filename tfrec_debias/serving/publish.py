@@ -21,13 +21,17 @@ def versions(base: Path) -> list[Path]:
 def publish(saved_model: Path, base: Path) -> Path:
     """The server loads any folder named by a number, so the copy gets that name only once it is whole and checked."""
     if (base / "saved_model.pb").exists() or base.resolve().is_relative_to(saved_model.resolve()):
-        raise InputError(f"{base} is part of a SavedModel. Give the folder that holds the versions, such as saved_models/orders.")
+        raise InputError(
+            f"{base} is part of a SavedModel. Give the folder that holds the versions, such as saved_models/orders."
+        )
     base.mkdir(parents=True, exist_ok=True)
     with TemporaryDirectory(prefix=".export-", dir=base) as staging:
         copy = shutil.copytree(saved_model, Path(staging) / "model")
         graph = Graph(copy)
         try:
-            finite = all(np.isfinite(output).all() for request in warmup.read(copy) for output in graph(request).values())
+            finite = all(
+                np.isfinite(output).all() for request in warmup.read(copy) for output in graph(request).values()
+            )
         except tf.errors.OpError:
             finite = False
         if not finite:

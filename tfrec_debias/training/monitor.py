@@ -9,7 +9,6 @@ import tensorflow as tf
 from rich.console import Console
 from rich.progress import BarColumn, Progress, TextColumn, TimeElapsedColumn
 
-
 Values = Mapping[str, float | np.ndarray | None]
 
 
@@ -18,7 +17,9 @@ class Monitor:
 
     def __init__(self, folder: Path | None = None, *, verbose: bool = True) -> None:
         self._folder = folder
-        self._console = Console(stderr=True, quiet=not verbose, markup=False, highlight=False, emoji=False, soft_wrap=True)
+        self._console = Console(
+            stderr=True, quiet=not verbose, markup=False, highlight=False, emoji=False, soft_wrap=True
+        )
         self._writers: dict[str, tf.summary.SummaryWriter] = {}
 
     def say(self, message: str) -> None:
@@ -40,7 +41,12 @@ class Monitor:
     @contextmanager
     def progress(self, label: str, total: int | None) -> Iterator[Callable[[int, str], None]]:
         """Yields a function of (steps done, status). It moves a bar in a terminal."""
-        columns = TextColumn("{task.description}"), BarColumn(), TimeElapsedColumn(), TextColumn("{task.fields[status]}")
+        columns = (
+            TextColumn("{task.description}"),
+            BarColumn(),
+            TimeElapsedColumn(),
+            TextColumn("{task.fields[status]}"),
+        )
         shown = self._console.is_terminal and not self._console.quiet
         with Progress(*columns, console=self._console, transient=True, disable=not shown) as bar:
             task = bar.add_task(f"  {label}", total=total, status="")

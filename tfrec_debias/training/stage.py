@@ -26,7 +26,11 @@ class Judge:
 
     def __call__(self, outputs: np.ndarray, rows: np.ndarray) -> tuple[np.ndarray, Metrics]:
         """Each row's loss, weighted so that their mean is the self-normalised log loss; and metrics."""
-        logits, label, weight = outputs.reshape(len(rows), -1)[:, 0].astype(np.float64), self.label[rows], self.weight[rows]
+        logits, label, weight = (
+            outputs.reshape(len(rows), -1)[:, 0].astype(np.float64),
+            self.label[rows],
+            self.weight[rows],
+        )
         losses = (np.logaddexp(0, logits) - label * logits) * weight / weight.mean()
         metrics = summarize(label, expit(np.nan_to_num(logits)), sample_weight=weight)
         return losses, {name: metrics[name] for name in ("log_loss", "auc", "predicted_over_actual")}

@@ -12,7 +12,7 @@ import tensorflow as tf
 from tfrec_debias._keras import keras
 from tfrec_debias.config import TrainingConfig
 from tfrec_debias.errors import TrainingError
-from tfrec_debias.features.cache import Cache, spread_evenly
+from tfrec_debias.features.cache import Cache, signature, spread_evenly
 from tfrec_debias.training.monitor import Monitor, Values
 from tfrec_debias.training.stage import Stage
 from tfrec_debias.training.stage_model import StageModel, copy_weights
@@ -21,7 +21,7 @@ _JUDGED_ROWS = 200_000
 _CLEARLY_WORSE = 2.0  # standard errors of the paired difference in validation loss
 _STEPS = (16, 128)  # in an epoch: the fewest, and the usual number for batches of 64 to 4,096 rows
 _REPORT_STEPS = 16
-_EAGER_ROWS = 25_000  # for fewer, tracing a graph costs more than it saves
+_EAGER_ROWS = 12_000  # for fewer, tracing a graph costs more than it saves
 
 
 class Trainer:
@@ -61,7 +61,13 @@ class Trainer:
             watcher = _Watcher(self, stage, network, judged, show, len(rows) / steps)
             watcher.patience = None if epochs else training.patience
             dataset = stage.cache.dataset(rows, stage.columns, steps, seed=seed, epochs=None)
-            model.fit(dataset, epochs=epochs or training.max_epochs, steps_per_epoch=steps, callbacks=[watcher], verbose=0)
+            model.fit(
+                dataset,
+                epochs=epochs or training.max_epochs,
+                steps_per_epoch=steps,
+                callbacks=[watcher],
+                verbose=0,
+            )
 
         self.best_epochs.setdefault(stage.name, watcher.kept_epoch)
         quality = f", validation log loss {watcher.kept_losses.mean():.4f}" if len(judged) else ""
@@ -136,5 +142,5 @@ def predict(network: Callable[..., Any], cache: Cache, rows: np.ndarray) -> np.n
     """The network's outputs for the cached `rows`."""
     run = network
     if len(rows) > _EAGER_ROWS:
-        run = tf.function(lambda batch: network(batch), autograph=False).get_concrete_function(cache.signature)
+        run = tf.function(lambda batch: network(batch), autograph=False).get_concrete_function(signature(cache.layout))
     return np.concatenate([np.asarray(run(tf.nest.map_structure(tf.constant, batch))) for batch in cache.batches(rows)])

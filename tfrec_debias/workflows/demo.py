@@ -32,7 +32,10 @@ def demo(folder: Path, rows: int, seed: int) -> tuple[pd.DataFrame, Path]:
         log.drop(columns=_NOT_IN_A_LOG).to_csv(run / "log.csv", index=False)
         new.drop(columns=_NOT_IN_A_LOG).to_csv(run / "new.csv", index=False)
         config = to_config(run / "log.csv", {**simulator.COLUMNS, "seed": seed})
-        with closing(Monitor(run / run_folder.TENSORBOARD)) as monitor, closing(encode_config(config, run)) as table:
+        with (
+            closing(Monitor(run / run_folder.TENSORBOARD)) as monitor,
+            closing(encode_config(config, run)) as table,
+        ):
             experiment, results = Experiment(table, monitor), {}
             for name in METHODS:
                 trained = experiment.train(parse_method(name), scope=f"{name}/")

@@ -22,7 +22,7 @@ from tfrec_debias.methods.workbench import Workbench
 from tfrec_debias.serving.export import export
 from tfrec_debias.serving.graph import Graph, to_arrays
 from tfrec_debias.serving.manifest import FORMAT, Manifest
-from tfrec_debias.serving.scorer import Network, Scorer
+from tfrec_debias.serving.scorer import Scorer
 from tfrec_debias.training.monitor import Monitor
 from tfrec_debias.training.trainer import Trainer
 from tfrec_debias.workflows.checks import check_features, check_rule
@@ -42,19 +42,10 @@ class Trained:
     metrics: dict[str, Any]
 
 
-@dataclass
-class _Shared:
-    """Step 1 and its served networks."""
-
-    observation: Observation
-    in_region: Network
-    observed: Network | None
-
-
 class Experiment:
     def __init__(self, table: EncodedTable, monitor: Monitor) -> None:
         self.table, self._monitor = table, monitor
-        self._shared: dict[float | None, _Shared] = {}
+        self._observations: dict[float | None, Observation] = {}
         self.notes = [*table.log.notes, *check_features(table), *check_rule(table)]
         monitor.say(_TASKS[table.config.data.task])
         for note in self.notes:
@@ -66,12 +57,12 @@ class Experiment:
         `scope` prefixes the names of its TensorBoard runs.
         """
         config = self.table.config.replace(method=method)
-        shared, task = self._observe(getattr(method, "percentile", None)), config.data.task
+        observation, task = self._observe(getattr(method, "percentile", None)), config.data.task
         self._monitor.say(f"Training {method.name}")
         bench = self._workbench(scope)
-        problem = Problem(bench, shared.observation, {}, learn, np.ones(len(self.table.log), bool))
+        problem = Problem(bench, observation, {}, learn, np.ones(len(self.table.log), bool))
         predictor = learn(problem, method)
-        validation = self._validate(problem, Scorer(task, predictor, shared.in_region))
+        validation = self._validate(problem, Scorer(task, predictor, observation.in_region))
         if config.training.refit:
             bench.trainer.begin_refit()
             predictor = learn(problem, method)
@@ -80,12 +71,12 @@ class Experiment:
             "method": method.name,
             "validation": validation,
             "validation_is_before_refit": config.training.refit,
-            "overlap": shared.observation.summary(),
+            "overlap": observation.summary,
             "epochs": bench.trainer.best_epochs,
             **problem.findings,
             "notes": self.notes,
         }
-        return Trained(config, Scorer(task, predictor, shared.in_region, shared.observed), metrics)
+        return Trained(config, Scorer(task, predictor, observation.in_region, observation.network), metrics)
 
     def score(self, trained: Trained, table: Any) -> dict[str, np.ndarray]:
         """Scores a table without exporting, for methods that are only being compared."""
@@ -111,30 +102,28 @@ class Experiment:
         return export(self.table.encoder, trained.scorer, to_arrays(rows), manifest, path)
 
     def _workbench(self, scope: str = "") -> Workbench:
-        return Workbench(self.table, Trainer(self.table.config.training, self.table.log.validation, self._monitor, scope))
+        return Workbench(
+            self.table, Trainer(self.table.config.training, self.table.log.validation, self._monitor, scope)
+        )
 
-    def _observe(self, percentile: float | None) -> _Shared:
-        if percentile not in self._shared:
+    def _observe(self, percentile: float | None) -> Observation:
+        if percentile not in self._observations:
             self._monitor.say("Learning which rows are observed")
-            bench = self._workbench()
-            observation = Observation(bench, percentile)
-            summary = observation.summary()
-            scalars = {name: summary[name] for name in ("effective_sample_size", "clipped_share")}
-            bench.trainer.record("propensity", {**observation.histograms(), **scalars, "extrapolated_share": summary["region_share"]})
-            self._monitor.say(f"  {summary['region_share']:.1%} of the population is in the zero-propensity region")
-            for rule in summary["rules"]:
-                self._monitor.say(f"    {rule['rule']}  ({rule['coverage']:.0%} of the region)")
-            in_region = observation.fit_region(bench)
-            if self.table.config.training.refit:
-                bench.trainer.begin_refit()
-            self._shared[percentile] = _Shared(observation, in_region, observation.fit_observed(bench))
-        return self._shared[percentile]
+            observation = self._observations[percentile] = Observation(self._workbench(), percentile)
+            self._monitor.say(f"  {observation.summary['region_share']:.1%} of the population is never observed")
+            for rule in observation.summary["rules"]:
+                self._monitor.say(f"    {rule['rule']}")
+        return self._observations[percentile]
 
     def _validate(self, problem: Problem, scorer: Scorer) -> Report:
         log, task = self.table.log, scorer.task
         rows = np.flatnonzero(log.validation & problem.observed)
         batches = [scorer(batch) for batch in problem.bench.cache().batches(rows)]
-        scores = {name: np.concatenate([batch[name] for batch in batches]) for name in batches[0] if name in (task.output, "extrapolated")}
+        scores = {
+            name: np.concatenate([batch[name] for batch in batches])
+            for name in batches[0]
+            if name in (task.output, "extrapolated")
+        }
         outcomes = Outcomes(**{name: column[rows] for name, column in vars(log.outcomes).items()})
         user, blocked = (None if column is None else column[rows] for column in (log.user, log.blocked))
         result = report(task, scores, outcomes, user=user, blocked=blocked)

@@ -24,7 +24,20 @@ _ROLE_WORDS = {
 }
 _FILLER = {"is", "was", "has", "did", "id", "ms", "event", "flag"}
 _POSITION = {"position", "pos", "slot", "rank"}
-_AFTER_THE_CLICK = {"revenue", "gmv", "dwell", "stay", "play", "watch", "true", "blocked", "propensity", "nonclk", "pctr", "pcvr"}
+_AFTER_THE_CLICK = {
+    "revenue",
+    "gmv",
+    "dwell",
+    "stay",
+    "play",
+    "watch",
+    "true",
+    "blocked",
+    "propensity",
+    "nonclk",
+    "pctr",
+    "pcvr",
+}
 
 
 @dataclass(frozen=True, eq=False)
@@ -57,12 +70,19 @@ def guess_config(table: Path, out: Path) -> str:
     if not ({"click", "conversion"} & set(roles)):
         flags = [column.name for column in columns if column.distinct == 2 and column.reads_as(Kind.FLAG)]
         if not flags:
-            raise InputError(f"{source.name} has no column of 0 and 1 to take as a label. Write a config with data.derive.")
+            raise InputError(
+                f"{source.name} has no column of 0 and 1 to take as a label. Write a config with data.derive."
+            )
         roles["click"] = next(column for column in columns if column.name == flags[-1])
     if "click" not in roles and not {"user", "item"} <= set(roles):
         roles["click"] = roles.pop("conversion")  # with no pairs to form, it is a plain label of shown rows
 
-    features: dict[str, list[str]] = {"categorical": [], "numeric": [], "multi_valued": [], "propensity_only": []}
+    features: dict[str, list[str]] = {
+        "categorical": [],
+        "numeric": [],
+        "multi_valued": [],
+        "propensity_only": [],
+    }
     left_out = {}
     for column in columns:
         if not any(column is roles.get(role) for role in ("click", "conversion", "shown", "time")):
@@ -70,13 +90,24 @@ def guess_config(table: Path, out: Path) -> str:
                 left_out[column.name] = reason
             else:
                 features[_feature_kind(column, roles)].append(column.name)
-    if "time" in roles and len(pc.unique(pc.cast(pc.divide(convert(roles["time"].values, Kind.TIME), 3600), "int64", safe=False))) > 24 and not {"hour", "weekday"} & set(source.columns):
+    if (
+        "time" in roles
+        and len(pc.unique(pc.cast(pc.divide(convert(roles["time"].values, Kind.TIME), 3600), "int64", safe=False))) > 24
+        and not {"hour", "weekday"} & set(source.columns)
+    ):
         features["calendar"] = ["hour"]
 
-    lines = [f"# Guessed from the first {len(batch.table):,} rows. Check the labels, and remove any feature", "# that is known only after the click.", "data:"]
+    lines = [
+        f"# Guessed from the first {len(batch.table):,} rows. Check the labels, and remove any feature",
+        "# that is known only after the click.",
+        "data:",
+    ]
     lines += [_entry("train", os.path.relpath(table, out.absolute().parent))]
     lines += [_entry(role, column.name) for role, column in roles.items()]
-    lines += ["  # blocked: distance_km > 10   # if you know the rule; otherwise it is found from the data", "features:"]
+    lines += [
+        "  # blocked: distance_km > 10   # if you know the rule; otherwise it is found from the data",
+        "features:",
+    ]
     lines += [_entry(kind, names) for kind, names in features.items() if names]
     lines += [f"  # left out: {name!r} {reason}" for name, reason in left_out.items()]
     return "\n".join([*lines, ""])
@@ -95,7 +126,11 @@ def _roles(columns: list[_Column]) -> dict[str, _Column]:
     def fits(role: str, column: _Column) -> bool:
         if role == "time":
             large = column.kind is Kind.NUMBER and (pc.min(convert(column.values, Kind.NUMBER)).as_py() or 0) > 1e7
-            return (column.kind is Kind.TIME or large) and column.reads_as(Kind.TIME) and "" not in column.values.unique().tolist()
+            return (
+                (column.kind is Kind.TIME or large)
+                and column.reads_as(Kind.TIME)
+                and "" not in column.values.unique().tolist()
+            )
         if role in ("user", "item"):
             return column.distinct > 2 and not (column.words - _FILLER - set(_ROLE_WORDS[role].split()))
         return column.distinct > (role != "shown") and column.reads_as(Kind.FLAG)
@@ -131,7 +166,9 @@ def _follows_a_label(column: _Column, roles: dict[str, _Column]) -> bool:
             if len(counts) and positive.true_count:
                 usual = counts[pc.index(counts.field("counts"), pc.max(counts.field("counts"))).as_py()]
                 unusual_if_not = 1 - usual["counts"].as_py() / positive.false_count
-                unusual_if_so = pc.not_equal(column.values.filter(positive), usual["values"]).true_count / positive.true_count
+                unusual_if_so = (
+                    pc.not_equal(column.values.filter(positive), usual["values"]).true_count / positive.true_count
+                )
                 if unusual_if_not < 0.01 and unusual_if_so > 4 * unusual_if_not + 3 / positive.true_count:
                     return True
     return False
@@ -146,7 +183,11 @@ def _feature_kind(column: _Column, roles: dict[str, _Column]) -> str:
         entries = pc.list_flatten(pc.split_pattern(column.values.unique(), ","))
         return "multi_valued" if len(entries.unique()) < column.distinct else "categorical"
     whole = not pc.any(pc.match_substring(column.values.unique(), ".")).as_py()
-    is_id = column.words & {"id", "code", "type", "category", "zip"} or column.name.lower().endswith("id") or column in roles.values()
+    is_id = (
+        column.words & {"id", "code", "type", "category", "zip"}
+        or column.name.lower().endswith("id")
+        or column in roles.values()
+    )
     return "categorical" if whole and (is_id or column.distinct <= 24) else "numeric"
 
 

@@ -11,7 +11,13 @@ from typing import Any
 
 from tfrec_debias.errors import InputError
 
-CONFIG, METRICS, SAVED_MODEL, TENSORBOARD, TABLES = "config.yaml", "metrics.json", "saved_model", "tensorboard", "tables"
+CONFIG, METRICS, SAVED_MODEL, TENSORBOARD, TABLES = (
+    "config.yaml",
+    "metrics.json",
+    "saved_model",
+    "tensorboard",
+    "tables",
+)
 _MARKER = ".tfrec-debias-run"
 _CONTENTS = (CONFIG, SAVED_MODEL, TENSORBOARD, TABLES, METRICS)  # metrics.json last: it marks a finished run
 
@@ -39,7 +45,9 @@ def claim(run: Path, *, overwrite: bool) -> Iterator[Path]:
             raise InputError(f"Another job is writing {run}. Wait for it, or choose another folder.") from None
         finished = (run / METRICS).exists()
         if finished and not overwrite:
-            raise InputError(f"{run} already holds results. Choose another folder, or ask to overwrite it (--overwrite).")
+            raise InputError(
+                f"{run} already holds results. Choose another folder, or ask to overwrite it (--overwrite)."
+            )
         for leftover in [*run.glob(".cache-*"), *run.glob(".next-*")]:
             shutil.rmtree(leftover)
         target = Path(mkdtemp(prefix=".next-", dir=run)) if finished else run

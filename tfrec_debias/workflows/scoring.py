@@ -78,7 +78,9 @@ class Scoring:
         return result
 
 
-def labelled_batches(config: Config, reader: Reader, table: Any, notes: list[str]) -> Iterator[tuple[pa.Table, Outcomes, Scores]]:
+def labelled_batches(
+    config: Config, reader: Reader, table: Any, notes: list[str]
+) -> Iterator[tuple[pa.Table, Outcomes, Scores]]:
     """The features and labels of a table to evaluate on, and its `user` and `blocked` where it has them."""
     source, kinds = reader.open(table), feature_kinds(config)
 
@@ -96,7 +98,11 @@ def labelled_batches(config: Config, reader: Reader, table: Any, notes: list[str
     for batch in reader.scan(source, [*kinds, *Outcomes.columns(data), *filter(None, [data.user, blocked])]):
         if len(rows := batch.without_blanks()):
             groups = {"user": fingerprints(rows.get(data.user, Kind.CATEGORY))} if data.user else {}
-            yield read_features(rows, kinds), Outcomes.read(rows, data, counts), groups | ({"blocked": matches_rule(rows)} if blocked else {})
+            yield (
+                read_features(rows, kinds),
+                Outcomes.read(rows, data, counts),
+                groups | ({"blocked": matches_rule(rows)} if blocked else {}),
+            )
             count += len(rows)
     if rows is None or not count:
         raise InputError(f"{source.name} has no rows. It needs at least one below the header.")

@@ -33,7 +33,11 @@ def save_run(experiment: Experiment, trained: Trained, run: Path) -> Graph:
     metrics = trained.metrics
     if config.data.test is not None:
         scoring = Scoring(config, table.reader, graph)
-        metrics = {**metrics, "test": scoring.evaluate(config.data.test), "notes": metrics["notes"] + scoring.notes}
+        metrics = {
+            **metrics,
+            "test": scoring.evaluate(config.data.test),
+            "notes": metrics["notes"] + scoring.notes,
+        }
     run_folder.write_metrics(run, metrics)
     return graph
 

@@ -30,7 +30,12 @@ def whatif(scoring: Scoring, table: Any, by: str | None, impressions: str | None
         # A conversion rate is per click, so a pair counts for as many clicks as it is expected to get.
         shown = _amounts(rows, impressions)
         trials = shown * scores["ctr"] if task is Task.CONVERSIONS and "ctr" in scores else shown
-        sums = {"pairs": 1, "extrapolated": scores["extrapolated"].astype(np.float64), "impressions": shown, "trials": trials}
+        sums = {
+            "pairs": 1,
+            "extrapolated": scores["extrapolated"].astype(np.float64),
+            "impressions": shown,
+            "trials": trials,
+        }
         sums |= {f"events{end}": trials * scores[output] for end, output in ends.items()}
         sums |= {f"revenue{end}": sums[f"events{end}"] * _amounts(rows, value) for end in ends}
         groups = rows.get(by, Kind.CATEGORY).to_numpy(zero_copy_only=False) if by else np.zeros(len(rows))
@@ -38,10 +43,12 @@ def whatif(scoring: Scoring, table: Any, by: str | None, impressions: str | None
     if not parts:
         raise InputError("The table has no rows. It needs one for each blocked pair.")
     groups = pd.concat(parts).groupby(level=0).sum()
-    groups = groups.iloc[np.argsort(pd.to_numeric(groups.index, errors="coerce"), kind="stable")]
+    groups = groups.iloc[np.argsort(pd.to_numeric(groups.index.to_numpy(), errors="coerce"), kind="stable")]
     totals = pd.concat([groups if by else groups[:0], groups.sum().to_frame(TOTAL).T])
 
-    result = pd.DataFrame({"pairs": totals["pairs"].astype(int), "extrapolated": totals["extrapolated"] / totals["pairs"]})
+    result = pd.DataFrame(
+        {"pairs": totals["pairs"].astype(int), "extrapolated": totals["extrapolated"] / totals["pairs"]}
+    )
     for end in ends:
         result[f"{task.output}{end}"] = totals[f"events{end}"] / totals["trials"]
     if impressions:

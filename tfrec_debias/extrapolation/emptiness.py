@@ -35,8 +35,3 @@ def empty_tail(probability: np.ndarray, event: np.ndarray) -> np.ndarray:
     inside = np.zeros(len(order), bool)
     inside[order[: size[avoided].max(initial=0)]] = True
     return inside
-
-
-def lowest_percentile(probability: np.ndarray, observed: np.ndarray, percentile: float) -> np.ndarray:
-    """The paper's D_out (Eq. 9): the unobserved rows below that percentile of propensity."""
-    return (probability < np.percentile(probability, percentile)) & ~observed

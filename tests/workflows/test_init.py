@@ -1,0 +1,41 @@
+import pandas as pd
+import pytest
+
+from tfrec_debias import Config, InputError
+from tfrec_debias.workflows.init import guess_config
+
+
+def guess(frame, tmp_path):
+    frame.to_csv(tmp_path / "log.csv")
+    (tmp_path / "config.yaml").write_text(guess_config(tmp_path / "log.csv", tmp_path / "config.yaml"))
+    return Config.load(tmp_path / "config.yaml")
+
+
+def test_roles_and_kinds(world, tmp_path):
+    log = world[0].drop(columns=["user_x", "user_y", "shop_x", "shop_y"])
+    log = log.assign(
+        tags=log["cuisine"] + "," + log["tier"], request_id=log.index, basket=log["ordered"] * log["price"]
+    )
+    config = guess(log.rename(columns={"rating": "stars: #1"}), tmp_path)
+    data, features = config.data, config.features
+    assert data.train == tmp_path / "log.csv"
+    roles = [data.user, data.item, data.time, data.shown, data.click, data.conversion]
+    assert roles == ["user_id", "shop_id", "ts", "shown", "clicked", "ordered"]
+    assert features.categorical == ["user_id", "shop_id", "segment", "cuisine", "tier"]
+    assert features.numeric == ["budget", "price", "stars: #1", "distance_km"]
+    assert (features.multi_valued, features.propensity_only, features.calendar) == (
+        ["tags"],
+        ["position"],
+        ["hour"],
+    )
+
+
+def test_no_outcome_of_kuairand_becomes_a_feature(real_data, tmp_path):
+    config = guess(pd.read_csv(next((real_data / "kuairand").glob("log_standard*"))), tmp_path)
+    assert (config.data.click, config.data.conversion, config.data.time) == ("is_click", "is_like", "time_ms")
+    assert set(config.features.columns) <= {"user_id", "video_id", "tab", "duration_ms", "hourmin"}
+
+
+def test_a_table_with_no_label(tmp_path):
+    with pytest.raises(InputError, match="no column of 0 and 1"):
+        guess(pd.DataFrame({"x": range(5)}), tmp_path)

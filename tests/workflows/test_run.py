@@ -1,0 +1,140 @@
+import json
+
+import numpy as np
+import pandas as pd
+import pytest
+from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
+
+import tfrec_debias as td
+from tfrec_debias.config.keywords import to_config
+from tfrec_debias.features.table import encode_config
+from tfrec_debias.workflows.checks import check_features
+from tfrec_debias.workflows.run_folder import claim
+
+
+def test_the_run_folder(model, world):
+    names = {path.name for path in model.path.iterdir()}
+    assert names == {"config.yaml", "metrics.json", "saved_model", "tensorboard", ".tfrec-debias-run"}
+    assert td.Config.load(model.path / "config.yaml").method.teacher.name == "ips"
+    assert model.metrics["validation_is_before_refit"]
+    assert model.metrics["test"] == json.loads(json.dumps(model.evaluate(world[1])))
+    assert model.metrics["test"]["cvr"]["clicked"]["rows"] == world[1]["clicked"].sum()
+
+
+@pytest.mark.parametrize(
+    ("run", "tags"),
+    [
+        (
+            "propensity",
+            "propensity weight effective_sample_size clipped_share extrapolated_share loss/cross_entropy",
+        ),
+        (
+            "ips",
+            "loss/ips validation/log_loss validation/auc validation/predicted_over_actual rows_per_second",
+        ),
+        ("refit/student", "loss/interpolation loss/extrapolation loss/bounds interval_width"),
+    ],
+)
+def test_tensorboard(model, run, tags):
+    events = EventAccumulator(str(model.path / "tensorboard" / run)).Reload()
+    assert set(tags.split()) <= set(events.Tags()["tensors"])
+
+
+def test_predict_keeps_the_index_and_scores_each_row_alone(model, world):
+    new = world[1].sample(frac=1, random_state=0)
+    scores = model.predict(new)
+    assert scores.index.equals(new.index)
+    assert scores["cvr"].between(scores["lower"], scores["upper"]).all()
+    np.testing.assert_allclose(scores["ctcvr"], scores["ctr"] * scores["cvr"], rtol=1e-6)
+    pd.testing.assert_frame_equal(model.predict(new[-1:]), scores[-1:], atol=1e-6)
+    assert model.predict(new[:0]).shape == (0, 7)
+
+
+def test_an_id_scores_alike_as_integer_float_and_text(model, world, tmp_path):
+    new = world[1][:200]
+    new.astype({"user_id": float}).to_csv(tmp_path / "new.csv", index=False)
+    for table in (new.astype({"user_id": float}), new.astype({"user_id": str}), tmp_path / "new.csv"):
+        pd.testing.assert_frame_equal(model.predict(table), model.predict(new))
+
+
+def test_a_failed_predict_leaves_the_old_file(model, world, tmp_path):
+    (out := tmp_path / "scores.csv").write_text("old")
+    with pytest.raises(td.InputError, match="no column 'price'"):
+        model.predict_to_file(world[1].drop(columns="price"), out)
+    assert [(path.name, path.read_text()) for path in tmp_path.iterdir()] == [("scores.csv", "old")]
+
+
+def test_whatif_adds_up(model, world):
+    pairs = world[1].query("blocked").assign(views=lambda table: 1 + table["position"])
+    result, scores = model.whatif(pairs, by="tier", impressions="views", value="price"), model.predict(pairs)
+    clicks, total = pairs["views"] * scores["ctr"], result.loc["(all)"]
+    assert total["conversions"] == pytest.approx((clicks * scores["cvr"]).sum())
+    assert total["revenue_upper"] == pytest.approx((clicks * scores["upper"] * pairs["price"]).sum())
+    assert total["cvr"] == pytest.approx(total["conversions"] / clicks.sum())
+    assert result["conversions_lower"][:-1].sum() == pytest.approx(total["conversions_lower"])
+    assert result.loc["casual", "pairs"] == (pairs["tier"] == "casual").sum()
+    assert list(model.whatif(pairs)) == ["pairs", "extrapolated", "cvr", "cvr_lower", "cvr_upper"]
+    with pytest.raises(td.InputError, match="impressions"):
+        model.whatif(pairs, value="price")
+
+
+def test_a_feature_that_gives_the_label_away_is_noted(world):
+    log = world[0].assign(paid=lambda table: table["ordered"] * table["price"], noise=np.arange(30_000) // 2)
+    settings = {
+        "click": "clicked",
+        "conversion": "ordered",
+        "numeric": ["paid", "price"],
+        "categorical": ["noise"],
+    }
+    (note,) = check_features(encode_config(to_config(log, settings)))
+    assert "'paid' alone predicts 'ordered'" in note
+
+
+def finish(run, text):
+    (run / "metrics.json").write_text(text)
+
+
+def test_results_are_replaced_only_on_request_and_only_by_whole_ones(tmp_path):
+    run = tmp_path / "run"
+    with claim(run, overwrite=False) as target:
+        finish(target, "first")
+        with pytest.raises(td.InputError, match="Another job"), claim(run, overwrite=True):
+            pass
+    with pytest.raises(td.InputError, match="already holds results"), claim(run, overwrite=False):
+        pass
+    with pytest.raises(KeyboardInterrupt), claim(run, overwrite=True):
+        raise KeyboardInterrupt
+    assert (run / "metrics.json").read_text() == "first"
+    with claim(run, overwrite=True) as target:
+        finish(target, "second")
+    assert (run / "metrics.json").read_text() == "second"
+
+
+def test_a_folder_of_other_files_is_never_written_to(tmp_path):
+    (tmp_path / "config.yaml").write_text("mine")
+    with pytest.raises(td.InputError, match="not a run folder"), claim(tmp_path, overwrite=True):
+        pass
+
+
+def test_bad_input_leaves_no_run_folder(world, tmp_path):
+    log, new = world
+    with pytest.raises(td.InputError, match="no column 'price'"):
+        td.fit(log, test=new.drop(columns="price"), click="clicked", numeric=["price"], out=tmp_path / "run")
+    assert not list(tmp_path.iterdir())
+
+
+@pytest.mark.parametrize(
+    "settings",
+    [
+        {"click": "c", "conversion": "y", "numeric": ["x", "empty", "constant"]},
+        {"conversion": "y", "user": "u", "item": "i", "categorical": ["u", "i"]},
+        {"click": "c", "multi_valued": ["i"], "method": "extradebias"},
+    ],
+    ids=str,
+)
+def test_a_tiny_table_trains(settings):
+    index = np.arange(40)
+    log = pd.DataFrame({"u": index % 7, "i": index % 9, "x": index, "c": index % 2, "y": index % 4 == 1})
+    log = log.assign(empty=None, constant=1)
+    scores = td.fit(log, verbose=False, **settings).predict(log)
+    assert ((scores >= 0) & (scores <= 1)).all(axis=None)

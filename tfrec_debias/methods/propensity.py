@@ -1,0 +1,61 @@
+"""The networks that predict which rows are observed."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from tfrec_debias.backbones import Backbone
+from tfrec_debias.config import Task
+from tfrec_debias.evaluation.calibration import fit_intercept, fit_platt
+from tfrec_debias.features.cache import spread_evenly
+from tfrec_debias.methods.workbench import Workbench, unit_mean
+from tfrec_debias.training.trainer import predict
+
+_CALIBRATION_ROWS = 500_000
+
+
+class PropensityLearner:
+    """Where being observed means being shown, the candidates are a sample of the other rows.
+
+    The networks see that sample as it is, and `offset` corrects their logits for it.
+    """
+
+    def __init__(self, bench: Workbench) -> None:
+        self.bench, log = bench, bench.table.log
+        self._task = bench.table.config.data.task
+        rate = 1.0 if self._task is Task.CONVERSIONS else log.candidate_rate
+        self.offset = float(np.log(rate))
+        self.weight = np.where(log.outcomes.shown | log.candidate, 1, np.float32(rate)) * log.outcomes.weight
+        self._epochs: int | None = None
+
+    def cross_fit(self, name: str, rows: np.ndarray, label: np.ndarray, *, confounders: bool) -> np.ndarray:
+        """Calibrated logits for all rows, each from the other half's network, which cannot have memorised it."""
+        bench, cache = self.bench, self.bench.cache(confounders=confounders)
+        stage = bench.classifier(name, cache, rows, label, self.weight)
+        half = self._halves(label, bench.training, rows)
+        logits = np.empty(len(rows), np.float32)
+        for member in (0, 1):
+            network = bench.trainer.fit(replace(stage, rows=rows & (half == member), member=member))
+            logits[half != member] = predict(network, cache, np.flatnonzero(half != member))
+        self._epochs = bench.trainer.best_epochs[name]
+        sample = spread_evenly(rows, _CALIBRATION_ROWS)
+        slope, intercept = fit_platt(label[sample], logits[sample], sample_weight=unit_mean(self.weight, rows)[sample])
+        return slope * logits + intercept
+
+    def fit_served(self, rows: np.ndarray) -> Backbone:
+        """One network on all of `rows` and on the served features only, in place of the two halves."""
+        bench, label = self.bench, self.bench.table.log.outcomes.observed
+        name = "ctr" if self._task is Task.CONVERSIONS else "shown"
+        stage = bench.classifier(name, bench.cache(), rows, label, self.weight)
+        network = bench.trainer.fit(replace(stage, epochs=self._epochs))
+        sample = spread_evenly(rows & bench.training & (self.weight > 0), _CALIBRATION_ROWS)
+        shift = fit_intercept(label[sample], bench.scores(network, sample), sample_weight=self.weight[sample])
+        network.bias.assign_add([shift + self.offset])
+        return network
+
+    def _halves(self, *strata: np.ndarray) -> np.ndarray:
+        """Alternates within each stratum, so that both halves get some of every kind of row."""
+        draws = np.random.default_rng([self.bench.table.config.training.seed, 2]).random(len(self.weight))
+        half = np.empty(len(draws), np.int8)
+        half[np.argsort(draws + np.packbits(strata, axis=0)[0])] = np.arange(len(draws)) % 2
+        return half

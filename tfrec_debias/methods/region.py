@@ -1,0 +1,82 @@
+"""Finds the zero-propensity region: short rules first, and then whatever else a network can see."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import tensorflow as tf
+from scipy.special import expit
+
+from tfrec_debias.config import Task
+from tfrec_debias.extrapolation.emptiness import confirm, empty_tail
+from tfrec_debias.extrapolation.rule_search import propose_rules
+from tfrec_debias.extrapolation.rules import Rule, matches
+from tfrec_debias.features.table import EncodedTable
+from tfrec_debias.methods.propensity import PropensityLearner
+from tfrec_debias.methods.workbench import Workbench
+from tfrec_debias.serving.scorer import Network
+
+_UNEXPLAINED = 0.01
+"""If the rules leave more than this share of the region unexplained, a network learns the rest."""
+
+
+@dataclass(frozen=True)
+class Region:
+    rows: np.ndarray  # with the few observed rows that may lie among the others
+    rules: list[Rule]
+    propensity_logits: np.ndarray | None = None  # if the search has already had to learn them
+
+    def fit_served(self, bench: Workbench, population: np.ndarray) -> Network:
+        """Tells the region by the rules, and by a network if they do not cover it."""
+        layout, ruled, network = bench.table.encoder.layout, rows_matching(self.rules, bench.table), None
+        if (self.rows & ~ruled).sum() > _UNEXPLAINED * self.rows.sum():
+            stage = bench.classifier("region", bench.cache(), population & ~ruled, self.rows, np.ones(len(ruled)))
+            network = bench.trainer.fit(stage)
+
+        def in_region(features: Mapping[str, Any]) -> tf.Tensor:
+            by_rule = tf.convert_to_tensor(matches(self.rules, features, layout))
+            return by_rule if network is None else by_rule | (network(features) > 0)
+
+        return in_region
+
+
+def find_region(learner: PropensityLearner, percentile: float | None) -> Region:
+    table = learner.bench.table
+    log, outcomes, data = table.log, table.log.outcomes, table.config.data
+    if log.blocked is not None:
+        return Region(log.blocked, _propose(table, ~log.blocked))
+    # Being shown is the sharper evidence, where the log records it.
+    event = outcomes.shown if data.shown else outcomes.observed
+    proposed = [] if percentile else _propose(table, event)
+    rest = ~rows_matching(proposed, table)
+
+    logits, is_propensity = np.zeros(len(log)), False
+    if (rest & ~event & learner.bench.training).any():
+        is_propensity = data.task is not Task.CONVERSIONS or not (data.shown or log.candidate.any())
+        # A position is logged only for shown rows, and so would give away which those are.
+        confounders = is_propensity and not data.shown
+        logits = learner.cross_fit("propensity" if is_propensity else "exposure", rest, event, confounders=confounders)
+
+    probability = expit(logits)
+    rules = [rule for rule in proposed if confirm(rows_matching([rule], table), event, probability, log.user)]
+    rows = rows_matching(rules, table)
+    if percentile:
+        rows = probability < np.percentile(probability, percentile)
+    elif logits.any():
+        rows[rest] |= empty_tail(probability[rest], event[rest])
+    rows |= outcomes.logged_propensity == 0
+    return Region(rows, rules or _propose(table, ~rows), logits if is_propensity else None)
+
+
+def rows_matching(rules: list[Rule], table: EncodedTable) -> np.ndarray:
+    return matches(rules, {"ids": table.cache.ids, "dense": table.cache.dense}, table.encoder.layout)
+
+
+def _propose(table: EncodedTable, event: np.ndarray) -> list[Rule]:
+    """Rules may use any feature whose values can be named, except the user: no policy names single people."""
+    statistics, layout = table.encoder.statistics, table.encoder.layout
+    vocabularies = statistics.categorical | statistics.multi_valued
+    named = {*statistics.calendar, *(name for name, vocabulary in vocabularies.items() if not vocabulary.buckets)}
+    fields = [index for index, field in enumerate(layout.fields) if field.name in named - {table.config.data.user}]
+    return propose_rules(table.cache.restricted(layout), event, fields)
