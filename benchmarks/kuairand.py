@@ -4,13 +4,13 @@ import argparse
 from pathlib import Path
 
 import numpy as np
-from shared import ABLATIONS, BASELINES, print_table, score_methods
+from shared import BASELINES, ENSEMBLED, print_table, score_methods
 
 from tfrec_debias.datasets import kuairand
 from tfrec_debias.evaluation.metrics import auc_and_ks, summarize
 
-METHODS = {**BASELINES, **ABLATIONS, "extradebias": "extradebias"}
-RESAMPLES = 300
+METHODS = {**BASELINES, **ENSEMBLED, "extradebias": "extradebias"}
+RESAMPLES = 200
 
 
 def main(folder: Path, out: Path, seeds: list[int]) -> None:
@@ -61,9 +61,9 @@ def main(folder: Path, out: Path, seeds: list[int]) -> None:
     print("| over | blocked subset | unrestricted |\n| --- | --- | --- |")
     weights = [np.ones(len(label)), *draws]
     aucs = {
-        method: np.array([[mean_auc(method, w, only) for only in (True, False)] for w in weights]) for method in METHODS
+        method: np.array([[mean_auc(method, w, only) for only in (True, False)] for w in weights]) for method in results
     }
-    for method in list(METHODS)[:-1]:
+    for method in list(results)[:-1]:
         lead = aucs["extradebias"] - aucs[method]
         low, high = np.quantile(lead[1:], [0.025, 0.975], axis=0)
         print(

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from contextlib import closing
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -15,10 +16,7 @@ from tfrec_debias.workflows.experiment import Experiment
 
 TEACHER = parse_method("extradebias").teacher
 BASELINES = {name: name for name in ("naive", "ips", "dr", "escm2-dr")}
-ABLATIONS = {
-    "naive, ensembled": {"name": "naive", "members": TEACHER.members},
-    "teacher alone": TEACHER,
-}
+ENSEMBLED = {"naive, ensembled": {"name": "naive", "members": TEACHER.members}}
 
 
 def score_methods(
@@ -27,7 +25,10 @@ def score_methods(
     tables: Callable[[], tuple[pd.DataFrame, pd.DataFrame]],
     **settings: Any,
 ) -> dict[str, pd.DataFrame]:
-    """Each method's scores of the test table. They are kept in `folder`, so an interrupted run continues."""
+    """Each method's scores of the test table. They are kept in `folder`, so an interrupted run continues.
+
+    ExtraDebias also gives the scores of its `teacher alone`.
+    """
     folder.mkdir(parents=True, exist_ok=True)
     if missing := [label for label in methods if not (folder / f"{label}.parquet").exists()]:
         train, test = tables()
@@ -35,8 +36,14 @@ def score_methods(
             experiment = Experiment(table, Monitor(verbose=False))
             for label in missing:
                 trained = experiment.train(parse_method(methods[label]))
+                if label == "extradebias":
+                    teacher = replace(
+                        trained, scorer=replace(trained.scorer, predictor=trained.scorer.predictor.teacher)
+                    )
+                    pd.DataFrame(experiment.score(teacher, test)).to_parquet(folder / "teacher alone.parquet")
                 pd.DataFrame(experiment.score(trained, test)).to_parquet(folder / f"{label}.parquet")
-    return {label: pd.read_parquet(folder / f"{label}.parquet") for label in methods}
+    labels = [name for label in methods for name in [*["teacher alone"] * (label == "extradebias"), label]]
+    return {label: pd.read_parquet(folder / f"{label}.parquet") for label in labels}
 
 
 def print_table(title: str, rows: list[dict[str, Any]], by: list[str], digits: int = 2) -> None:

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 from scipy.special import expit, logit
-from shared import ABLATIONS, BASELINES, print_table, score_methods
+from shared import BASELINES, ENSEMBLED, print_table, score_methods
 
 from tfrec_debias.datasets import simulator
 from tfrec_debias.evaluation.metrics import interval_score
@@ -19,7 +19,7 @@ OURS = {"extradebias": "extradebias"}
 EVERY_METHOD = {
     **BASELINES,
     "esmm": "esmm",
-    **ABLATIONS,
+    **ENSEMBLED,
     **OURS,
     "extradebias, midpoint": {"name": "extradebias", "center": "midpoint", "trend": False},
     "extradebias-paper": {"name": "extradebias-paper", "percentile": 16},
@@ -135,7 +135,7 @@ def main(out: Path, seeds: list[int]) -> None:
         test = new_rows(seed, blocked_share=0)
         results = run(
             out / "nothing blocked",
-            {"teacher alone": ABLATIONS["teacher alone"], **OURS},
+            OURS,
             seed,
             {},
             blocked_share=0,

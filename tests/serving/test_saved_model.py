@@ -29,7 +29,8 @@ with tf.compat.v1.Session(graph=tf.Graph()) as runtime:
     assert set(signature.inputs) == set(request)
     assert all([size.size for size in tensor.tensor_shape.dim] == [-1] for tensor in signature.inputs.values())
     feeds = {signature.inputs[name].name: column for name, column in request.items()}
-    pickle.dump(runtime.run({name: tensor.name for name, tensor in signature.outputs.items()}, feeds), sys.stdout.buffer)
+    fetches = {name: tensor.name for name, tensor in signature.outputs.items()}
+    pickle.dump(runtime.run(fetches, feeds), sys.stdout.buffer)
 assert "tfrec_debias" not in sys.modules
 """
 

@@ -35,7 +35,7 @@ def extradebias(problem: Problem, options: ExtraDebiasConfig) -> Extrapolator:
         problem.findings["tau"] = options.tau or _tau_on_hidden_rows(problem, options, teacher, geometry)
     targets = _targets(problem, options, teacher, geometry)
     stage = student_stage(problem, targets, ExtraDebiasLoss(), start=teacher.members[0])
-    return Extrapolator(bench.trainer.fit(replace(stage, epochs=_STUDENT_EPOCHS)), support)
+    return Extrapolator(bench.trainer.fit(replace(stage, epochs=_STUDENT_EPOCHS)), support, teacher)
 
 
 def _geometry(problem: Problem, teacher: Ensemble) -> Geometry:

@@ -23,14 +23,14 @@ class Ensemble:
     def __init__(self, members: Sequence[Backbone]) -> None:
         self.members = members
 
-        @tf.function(input_signature=[signature(members[0].embedding.layout)], autograph=False)
+        @tf.function(autograph=False)
         def mean_logits(features: Mapping[str, tf.Tensor]) -> tf.Tensor:
             return tf.add_n([member(features) for member in members]) / len(members)
 
-        self._mean_logits = mean_logits
+        self._mean_logits = mean_logits.get_concrete_function(signature(members[0].embedding.layout))
 
     def __call__(self, features: Mapping[str, Any]) -> dict[str, tf.Tensor]:
-        logits = self._mean_logits(dict(features))
+        logits = self._mean_logits(tf.nest.map_structure(tf.convert_to_tensor, dict(features)))
         return {"rate": logits} if len(logits.shape) == 1 else {"rate": logits[:, 0], "observed": logits[:, 1]}
 
     def rate(self, features: Mapping[str, Any]) -> tf.Tensor:

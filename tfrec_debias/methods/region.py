@@ -11,7 +11,7 @@ from scipy.special import expit
 from tfrec_debias.config import Task
 from tfrec_debias.extrapolation.emptiness import confirm, empty_tail
 from tfrec_debias.extrapolation.rule_search import propose_rules
-from tfrec_debias.extrapolation.rules import Rule, matches
+from tfrec_debias.extrapolation.rules import Rule, Threshold, matches
 from tfrec_debias.features.table import EncodedTable
 from tfrec_debias.methods.propensity import PropensityLearner
 from tfrec_debias.methods.workbench import Workbench
@@ -49,7 +49,9 @@ def find_region(learner: PropensityLearner, percentile: float | None) -> Region:
     # Being shown is the sharper evidence, where the log records it.
     event = outcomes.shown if data.shown else outcomes.observed
     proposed = [] if percentile else _propose(table, event)
-    rest = ~rows_matching(proposed, table)
+    # The network does not see the boxes, so that it can say how many events they should have held.
+    steps = _staircase(proposed)
+    rest = ~rows_matching([rule for rule in proposed if rule not in steps], table)
 
     logits, is_propensity = np.zeros(len(log)), False
     if (rest & ~event & learner.bench.training).any():
@@ -59,7 +61,11 @@ def find_region(learner: PropensityLearner, percentile: float | None) -> Region:
         logits = learner.cross_fit("propensity" if is_propensity else "exposure", rest, event, confounders=confounders)
 
     probability = expit(logits)
-    rules = [rule for rule in proposed if confirm(rows_matching([rule], table), event, probability, log.user)]
+    rules = [
+        rule
+        for rule in proposed
+        if rule in steps or confirm(rows_matching([rule], table), event, probability, log.user)
+    ]
     rows = rows_matching(rules, table)
     if percentile:
         rows = probability < np.percentile(probability, percentile)
@@ -71,6 +77,12 @@ def find_region(learner: PropensityLearner, percentile: float | None) -> Region:
 
 def rows_matching(rules: list[Rule], table: EncodedTable) -> np.ndarray:
     return matches(rules, {"ids": table.cache.ids, "dense": table.cache.dense}, table.encoder.layout)
+
+
+def _staircase(rules: list[Rule]) -> list[Rule]:
+    """The boxes that only approximate a slanted edge. A network must see them to follow that edge."""
+    cut = [frozenset(c.feature for c in rule if isinstance(c, Threshold)) for rule in rules]
+    return [rule for rule, features in zip(rules, cut, strict=True) if len(features) > 1 and cut.count(features) > 2]
 
 
 def _propose(table: EncodedTable, event: np.ndarray) -> list[Rule]:

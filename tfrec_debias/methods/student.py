@@ -11,7 +11,7 @@ from tfrec_debias._keras import keras
 from tfrec_debias.backbones import Backbone
 from tfrec_debias.extrapolation.support import Support
 from tfrec_debias.losses import ExtraDebiasLoss
-from tfrec_debias.methods.problem import Problem
+from tfrec_debias.methods.problem import Ensemble, Problem
 from tfrec_debias.training.stage import Batch, Stage
 from tfrec_debias.training.stage_model import copy_weights
 
@@ -100,6 +100,7 @@ class Extrapolator:
 
     student: Student
     support: Support
+    teacher: Ensemble  # for comparison; it is not exported
 
     def __call__(self, features: Mapping[str, Any]) -> dict[str, tf.Tensor]:
         logits, below, above = tf.unstack(self.student(self.support.clamp(features)), axis=1)
