@@ -14,7 +14,8 @@ from tfrec_debias.datasets import simulator
 from tfrec_debias.evaluation.metrics import interval_score
 from tfrec_debias.evaluation.truth import excess_log_loss
 
-ROWS, TEST_ROWS, SIZE = 300_000, 100_000, {"users": 3_000, "shops": 600}
+ROWS, OTHER_WORLD_ROWS, TEST_ROWS = 300_000, 120_000, 100_000
+SIZE = {"users": 3_000, "shops": 600}
 OURS = {"extradebias": "extradebias"}
 EVERY_METHOD = {
     **BASELINES,
@@ -24,7 +25,7 @@ EVERY_METHOD = {
     "extradebias, midpoint": {"name": "extradebias", "center": "midpoint", "trend": False},
     "extradebias-paper": {"name": "extradebias-paper", "percentile": 16},
 }
-SOME_METHODS = {"naive": "naive", "escm2-dr": "escm2-dr", **OURS}
+SOME_METHODS = {"naive": "naive", **OURS}
 # These differ from the default world only where nothing is observed, so they share its models.
 BEYOND = {
     "flattens": {"beyond_radius": "flattens"},
@@ -49,7 +50,8 @@ def run(
     folder: Path, methods: dict[str, Any], seed: int, columns: dict[str, Any], **world: Any
 ) -> dict[str, pd.DataFrame]:
     def tables() -> tuple[pd.DataFrame, pd.DataFrame]:
-        return simulator.simulate(ROWS, seed=seed, **SIZE, **world), new_rows(seed, **world)
+        rows = ROWS if folder.name == "default" else OTHER_WORLD_ROWS
+        return simulator.simulate(rows, seed=seed, **SIZE, **world), new_rows(seed, **world)
 
     return score_methods(folder / str(seed), methods, tables, **{**simulator.COLUMNS, **columns}, seed=seed)
 

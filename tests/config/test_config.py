@@ -3,7 +3,7 @@ from pathlib import Path
 import pytest
 
 from tfrec_debias import Config, InputError
-from tfrec_debias.config import Task
+from tfrec_debias.config import METHODS, BackboneConfig, DataConfig, FeaturesConfig, Task, TrainingConfig
 from tfrec_debias.config.keywords import to_config
 
 MINIMAL = "data: {train: logs/a.csv, click: c, conversion: y}\nfeatures: {numeric: [x]}\n"
@@ -88,6 +88,12 @@ def test_a_mistake_gets_one_message(load, override, message):
 def test_a_broken_file_is_named(load, text, message):
     with pytest.raises(InputError, match=f"config.yaml.*{message}"):
         load(text)
+
+
+def test_the_manual_lists_every_setting():
+    manual = (Path(__file__).parents[2] / "docs/config.md").read_text()
+    sections = [DataConfig, FeaturesConfig, BackboneConfig, TrainingConfig, *METHODS.values()]
+    assert [key for section in sections for key in section.model_fields if f"| `{key}` |" not in manual] == []
 
 
 def test_keywords_update_a_config(load):

@@ -17,6 +17,11 @@ def test_the_latest_rows_validate_whatever_their_order(read):
     np.testing.assert_array_equal(read(shuffled, time="t", **LABELS).validation, shuffled["t"] == 20240510)
 
 
+def test_candidates_listed_on_a_later_day_train_too(read):
+    log = read(table(), time="t", candidates=table(1_000)[["x"]].assign(t=20240601), **LABELS)
+    assert log.validation[log.candidate].mean() == pytest.approx(0.1, abs=0.03)
+
+
 def test_without_a_time_the_sample_is_seeded_and_stratified(read):
     first, again, other = (read(table(), seed=seed, **LABELS) for seed in (0, 0, 1))
     assert (first.validation.sum(), (first.validation & first.outcomes.label).sum()) == (20, 2)
@@ -50,6 +55,7 @@ def test_reinterpreted_rows_are_counted(read):
         ({"y": 1}, {}, "column 'y' has no negative"),
         ({"w": -1}, {"weight": "w"}, "column 'w': '-1' is not a weight"),
         ({"p": 0}, {"propensity": "p"}, "row 2, column 'p': '0' is not a propensity"),
+        ({"t": 45413}, {"time": "t", "calendar": "hour"}, "too small for epoch seconds"),
         ({"t": None}, {"time": "t"}, "Give every row a time"),
     ],
 )

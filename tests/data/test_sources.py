@@ -23,7 +23,7 @@ def assert_clean(log):
         "\ufeff" + CLEAN.replace("\n", "\r\n"),
         CLEAN.replace(",", ";"),
         CLEAN.replace(",", "\t"),
-        "Export of May,,\n\n" + CLEAN + ",,\n\n",
+        "Export of May,,\n\n" + CLEAN + ",,\n\n  \n",
         CLEAN.replace("id,price,c", " ID , Price ,C"),
         CLEAN.replace("007,,", "007,NULL,").replace("\n7,", "\n7.0,").replace(",1\n", ",TRUE\n"),
         CLEAN.replace(",", ", "),

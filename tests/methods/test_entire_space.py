@@ -44,6 +44,18 @@ def test_a_log_of_shown_rows_alone_still_flags_what_lies_beyond_it(world):
     assert at[11]["ctr"].mean() == pytest.approx(at[9.9]["ctr"].mean(), rel=0.25)
 
 
+def test_an_id_of_pure_noise_barely_changes_anything(world):
+    random = np.random.default_rng(0)
+    log, new = (table.assign(noise=random.integers(5_000, size=len(table))) for table in world)
+    plain, noisy = (
+        td.fit(log, **{**QUICK, "categorical": QUICK["categorical"] + extra}).predict(new) for extra in ([], ["noise"])
+    )
+    assert (plain["extrapolated"] == noisy["extrapolated"]).mean() > 0.995
+    for output in ("propensity", "cvr"):
+        assert plain[output].corr(noisy[output]) > 0.9
+        assert noisy[output].mean() == pytest.approx(plain[output].mean(), rel=0.1)
+
+
 def test_a_shown_column(world):
     log, new = world
     assert_finds(td.fit(log.assign(position=log["position"].where(log["shown"] == 1)), shown="shown", **QUICK), new)
@@ -71,6 +83,8 @@ def test_a_given_rule_is_learned_and_its_clicks_are_reported(world):
     log, new = world
     model = td.fit(log, blocked="distance_km > 9 OR blocked", **QUICK)
     assert "data.blocked matches" in model.metrics["notes"][0]
+    clicked_anyway = new.query("not blocked and distance_km > 9")
+    assert model.predict(clicked_anyway)["ctr"].mean() == pytest.approx(clicked_anyway["true_ctr"].mean(), rel=0.25)
     assert_finds(model, new.assign(blocked=new["blocked"] | (new["distance_km"] > 9)))
 
 

@@ -69,6 +69,11 @@ def test_the_papers_loss_over_predicts_in_its_region(experiment, world):
     )
 
 
+def test_the_extrapolation_term_alone_is_a_poor_model(experiment, world):
+    trained = experiment.train(parse_method({"name": "extradebias-paper", "terms": "extrapolation"}))
+    assert spearmanr(experiment.score(trained, world[1])["cvr"], world[1]["true_cvr"]).statistic < 0.6
+
+
 @pytest.fixture(scope="module")
 def confounded():
     """The position drives both clicks and conversions, and the served model cannot see it."""

@@ -13,6 +13,7 @@ def main() -> None:
     warnings.formatwarning = lambda message, category, *_, **__: (
         f"{'Note' if category is DataWarning else category.__name__}: {message}\n"
     )
+    sys.stdout.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]  # for ASCII locales
     try:
         app(prog_name="tfrec-debias")
     except (InputError, TrainingError, OSError) as error:

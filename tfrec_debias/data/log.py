@@ -12,7 +12,7 @@ import pyarrow.parquet
 from tfrec_debias.config import Config, DataConfig, Task
 from tfrec_debias.data.candidates import Candidates
 from tfrec_debias.data.kinds import Kind
-from tfrec_debias.data.outcomes import Outcomes, fingerprints, numbers, seconds
+from tfrec_debias.data.outcomes import Outcomes, fingerprints, numbers, require, seconds
 from tfrec_debias.data.reader import BLOCKED, Reader, Rows, describe_misses
 from tfrec_debias.data.sources import BATCH_CELLS, Source
 from tfrec_debias.errors import InputError
@@ -64,8 +64,15 @@ def feature_kinds(config: Config) -> dict[str, Kind]:
 
 def read_features(rows: Rows, kinds: dict[str, Kind]) -> pa.Table:
     """The columns in the types of the serving signature."""
-    readers = {Kind.NUMBER: numbers, Kind.TIME: seconds}
+    readers = {Kind.NUMBER: numbers, Kind.TIME: _calendar_seconds}
     return pa.table({name: readers[k](rows, name) if k in readers else rows.get(name, k) for name, k in kinds.items()})
+
+
+def _calendar_seconds(rows: Rows, name: str) -> np.ndarray:
+    """A day number or a spreadsheet's serial date can order rows, but would give a wrong hour."""
+    times = seconds(rows, name)
+    require(rows, name, times > 1e8, "is too small for epoch seconds. Write the time as 2024-05-31 18:30:00.")
+    return times
 
 
 def read_log(config: Config, reader: Reader, folder: Path) -> Log:
@@ -197,7 +204,12 @@ def _split(
         moments, counts = np.unique(time[outcomes.observed], return_counts=True)
         later = 1 - np.cumsum(counts)[:-1] / counts.sum()
         if len(later) and later.min() <= 0.5:
-            return time > moments[np.abs(later - data.validation_share).argmin()]
+            nearest = np.abs(later - data.validation_share).argmin()
+            validation = time > moments[nearest]
+            # Candidates that were listed on a day of their own would all fall on one side.
+            if count > logged_rows and not later[nearest] / 3 < validation[logged_rows:].mean() < 0.6:
+                validation[logged_rows:] = draws[logged_rows:] < later[nearest]
+            return validation
     # Ranking the draws within each outcome gives rare positives their exact share.
     validation = np.zeros(count, bool)
     for stratum in (outcomes.label, outcomes.observed & ~outcomes.label, ~outcomes.observed):

@@ -42,7 +42,7 @@ class Source:
     """A table: a DataFrame, a file, a glob or a folder.
 
     `expected` names columns that the caller may ask for. They mark the header of a text file, and
-    they match headers that differ in case or in surrounding spaces.
+    they match headers that differ only in letter case or in spaces.
     """
 
     def __init__(self, table: Any, expected: Collection[str] = ()) -> None:
@@ -87,13 +87,15 @@ def concatenate(parts: list[pa.Table]) -> pa.Table:
 
 
 def _fold(name: str) -> str:
-    return name.strip().casefold()
+    return name.strip().casefold().replace(" ", "_")
 
 
 def _match(header: list[str], expected: Collection[str]) -> dict[str, str]:
     """Maps the name that the caller uses to the name in the file."""
     absent = {_fold(name): name for name in set(expected).difference(header)}
-    return {name if name in expected else absent.pop(_fold(name), name.strip()): name for name in header}
+    others = {absent.pop(_fold(name), name.strip()): name for name in header if name not in expected}
+    spelled = {stored: name for name, stored in others.items() if name not in header or name == stored}
+    return {spelled.get(name, name): name for name in header}
 
 
 def _list_files(path: Path) -> list[Path]:
@@ -195,7 +197,11 @@ class _Delimited:
             yield from pyarrow.csv.open_csv(
                 self._path,
                 pyarrow.csv.ReadOptions(skip_rows=self._skip, column_names=self.header, block_size=1 << 24),
-                pyarrow.csv.ParseOptions(delimiter=self._delimiter, newlines_in_values=True),
+                pyarrow.csv.ParseOptions(
+                    delimiter=self._delimiter,
+                    newlines_in_values=True,
+                    invalid_row_handler=lambda row: "error" if row.text.strip() else "skip",
+                ),
                 pyarrow.csv.ConvertOptions(include_columns=columns, column_types=dict.fromkeys(columns, pa.string())),
             )
 
