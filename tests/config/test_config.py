@@ -96,6 +96,11 @@ def test_the_manual_lists_every_setting():
     assert [key for section in sections for key in section.model_fields if f"| `{key}` |" not in manual] == []
 
 
+def test_the_default_method_follows_changed_labels():
+    config = to_config("log.csv", {"click": "c", "numeric": ["x"]})
+    assert to_config(config, {"conversion": "y"}).method.name == "extradebias"
+
+
 def test_keywords_update_a_config(load):
     config = to_config(load(), {"seed": 3, "method": "ips", "test": "t.csv"})
     assert (config.training.seed, config.method.name, config.data.test) == (

@@ -2,6 +2,8 @@ import numpy as np
 import pandas as pd
 import pytest
 
+from tfrec_debias import InputError
+
 SETTINGS = {"click": "c", "user": "u", "item": "i", "categorical": ["u", "i", "hour"], "numeric": ["price"]}
 
 
@@ -58,5 +60,25 @@ def test_a_table_keeps_its_own_columns_and_loses_the_pairs_already_shown(read, l
     result = read(log, candidates=listed, candidate_rate=0.1, **SETTINGS)
     assert candidates(result)[["u", "i", "price"]].to_numpy().tolist() == [[*unseen, -1]]
     assert result.candidate_rate == 0.1
-    assert "take hour from" in result.notes[0]
-    assert "1 pairs" in result.notes[1]
+    assert "1 pairs" in result.notes[0]
+    assert "take hour from a row of the same user" in result.notes[1]
+
+
+def test_a_rare_attribute_follows_its_item_and_an_unknown_item_has_none(read, log):
+    log = log.assign(price=(log["i"] == 3).astype(int))
+    found = candidates(read(log, candidates="all_pairs", **SETTINGS))
+    assert (found["price"] == (found["i"] == 3)).all()
+    result = read(log, candidates=pd.DataFrame({"u": [0], "i": [999]}), **SETTINGS)
+    assert candidates(result)["price"].isna().all()
+    assert "have an item that the log lacks" in result.notes[0]
+
+
+def test_validation_pairs_are_not_candidates(read, log):
+    found = candidates(read(log[:250], validation=log[250:], candidates="all_pairs", **SETTINGS))
+    assert not pairs(found) & pairs(log)
+
+
+def test_candidates_that_miss_a_join_are_refused(read, log):
+    join = [{"table": pd.DataFrame({"i": range(30), "size": range(30)}), "key": "i"}]
+    with pytest.raises(InputError, match="No i of"):
+        read(log, candidates=pd.DataFrame({"u": [0], "i": ["s1"]}), join=join, **{**SETTINGS, "numeric": ["size"]})

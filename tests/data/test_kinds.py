@@ -1,4 +1,6 @@
-from datetime import UTC, datetime
+from datetime import UTC, datetime, timedelta
+from decimal import Decimal
+from uuid import UUID
 
 import pyarrow as pa
 import pytest
@@ -11,10 +13,27 @@ NOON = 1_717_156_800  # 2024-05-31 12:00 UTC
 @pytest.mark.parametrize(
     "value",
     [NOON, NOON * 1000, str(NOON), "2024-05-31 20:00:00", "2024-05-31T12:00:00Z", "2024-05-31 14:00+02:00",
-     "2024-05-31 12:00:00 UTC", "20240531200000", datetime(2024, 5, 31, 20), datetime(2024, 5, 31, 12, tzinfo=UTC)],
+     "2024-05-31 12:00:00 UTC", "20240531200000", 2024053120, 202405312000,
+     datetime(2024, 5, 31, 20), datetime(2024, 5, 31, 12, tzinfo=UTC)],
 )  # fmt: skip
 def test_times_without_an_offset_are_in_the_stated_zone(value):
     assert convert(pa.array([value, None]), Kind.TIME, "Asia/Shanghai").to_pylist() == [NOON, None]
+
+
+@pytest.mark.parametrize(
+    ("value", "text"),
+    [(datetime(2024, 5, 31), "2024-05-31"), (Decimal("7.50"), "7.5"), (UUID(int=1), str(UUID(int=1)))],
+)
+def test_a_typed_category_is_spelled_as_in_a_text_file(value, text):
+    assert convert(pa.array([value]), Kind.CATEGORY).to_pylist() == [text]
+
+
+@pytest.mark.parametrize(
+    ("value", "kind"), [(b"\xff", Kind.CATEGORY), (timedelta(1), Kind.TIME), ({"a": 1}, Kind.NUMBER)]
+)
+def test_a_type_that_does_not_fit(value, kind):
+    with pytest.raises(BadValueError, match="cannot be read as"):
+        convert(pa.array([value]), kind)
 
 
 def test_a_date_is_not_taken_for_epoch_seconds():
@@ -28,7 +47,9 @@ def test_an_ambiguous_time_is_refused(value):
     assert error.value.row == 1
 
 
-@pytest.mark.parametrize("lists", [["1,2"], [[1, 2]], [["1", "2.0"]], ['["1", "2"]'], ["['1', '2']"], ["[1, 2]"]])
+@pytest.mark.parametrize(
+    "lists", [["1,2"], [[1, 2]], [["1", "2.0"]], ['["1", "2"]'], ["['1', '2']"], ["[1, 2]"], ["[1 2]"], ["['1' '2']"]]
+)
 def test_lists_in_every_form(lists):
     assert convert(pa.array([*lists, None]), Kind.LIST).to_pylist() == ["1,2", ""]
 

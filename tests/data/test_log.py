@@ -33,6 +33,11 @@ def test_a_validation_table_takes_nothing_from_train(read):
     assert read(table(), validation=table(40), **LABELS).validation.tolist() == [False] * 200 + [True] * 40
 
 
+def test_with_clicks_alone_a_blocked_row_was_not_shown_unless_clicked(read):
+    shown = read(table(), click="c", numeric=["x"], blocked="x >= 196").outcomes.shown
+    assert np.flatnonzero(~shown).tolist() == [196, 198]
+
+
 def test_reinterpreted_rows_are_counted(read):
     log = table().astype(float).assign(s=1)
     log.loc[[0, 2], "y"] = 1

@@ -53,6 +53,13 @@ def test_derived_columns_see_joins_each_other_and_their_own_original(read):
     assert log.column("big").to_pylist() == ["true", "false", "false", "false", ""]
 
 
+def test_expressions_see_ids_as_integers_and_lists_as_lists(read):
+    table = LOG.assign(tags=["a,b", "", "a", "b", "b"], p="$3")
+    derive = {"key": "u || '_'", "n": "len(tags)", "p": "replace(p, '$', '')::DOUBLE", "dear": "p > 10"}
+    log = read(table, click="c", derive=derive, categorical=["u", "key", "dear"], numeric=["n"], multi_valued=["tags"])
+    assert [log.column(name).to_pylist()[:2] for name in ("key", "n", "dear")] == [["3_", "1_"], [2, 0], ["false"] * 2]
+
+
 def test_a_derived_label_and_a_derived_time_part(read):
     table = LOG.assign(ts="2024-05-31 23:30:00Z")
     log = read(table, click="y", derive={"y": "x >= 3", "h": "hour(ts)"}, numeric=["h"], time_zone="Asia/Tokyo")

@@ -36,6 +36,11 @@ def test_no_outcome_of_kuairand_becomes_a_feature(real_data, tmp_path):
     assert set(config.features.columns) <= {"user_id", "video_id", "tab", "duration_ms", "hourmin"}
 
 
+def test_bars_inside_cells_are_not_the_delimiter(tmp_path):
+    config = guess(pd.DataFrame({"genres": ["a|b|c|d|e", "a|b|c|d|f"] * 20, "clicked": [0, 0, 1, 1] * 10}), tmp_path)
+    assert (config.data.click, config.features.categorical) == ("clicked", ["genres"])
+
+
 def test_a_table_with_no_label(tmp_path):
     with pytest.raises(InputError, match="no column of 0 and 1"):
         guess(pd.DataFrame({"x": range(5)}), tmp_path)

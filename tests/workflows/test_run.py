@@ -8,7 +8,7 @@ from tensorboard.backend.event_processing.event_accumulator import EventAccumula
 import tfrec_debias as td
 from tfrec_debias.config.keywords import to_config
 from tfrec_debias.features.table import encode_config
-from tfrec_debias.workflows.checks import check_features
+from tfrec_debias.workflows.checks import check_features, check_rule
 from tfrec_debias.workflows.run_folder import claim
 
 
@@ -88,6 +88,11 @@ def test_a_feature_that_gives_the_label_away_is_noted(world):
     }
     (note,) = check_features(encode_config(to_config(log, settings)))
     assert "'paid' alone predicts 'ordered'" in note
+
+
+def test_a_rule_that_matches_nothing_is_noted(world):
+    settings = {"click": "clicked", "numeric": ["price"], "blocked": "tier = 'Casual'"}
+    assert "matches no row" in check_rule(encode_config(to_config(world[0], settings)))[0]
 
 
 def finish(run, text):

@@ -40,7 +40,13 @@ def _describe(table: Any) -> str | None:
 
 
 Table = Annotated[Any, BeforeValidator(_locate), PlainSerializer(_describe, when_used="json")]
-Names = Annotated[list[str], BeforeValidator(lambda names: [names] if isinstance(names, str) else names or [])]
+
+
+def _as_list(names: Any) -> Any:
+    return [names] if isinstance(names, str) else [] if names is None else names
+
+
+Names = Annotated[list[str], BeforeValidator(_as_list)]
 
 
 class Task(StrEnum):
@@ -156,10 +162,7 @@ class FeaturesConfig(Section):
     """Lists of categories, as list columns or comma-separated text."""
     crosses: list[Annotated[list[str], Field(min_length=2)]] = []
     """Groups of categorical or calendar features whose combination gets its own embedding."""
-    calendar: Annotated[
-        list[Literal["hour", "weekday"]],
-        BeforeValidator(lambda parts: [parts] if isinstance(parts, str) else parts),
-    ] = []
+    calendar: Annotated[list[Literal["hour", "weekday"]], BeforeValidator(_as_list)] = []
     """`hour`, `weekday` or both, from `data.time`."""
     propensity_only: Names = []
     """Columns that confound clicks but are unknown at serving, such as the position."""

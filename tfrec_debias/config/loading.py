@@ -38,7 +38,9 @@ class Config(Section):
         if method is not None and not isinstance(method, dict):
             return method
         data = info.data.get("data")
-        nothing_unobserved = data and data.task is Task.CLICKS and data.candidates is None and not data.shown
+        nothing_unobserved = (
+            data and data.task is Task.CLICKS and data.candidates is None and not (data.shown or data.blocked)
+        )
         return {"name": "naive" if nothing_unobserved else "extradebias", **(method or {})}
 
     @model_validator(mode="after")
@@ -77,6 +79,8 @@ class Config(Section):
             if isinstance(value, Mapping) and name in settings:
                 value = _updated(dict(settings[name]), value, is_method=name == "method")
             settings[name] = value
+        if "method" not in {*sections, *self.model_fields_set}:
+            del settings["method"]  # the default depends on the data
         return type(self)(**settings)
 
     def to_yaml(self) -> str:

@@ -1,12 +1,15 @@
 """Pairs that were never shown, completed with what the log knows about their user and their item."""
 
+from collections import Counter
 from collections.abc import Collection, Iterator
+from dataclasses import replace
 
 import numpy as np
 import pandas as pd
 import pyarrow as pa
 
 from tfrec_debias.config import DataConfig
+from tfrec_debias.data.joins import SideTable
 from tfrec_debias.data.kinds import Kind, convert
 from tfrec_debias.data.outcomes import fingerprints
 from tfrec_debias.data.reader import Reader, Rows
@@ -28,19 +31,22 @@ class _Groups:
     def draw(self, keys: np.ndarray, random: np.random.Generator) -> np.ndarray:
         """A random row of each key's group; any row for a key that the log lacks."""
         group = np.searchsorted(self.keys, keys).clip(max=len(self.keys) - 1)
-        known = self.keys[group] == keys
+        known = self.knows(keys)
         starts, sizes = (
             np.where(known, self._starts[group], 0),
             np.where(known, self._sizes[group], len(self._order)),
         )
         return self._order[starts + random.integers(sizes)]
 
-    def agreement(self, column: pa.ChunkedArray, random: np.random.Generator) -> float:
-        """How often two rows of one group hold the same value."""
+    def knows(self, keys: np.ndarray) -> np.ndarray:
+        return self.keys[np.searchsorted(self.keys, keys).clip(max=len(self.keys) - 1)] == keys
+
+    def variation(self, column: pa.ChunkedArray, random: np.random.Generator) -> float:
+        """How often two rows of one group hold different values."""
         rows = random.integers(len(self.of_row), size=20_000)
         others = self.draw(self.of_row[rows], random)
         first, second = (fingerprints(convert(column.take(r), Kind.LIST)) for r in (rows, others))
-        return float((first == second)[rows != others].sum() / max((rows != others).sum(), 1))
+        return float((first != second).sum() / max((rows != others).sum(), 1))
 
 
 class Candidates:
@@ -51,13 +57,15 @@ class Candidates:
     would be all that tells candidates from the log.
     """
 
-    def __init__(self, reader: Reader, data: DataConfig, log: Source, names: Collection[str], seed: int) -> None:
+    def __init__(self, reader: Reader, data: DataConfig, logs: list[Source], names: Collection[str], seed: int) -> None:
+        log = logs[0]  # the others only rule out pairs
         self._reader, self._data, self._names = reader, data, names
         self._random = np.random.default_rng([seed, 1])
         self._table = None if data.all_pairs else reader.open(data.candidates)
         self.name = self._table.name if self._table else "all_pairs"
         self.rate = data.candidate_rate
-        self.already_shown = 0
+        self.unmatched: Counter[SideTable] = Counter()
+        self._counts: Counter[str] = Counter()
 
         held = self._table.columns if self._table else []
         self._keys = [
@@ -76,15 +84,20 @@ class Candidates:
         self._groups = {key: _Groups(self._ids[key] * _MIX + self._within[key]) for key in self._keys}
         self._from_item = [name for name in borrowed if self._describes_items(name)]
         self._from_user = [name for name in borrowed if name not in self._from_item]
-        self._shown_pairs = pd.Index(np.unique(self._pairs(self._ids))) if len(self._keys) == 2 else None
+        self._shown_pairs = None
+        if len(self._keys) == 2:
+            others = (rows for other in logs[1:] for rows in reader.scan(other, self._keys))
+            self._shown_pairs = pd.Index(np.concatenate([self._pairs(rows) for rows in (self._log, *others)])).unique()
 
     @property
     def notes(self) -> list[str]:
-        notes = []
-        if context := [name for name in self._from_user if name != self._data.user]:
-            notes.append(f"Candidates take {', '.join(context)} from one of their user's rows in the log.")
-        if self.already_shown and self._table:
-            notes.append(f"{self.already_shown:,} pairs of {self.name} are in the log, and are not candidates.")
+        notes = [f"{count:,} pairs of {self.name} {what}." for what, count in self._counts.items() if count]
+        for whose, names in (("user", self._from_user), ("item", self._from_item)):
+            if borrowed := [name for name in names if name not in self._keys]:
+                notes.append(
+                    f"Candidates take {', '.join(borrowed)} from a row of the same {whose} in the log. "
+                    "If a column describes the pair, derive it instead."
+                )
         return notes
 
     def __iter__(self) -> Iterator[Rows]:
@@ -94,20 +107,26 @@ class Candidates:
                 if names:
                     donor = donors.get(key or "", self._random.integers(len(self._log), size=len(batch.table)))
                     columns |= {name: self._log.batch.table[name].take(donor) for name in names}
-            rows = Rows(self._reader, Batch(pa.table(columns), batch.origin, batch.first_row))
+            rows = Rows(self._reader, replace(batch, table=pa.table(columns)))
             if self._shown_pairs is not None:
-                ids = {key: fingerprints(rows.get(key, Kind.CATEGORY)) for key in self._keys}
-                unseen = self._shown_pairs.get_indexer(pd.Index(self._pairs(ids))) < 0
-                self.already_shown += int((~unseen).sum())
-                rows = Rows(self._reader, Batch(rows.batch.table.filter(unseen), batch.origin, batch.first_row))
+                unseen = self._shown_pairs.get_indexer(pd.Index(self._pairs(rows))) < 0
+                self._counts["are in the log, and are not candidates"] += int((~unseen).sum()) if self._table else 0
+                rows = Rows(self._reader, replace(batch, table=rows.batch.table.filter(unseen)))
             if len(rows):
-                yield rows
+                yield Rows(self._reader, rows.batch, self.unmatched)
 
     def _listed(self, table: Source) -> Iterator[tuple[Batch, dict[str, np.ndarray]]]:
         for batch in table.batches([name for name in table.columns if name in self._reader.expected]):
             rows = Rows(self._reader, batch)
             ids = {key: fingerprints(rows.get(key, Kind.CATEGORY)) for key in self._keys}
-            yield batch, {key: self._groups[key].draw(ids[key] * _MIX, self._random) for key in self._keys}
+            donors = {key: self._groups[key].draw(ids[key] * _MIX, self._random) for key in self._keys}
+            if self._from_item and (item := self._data.item) in ids:
+                unknown = ~self._groups[item].knows(ids[item] * _MIX)
+                self._counts[f"have an item that the log lacks, and so no {', '.join(self._from_item)}"] += (
+                    unknown.sum()
+                )
+                donors[item] = pa.array(donors[item], mask=unknown)
+            yield batch, donors
 
     def _paired(self) -> Iterator[tuple[Batch, dict[str, np.ndarray]]]:
         """Numbers the pairs of each group in turn, and samples those numbers without replacement."""
@@ -135,9 +154,9 @@ class Candidates:
             }
             yield Batch(pa.table({"": numbers}), self.name, start), donors
 
-    def _pairs(self, ids: dict[str, np.ndarray]) -> np.ndarray:
-        user, item = self._keys
-        return ids[user] * _MIX + ids[item]
+    def _pairs(self, rows: Rows) -> np.ndarray:
+        user, item = (fingerprints(rows.get(key, Kind.CATEGORY)) for key in self._keys)
+        return user * _MIX + item
 
     def _pairing_group(self, key: str) -> np.ndarray:
         """For each row of the log, the `pair_within` value of its user or of its item."""
@@ -154,4 +173,4 @@ class Candidates:
         if item is None or name in (self._data.user, self._data.item):
             return name == self._data.item
         column = self._log.batch.table[name]
-        return item.agreement(column, self._random) > 0.1 + (user.agreement(column, self._random) if user else 0.5)
+        return item.variation(column, self._random) < 0.8 * (user.variation(column, self._random) if user else 0.5)

@@ -12,6 +12,15 @@ from tfrec_debias.data.kinds import Kind
 from tfrec_debias.data.sources import connect
 from tfrec_debias.errors import InputError
 
+_AS_SQL = {
+    Kind.CATEGORY: "nullif({}, '')",
+    Kind.LIST: "list_filter(string_split({}, ','), lambda entry: entry <> '')",
+    Kind.NUMBER: "{}::DOUBLE",
+    Kind.INTEGER: "{}",
+    Kind.FLAG: "{}",
+    Kind.TIME: "to_timestamp({})",
+}
+
 
 @cache
 def _database(time_zone: str) -> duckdb.DuckDBPyConnection:
@@ -52,9 +61,8 @@ class Expression:
 
     def evaluate(self, columns: Mapping[str, pa.Array], kinds: Mapping[str, Kind], rows: int) -> pa.Array:
         table = pa.table([pa.nulls(rows, pa.bool_()), *columns.values()], names=list(map(str, range(len(columns) + 1))))
-        typed = {Kind.TIME: "to_timestamp(#{})", Kind.NUMBER: "#{}::DOUBLE", Kind.FLAG: "#{}"}
         inputs = [
-            f"{typed.get(kinds[name], 'nullif(#{}, $$$$)').format(position)} AS {_quote(name)}"
+            f"{_AS_SQL[kinds[name]].format(f'#{position}')} AS {_quote(name)}"
             for position, name in enumerate(columns, start=2)
         ]
         query = f"SELECT {self._sql} FROM (SELECT {', '.join(inputs) or '#1'} FROM batch) WHERE true"

@@ -26,6 +26,7 @@ class Kind(StrEnum):
     CATEGORY = "category"  # text, "" for missing
     LIST = "list"  # comma-separated text
     NUMBER = "number"  # float, null for missing
+    INTEGER = "integer"  # null for missing
     FLAG = "flag"  # boolean, null for missing
     TIME = "time"  # epoch seconds as float, null for missing
 
@@ -50,8 +51,9 @@ def convert(column: pa.Array | pa.ChunkedArray, kind: Kind, time_zone: str = "UT
     column = _plain(column)
     try:
         return _to_time(column, time_zone) if kind is Kind.TIME else _CONVERTERS[kind](column)
-    except pa.ArrowNotImplementedError:
-        raise BadValueError(0, column[0].as_py(), f"has the type {column.type}, which is no {kind}.") from None
+    except (pa.ArrowException, TypeError):
+        problem = f"has the type {column.type}, which cannot be read as a {kind}. Store it as UTF-8 text or a number."
+        raise BadValueError(0, column[0].as_py(), problem) from None
 
 
 def infer_kind(column: pa.Array | pa.ChunkedArray) -> Kind:
@@ -61,9 +63,9 @@ def infer_kind(column: pa.Array | pa.ChunkedArray) -> Kind:
         return Kind.TIME
     if pa.types.is_floating(column.type) or pa.types.is_decimal(column.type):
         return Kind.NUMBER
-    if _is_list(column):
+    if pa.types.is_nested(column.type):
         return Kind.LIST
-    values = _blank_to_null(_to_category(column.unique())).drop_null()
+    values = _blank_to_null(convert(column, Kind.CATEGORY).unique()).drop_null()
 
     def all_match(pattern: str) -> bool:
         return pc.all(pc.match_substring_regex(values, pattern), min_count=0).as_py()
@@ -83,6 +85,10 @@ def _plain(column: pa.Array | pa.ChunkedArray) -> pa.Array:
         column = column.dictionary_decode()
     if pa.types.is_null(column.type) or pa.types.is_large_string(column.type):
         return column.cast(pa.string())
+    if isinstance(column.type, pa.BaseExtensionType):  # UUIDs, and pandas's intervals and periods
+        return pa.array(column.to_pandas().astype(object).map(str, na_action="ignore"), pa.string(), from_pandas=True)
+    if pa.types.is_float16(column.type) or (pa.types.is_decimal(column.type) and column.type.scale):
+        return column.cast(pa.float64())
     return column
 
 
@@ -103,6 +109,8 @@ def _to_category(column: pa.Array) -> pa.Array:
     if pa.types.is_floating(values.type):  # Arrow writes large whole numbers with an exponent
         whole = pc.and_(pc.equal(pc.floor(values), values), pc.less(pc.abs(values), 2.0**63))
         text = pc.coalesce(pc.if_else(whole, values, None).cast(pa.int64()).cast(pa.string()), text)
+    if pa.types.is_timestamp(values.type):  # as a CSV file would have it
+        text = pc.replace_substring_regex(text, r"( 00:00:00)?(\.0+)?$", "")
     for pattern, replacement in SPELLINGS:
         text = pc.replace_substring_regex(text, pattern, replacement)
     return text.take(encoded.indices).fill_null("")
@@ -114,7 +122,10 @@ def _to_list(column: pa.Array) -> pa.Array:
         entries = pa.ListArray.from_arrays(column.offsets, _to_category(_plain(column.values)))
         return pc.binary_join(entries, ",")
     text = _to_category(column)
-    # JSON and pandas write a list as ["a", "b"].
+    # JSON and pandas write a list as ["a", "b"], and NumPy as ['a' 'b'] or [1 2].
+    text = pc.replace_substring_regex(text, r"'\s+'", "','")
+    numbers = pc.match_substring_regex(text, r"^\[[\d\s]+\]$")
+    text = pc.if_else(numbers, pc.replace_substring_regex(text, r"\s+", ","), text)
     bracketed = pc.match_substring_regex(text, r"^\[.*\]$")
     return pc.if_else(
         bracketed, pc.replace_substring_regex(text, r"""^\[['"]?|['"]?\]$|['"]?(,)\s*['"]?""", r"\1"), text
@@ -137,6 +148,13 @@ def _to_number(column: pa.Array) -> pa.Array:
     return pc.if_else(nan, None, column) if nan.true_count else column
 
 
+def _to_integer(column: pa.Array) -> pa.Array:
+    text = _blank_to_null(_to_category(column))
+    problem = "is not a whole number, though the column's first training rows were. Write its ids alike."
+    refuse(column, pc.invert(pc.match_substring_regex(text, r"^-?\d{1,18}$")), problem)
+    return text.cast(pa.int64())
+
+
 def _to_flag(column: pa.Array) -> pa.Array:
     if pa.types.is_boolean(column.type):
         return column
@@ -154,14 +172,17 @@ def _to_time(column: pa.Array, time_zone: str) -> pa.Array:
         return pa.array(_epoch_seconds(pd.to_datetime(column.to_pandas()), time_zone), from_pandas=True)
     encoded = column.dictionary_encode()
     text = _blank_to_null(_to_category(encoded.dictionary))
-    is_date = pc.match_substring_regex(text, r"^(19|20)\d\d[01]\d[0-3]\d(\d{6})?$")
-    is_epoch = pc.and_not(pc.match_substring_regex(text, _NUMBER), is_date)
+    is_date = pc.match_substring_regex(text, r"^(19|20)\d\d[01]\d[0-3]\d([0-2]\d([0-5]\d){0,2})?$")
+    is_epoch = pc.match_substring_regex(text, _NUMBER)
+    if pc.all(is_date.filter(is_epoch)).as_py():  # YYYYMMDD and on to seconds, but only if every number reads so
+        is_epoch = pc.and_not(is_epoch, is_date)
+    is_date = pc.and_not(is_date, is_epoch)
     seconds = pc.if_else(is_epoch, text, None).cast(pa.float64()).to_numpy(zero_copy_only=False)
     for _ in ("milliseconds", "microseconds", "nanoseconds"):
         seconds = np.where(np.abs(seconds) >= 1e11, seconds / 1000, seconds)
 
     written = pc.if_else(pc.or_(is_date, pc.match_substring_regex(text, _ISO_TIME)), text, None)
-    written = pc.replace_substring_regex(written, r"^(\d{8})(\d{6})$", r"\1T\2")
+    written = pc.replace_substring_regex(written, r"^(\d{8})(\d+)$", r"\1T\2")
     written = pc.replace_substring_regex(written, " UTC$", "Z")
     has_offset = pc.match_substring_regex(written, r":\d\d(\.\d+)? ?(Z|[+-]\d\d(:?\d\d)?)$")
     for rows, utc in ((has_offset, True), (pc.invert(has_offset), False)):
@@ -185,5 +206,6 @@ _CONVERTERS: dict[Kind, Callable[[pa.Array], pa.Array]] = {
     Kind.CATEGORY: _to_category,
     Kind.LIST: _to_list,
     Kind.NUMBER: _to_number,
+    Kind.INTEGER: _to_integer,
     Kind.FLAG: _to_flag,
 }

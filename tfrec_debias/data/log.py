@@ -1,8 +1,8 @@
 """The checked training table: features spooled to disk, and a few bytes for each row in memory."""
 
 from collections import Counter
-from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import numpy as np
@@ -11,6 +11,7 @@ import pyarrow.parquet
 
 from tfrec_debias.config import Config, DataConfig, Task
 from tfrec_debias.data.candidates import Candidates
+from tfrec_debias.data.joins import SideTable
 from tfrec_debias.data.kinds import Kind
 from tfrec_debias.data.outcomes import Outcomes, fingerprints, numbers, require, seconds
 from tfrec_debias.data.reader import BLOCKED, Reader, Rows, describe_misses
@@ -82,13 +83,13 @@ def read_log(config: Config, reader: Reader, folder: Path) -> Log:
     _refuse_label_copies(config, reader)
     with _Spool(config, reader, folder / "features.parquet") as spool:
         train_rows = spool.add_labelled(train)
-        if data.validation is not None:
-            spool.add_labelled(reader.open(data.validation))
+        validation_tables = [] if data.validation is None else [reader.open(data.validation)]
+        for table in validation_tables:
+            spool.add_labelled(table)
         logged_rows, candidate_rate = spool.rows, 1.0
         if data.all_pairs or data.candidates is not None:
-            candidates = Candidates(reader, data, train, spool.unlabelled_columns, seed)
+            candidates = Candidates(reader, data, [train, *validation_tables], spool.unlabelled_columns, seed)
             spool.add_candidates(candidates)
-            spool.notes += candidates.notes
             candidate_rate = candidates.rate
 
     outcomes, arrays = Outcomes.concatenate(spool.outcomes), spool.arrays()
@@ -125,23 +126,39 @@ class _Spool:
         counts: Counter[str] = Counter()
         for rows in self._reader.scan(source, [*Outcomes.columns(self._data), *self.unlabelled_columns]):
             if len(filled := rows.without_blanks()):
-                self._add(filled, Outcomes.read(filled, self._data, counts))
+                self._add(filled, self._outcomes(filled, counts))
             counts["are blank and were skipped"] += len(rows) - len(filled)
         added = self.rows - before
         if rows is None or not added:
             raise InputError(f"{source.name} has no rows. It needs at least one below the header.")
-        for side, misses in rows.unmatched.items():
-            if misses == added:
-                raise InputError(
-                    f"No {', '.join(side.key)} of {source.name} is in {side.name}. "
-                    "Check the join's `key`, and that both tables write it alike."
-                )
-        self.notes += describe_counts(counts, source.name) + describe_misses(rows.unmatched, added, source.name)
+        self.notes += describe_counts(counts, source.name)
+        self._check_joins(rows.unmatched, added, source.name)
         return added
 
-    def add_candidates(self, candidates: Iterable[Rows]) -> None:
+    def add_candidates(self, candidates: Candidates) -> None:
+        before = self.rows
         for rows in candidates:
             self._add(rows, Outcomes.never_shown(len(rows)))
+        self.notes += (
+            candidates.notes if self.rows > before else [f"{candidates.name} gave no pair that the log lacks."]
+        )
+        self._check_joins(candidates.unmatched, self.rows - before, candidates.name)
+
+    def _outcomes(self, rows: Rows, counts: Counter[str]) -> Outcomes:
+        outcomes = Outcomes.read(rows, self._data, counts)
+        if self._data.task is not Task.CLICKS or self._data.shown or not self._data.blocked:
+            return outcomes
+        shown = outcomes.label | ~matches_rule(rows)  # or they would teach that a blocked pair gets no clicks
+        return replace(outcomes, shown=shown, observed=shown)
+
+    def _check_joins(self, unmatched: Counter[SideTable], rows: int, origin: str) -> None:
+        for side, misses in unmatched.items():
+            if misses == rows:
+                raise InputError(
+                    f"No {', '.join(side.key)} of {origin} is in {side.name}. "
+                    "Check the join's `key`, and that both tables write it alike."
+                )
+        self.notes += describe_misses(unmatched, rows, origin)
 
     def _add(self, rows: Rows, outcomes: Outcomes) -> None:
         for name in self._confounders:

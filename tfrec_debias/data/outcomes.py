@@ -56,7 +56,7 @@ class Outcomes:
             weight = numbers(rows, data.weight)
             require(rows, data.weight, np.isfinite(weight) & (weight >= 0), "is not a weight of 0 or more.")
         propensity = np.full(len(rows), np.nan, np.float32)
-        if data.propensity and rows.has(data.propensity):
+        if data.propensity:
             propensity = numbers(rows, data.propensity)
             valid = ((propensity > 0) & (propensity <= 1)) | ~observed
             require(rows, data.propensity, valid, "is not a propensity above 0 and up to 1.")

@@ -36,7 +36,10 @@ class Reader:
         time_zone: str = "UTC",
         expression_kinds: Mapping[str, Kind] | None = None,
         pair_within: str | None = None,
+        ids: Collection[str] = (),
+        lists: Collection[str] = (),
     ) -> None:
+        self.ids, self.lists = {*ids, *(name for join in joins for name in join.key)}, lists
         self._pair_within = pair_within  # users and items both carry this column, and agree on it
         self.time_zone = time_zone
         self.expression_kinds = dict(expression_kinds or {})
@@ -64,6 +67,8 @@ class Reader:
             time_zone=data.time_zone,
             expression_kinds=expression_kinds,
             pair_within=data.pair_within,
+            ids=[*features.categorical, *filter(None, [data.user, data.item])],
+            lists=[name for name in features.multi_valued if name not in data.derive],
         )
 
     def open(self, table: Any, other_names: Collection[str] = ()) -> Source:
@@ -155,9 +160,6 @@ class Rows:
                 return self
         return Rows(self._reader, replace(self.batch, table=table.filter(pc.invert(blank))), self.unmatched)
 
-    def has(self, name: str) -> bool:
-        return self._reader.can_compute(name, self._stored)
-
     def get(self, name: str, kind: Kind, pending: tuple[str, ...] = ()) -> pa.Array:
         provider = self._reader.provider(name, self._stored, self.batch.origin, pending)
         if isinstance(provider, SideTable):
@@ -180,13 +182,23 @@ class Rows:
         if not isinstance(provider, Expression):
             return (provider or self.batch).table[name]
         if provider not in self._derived:
-            kinds, pending = self._reader.expression_kinds, (*pending, name)
-            for column in provider.columns:
-                if column not in kinds:
-                    kinds[column] = self.infer_kind(column, pending)
-            inputs = {column: self.get(column, kinds[column], pending) for column in provider.columns}
+            pending = (*pending, name)
+            kinds = {column: self._expression_kind(column, pending) for column in provider.columns}
+            inputs = {column: self.get(column, kind, pending) for column, kind in kinds.items()}
             self._derived[provider] = provider.evaluate(inputs, kinds, len(self))
         return self._derived[provider]
+
+    def _expression_kind(self, name: str, pending: tuple[str, ...]) -> Kind:
+        kinds, key = self._reader.expression_kinds, f"{name} before derive" if name in pending else name
+        if key not in kinds:
+            kinds[key] = self.infer_kind(name, pending)
+            if name in self._reader.lists:
+                kinds[key] = Kind.LIST
+            elif kinds[key] is Kind.NUMBER and name in self._reader.ids:
+                # As a float, the id 7 would turn into the text "7.0".
+                values = self.get(name, Kind.NUMBER, pending)
+                kinds[key] = Kind.INTEGER if pc.all(pc.equal(pc.floor(values), values)).as_py() else Kind.NUMBER
+        return kinds[key]
 
     def _locate(self, side: SideTable, pending: tuple[str, ...]) -> pa.Array:
         if side not in self._positions:

@@ -178,16 +178,19 @@ class _Delimited:
             raise InputError(f"{path} is not UTF-8 text. Save the file as UTF-8.")
         wanted = {_fold(name) for name in expected}
         self._delimiter, self._skip, self.header = ",", 0, []
-        best = (0, 0)
-        # The header is the first row that holds the most expected columns, or else the most cells.
+        best = (0, 0, 0)
+        # The header is the first row that holds the most expected columns. Failing that, it is the
+        # first that is mostly filled and whose width the most rows share.
         for delimiter in ",\t;|":
-            rows = csv.reader(io.StringIO(start, newline=""), delimiter=delimiter)
-            for row in islice(rows, 20):
+            reader = csv.reader(io.StringIO(start, newline=""), delimiter=delimiter)
+            rows = [(row, reader.line_num) for row in islice(reader, 20)]
+            for position, (row, line) in enumerate(rows):
                 cells = {_fold(cell) for cell in row} - {""}
-                if (score := (len(cells & wanted), len(cells))) > best:
-                    best, self._delimiter, self._skip, self.header = score, delimiter, rows.line_num, row
-                    if not wanted and 2 * len(cells) > max(len(row), 2):
-                        break
+                alike = sum(len(later) == len(row) for later, _ in rows[position:]) * (
+                    2 * len(cells) > max(len(row), 2)
+                )
+                if (score := (len(cells & wanted), alike, bool(cells))) > best:
+                    best, self._delimiter, self._skip, self.header = score, delimiter, line, row
         if any("\ufffd" in name for name in self.header) and not wanted <= set(map(_fold, self.header)):
             raise InputError(f"{path} is not UTF-8 text. Save the file as UTF-8.")
         self._has_rows = len(start.splitlines()) > self._skip

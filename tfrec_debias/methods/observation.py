@@ -46,7 +46,8 @@ class Observation:
 
         logits = found.propensity_logits
         if logits is None and (self.clickable & ~observed & bench.training).any():
-            logits = learner.cross_fit("propensity", self.clickable, observed, confounders=True)
+            confounders = not (everything and table.config.data.shown)  # as in find_region
+            logits = learner.cross_fit("propensity", self.clickable, observed, confounders=confounders)
         learned = 1.0 if logits is None else expit(logits + learner.offset)
         unclipped = np.where(log.outcomes.logged_propensity > 0, log.outcomes.logged_propensity, learned)
         mean = np.average(unclipped[self.open], weights=self.population_weight[self.open])

@@ -44,7 +44,7 @@ class Region:
 def find_region(learner: PropensityLearner, percentile: float | None) -> Region:
     table = learner.bench.table
     log, outcomes, data = table.log, table.log.outcomes, table.config.data
-    if log.blocked is not None:
+    if log.blocked is not None and log.blocked.any():
         return Region(log.blocked, _propose(table, ~log.blocked))
     # Being shown is the sharper evidence, where the log records it.
     event = outcomes.shown if data.shown else outcomes.observed

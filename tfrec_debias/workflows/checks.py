@@ -43,6 +43,11 @@ def check_features(table: EncodedTable) -> list[str]:
 def check_rule(table: EncodedTable) -> list[str]:
     """Notes where the `blocked` rule and the data disagree."""
     log, task = table.log, table.config.data.task
+    if log.blocked is not None and not log.blocked.any():
+        return [
+            "data.blocked matches no row, so the region is searched for instead. Check the rule's values and "
+            "units; if the log holds only shown rows, give data.candidates too."
+        ]
     if log.blocked is None or not (count := int((log.blocked & log.outcomes.observed).sum())):
         return []
     return [

@@ -114,8 +114,8 @@ def guess_config(table: Path, out: Path) -> str:
 
 
 def _describe(name: str, column: pa.ChunkedArray) -> _Column | None:
-    kind = Kind.CATEGORY if pa.types.is_struct(column.type) else infer_kind(column)
     try:
+        kind = infer_kind(column)
         values = convert(column, Kind.LIST if kind is Kind.LIST else Kind.CATEGORY)
     except BadValueError:
         return None
