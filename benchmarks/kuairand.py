@@ -7,10 +7,19 @@ import numpy as np
 from shared import BASELINES, ENSEMBLED, print_table, score_methods
 
 from tfrec_debias.datasets import kuairand
-from tfrec_debias.evaluation.metrics import auc_and_ks, summarize
+from tfrec_debias.evaluation.metrics import summarize
 
 METHODS = {**BASELINES, **ENSEMBLED, "extradebias": "extradebias"}
 RESAMPLES = 200
+
+
+def weighted_aucs(label: np.ndarray, rate: np.ndarray, weights: np.ndarray) -> np.ndarray:
+    """The AUC under each row of `weights`, from one sort."""
+    positive, negative = np.flatnonzero(label == 1), np.flatnonzero(label == 0)
+    negative = negative[np.argsort(rate[negative])]
+    below = np.pad(weights[:, negative].cumsum(axis=1), ((0, 0), (1, 0)))
+    beaten = sum(below[:, np.searchsorted(rate[negative], rate[positive], side)] for side in ("left", "right")) / 2
+    return (weights[:, positive] * beaten).sum(axis=1) / weights[:, positive].sum(axis=1) / below[:, -1]
 
 
 def main(folder: Path, out: Path, seeds: list[int]) -> None:
@@ -51,18 +60,15 @@ def main(folder: Path, out: Path, seeds: list[int]) -> None:
     # Every rule has the same test rows, so one resampling of users pairs all methods, rules and seeds.
     users, user = np.unique(test["user_id"], return_inverse=True)
     draws = np.random.default_rng(0).poisson(size=(RESAMPLES, len(users)))[:, user]
-
-    def mean_auc(method: str, weight: np.ndarray, only_blocked: bool) -> float:
-        subsets = ((blocked | (not only_blocked)) & (weight > 0) for blocked, _ in runs)
-        pairs = zip(subsets, runs, strict=True)
-        return np.mean([auc_and_ks(label[s], rates[method][s], sample_weight=weight[s])[0] for s, (_, rates) in pairs])
+    weights = np.vstack([np.ones(len(label)), draws])  # the first row is the test set itself
+    aucs = {}
+    for method in results:
+        in_region = [weighted_aucs(label[b], rates[method][b], weights[:, b]) for b, rates in runs]
+        everywhere = [weighted_aucs(label, rates[method], weights) for _, rates in runs]
+        aucs[method] = np.column_stack([np.mean(in_region, axis=0), np.mean(everywhere, axis=0)])
 
     print("\nExtraDebias's lead in AUC, with a paired 95% bootstrap interval over users\n")
     print("| over | blocked subset | unrestricted |\n| --- | --- | --- |")
-    weights = [np.ones(len(label)), *draws]
-    aucs = {
-        method: np.array([[mean_auc(method, w, only) for only in (True, False)] for w in weights]) for method in results
-    }
     for method in list(results)[:-1]:
         lead = aucs["extradebias"] - aucs[method]
         low, high = np.quantile(lead[1:], [0.025, 0.975], axis=0)
