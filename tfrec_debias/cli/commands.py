@@ -27,7 +27,7 @@ Overwrite = Annotated[bool, typer.Option("--overwrite", help="Replace what --out
 def demo(
     out: Annotated[Path, typer.Option(help="The run folder; numbered if it exists.")] = Path("runs/demo"),
     to: Annotated[Path, typer.Option(help="The base path to publish under.")] = Path("saved_models/demo"),
-    rows: Annotated[int, typer.Option(min=2_000, help="The size of the simulated log.")] = 200_000,
+    rows: Annotated[int, typer.Option(min=2_000, help="The size of the simulated log.")] = 120_000,
     seed: Annotated[int, typer.Option(min=0)] = 0,
 ) -> None:
     """Compare four methods on a simulated delivery platform, and publish ExtraDebias's model."""
