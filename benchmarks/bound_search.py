@@ -67,6 +67,7 @@ def measure(path: Path) -> None:
     started = time.perf_counter()
     lower, upper = bounds.search(queries, anchors, values, lipschitz)
     seconds, peak = time.perf_counter() - started, resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1e6
+    print(f"{len(queries):,} x {len(anchors):,} x {anchors.shape[1]}: {seconds:.1f} s, peak {peak:.1f} GB", flush=True)
 
     step = max(len(queries) // max(SLICE_PAIRS // len(anchors), 500), 1)
     timings = []
@@ -79,7 +80,6 @@ def measure(path: Path) -> None:
         timings.append(time.perf_counter() - started)
     scan = (timings[1] - timings[0]) * len(queries) / len(subset)
     wider = (upper - lower)[::step].mean() / (exact_upper - exact_lower).mean() - 1
-    print(f"{len(queries):,} x {len(anchors):,} x {anchors.shape[1]} dimensions: {seconds:.1f} s, peak {peak:.1f} GB")
     print(f"All pairs: {scan:,.0f} s by {len(subset):,} queries. {scan / seconds:.0f} times faster, {wider:.1%} wider.")
 
 

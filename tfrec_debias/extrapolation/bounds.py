@@ -23,7 +23,7 @@ EXACT_PAIRS = 200_000_000
 
 _BLOCK_QUERIES, _BLOCK_ANCHORS = 256, 2048  # a block of distances fits in the CPU's cache
 _CLUSTER_SIZE, _PROBES, _RANKING_DIMENSIONS = 384, 13, 24
-_QUERIES_AT_ONCE = 200_000
+_ROWS_AT_ONCE, _CLUSTERS_AT_ONCE = 200_000, 64
 _MATRIX, _VECTOR, _INDICES = (
     tf.TensorSpec([None, None]),
     tf.TensorSpec([None]),
@@ -38,7 +38,8 @@ def search(queries: np.ndarray, anchors: np.ndarray, values: np.ndarray, lipschi
 
 def exact(queries: np.ndarray, anchors: np.ndarray, values: np.ndarray, lipschitz: float) -> Bounds:
     """Compares every query with every anchor, a block at a time."""
-    queries, anchors = _scaled(queries, anchors, lipschitz)
+    scale = _scaler(anchors, lipschitz)
+    queries, anchors = scale(queries), scale(anchors)
     constants = tf.constant(_as_anchors(anchors)), tf.constant(values, tf.float32)
     lower, upper = _in_blocks(lambda block: _scan_all(block, *constants), _as_queries(queries))
     return lower, upper
@@ -46,11 +47,14 @@ def exact(queries: np.ndarray, anchors: np.ndarray, values: np.ndarray, lipschit
 
 def clustered(queries: np.ndarray, anchors: np.ndarray, values: np.ndarray, lipschitz: float) -> Bounds:
     """Clusters the anchors on (L x, value), and for each bound scans only the most promising clusters."""
-    queries, anchors = _scaled(queries, anchors, lipschitz)
-    values = values.astype(np.float32)
+    scale, values = _scaler(anchors, lipschitz), values.astype(np.float32)
     # Choosing clusters needs no precision, so it looks at the dimensions that vary most.
     main = np.argsort(-anchors[:: len(anchors) // 10_000 + 1].var(axis=0))[:_RANKING_DIMENSIONS]
-    points = np.column_stack([anchors.take(main, axis=1), values - values.mean()])
+    # The anchors may fill gigabytes, so they are only ever copied a part at a time.
+    points = np.empty((len(anchors), len(main) + 1), np.float32)
+    points[:, -1] = values - values.mean()
+    for start in range(0, len(anchors), _ROWS_AT_ONCE):
+        points[start : start + _ROWS_AT_ONCE, :-1] = scale(anchors[start : start + _ROWS_AT_ONCE]).take(main, axis=1)
     clusters = partition(points, _CLUSTER_SIZE)
     means = np.array([points[cluster].mean(axis=0) for cluster in clusters])
     centers = tf.constant(_as_anchors(means[:, :-1])), tf.constant(means[:, -1])
@@ -61,21 +65,22 @@ def clustered(queries: np.ndarray, anchors: np.ndarray, values: np.ndarray, lips
             np.argpartition(promise, probes - 1)[:, :probes].astype(np.int32) for promise in _promise(block, *centers)
         ]
 
-    order, edges = np.concatenate(clusters), np.cumsum([0, *map(len, clusters)], dtype=np.int32)
-    members, values = tf.constant(_as_anchors(anchors[order])), values[order]
-
-    def least(asking: np.ndarray, chosen: np.ndarray, values: np.ndarray) -> np.ndarray:
+    def least(asking: tf.Tensor, chosen: np.ndarray, values: np.ndarray) -> np.ndarray:
         """Groups the queries by cluster, so that each cluster takes one matrix product."""
         by_cluster = np.argsort(chosen, axis=None, kind="stable").astype(np.int32)
         query_edges = np.cumsum([0, *np.bincount(chosen.ravel(), minlength=len(clusters))], dtype=np.int32)
         found = np.empty(chosen.size, np.float32)
-        found[by_cluster] = _scan_clusters(asking, by_cluster // chosen.shape[1], query_edges, members, values, edges)
+        for first in range(0, len(clusters), _CLUSTERS_AT_ONCE):
+            group, ends = clusters[first : first + _CLUSTERS_AT_ONCE], query_edges[first:][: _CLUSTERS_AT_ONCE + 1]
+            rows, edges = np.concatenate(group), np.cumsum([0, *map(len, group)], dtype=np.int32)
+            places, members = by_cluster[ends[0] : ends[-1]], _as_anchors(scale(anchors[rows]))
+            found[places] = _scan_clusters(asking, places // probes, ends - ends[0], members, values[rows], edges)
         return found.reshape(chosen.shape).min(axis=1)
 
     parts = []
-    for part in np.array_split(queries, len(queries) // _QUERIES_AT_ONCE + 1):
+    for part in map(scale, np.array_split(queries, len(queries) // _ROWS_AT_ONCE + 1)):
         for_lower, for_upper = _in_blocks(best_clusters, _as_queries(part.take(main, axis=1)))
-        asking = _as_queries(part)
+        asking = tf.constant(_as_queries(part))
         parts.append([-least(asking, for_lower, -values), least(asking, for_upper, values)])
     lower, upper = np.hstack(parts)
     return lower, upper
@@ -88,11 +93,10 @@ def _in_blocks(function: Callable[[np.ndarray], Sequence[Any]], queries: np.ndar
     return [np.concatenate(pieces) for pieces in zip(*results, strict=True)]
 
 
-def _scaled(queries: np.ndarray, anchors: np.ndarray, lipschitz: float) -> tuple[np.ndarray, np.ndarray]:
-    """Centred, because distances by matrix product lose digits far from the origin."""
+def _scaler(anchors: np.ndarray, lipschitz: float) -> Callable[[np.ndarray], np.ndarray]:
+    """It centres too, because distances by matrix product lose digits far from the origin."""
     center = anchors[:: len(anchors) // 10_000 + 1].mean(axis=0)
-    queries, anchors = (np.multiply(x - center, lipschitz, dtype=np.float32) for x in (queries, anchors))
-    return queries, anchors
+    return lambda points: np.multiply(points - center, lipschitz, dtype=np.float32)
 
 
 def _as_queries(points: np.ndarray) -> np.ndarray:
