@@ -10,7 +10,7 @@ from tempfile import TemporaryDirectory
 
 import numpy as np
 
-SLICE_PAIRS = 1_000_000_000
+SLICE_PAIRS = 8_000_000_000  # enough that the scan's set-up is a small part of its time
 
 
 def embed(queries: int, anchors: int, path: Path) -> None:
@@ -70,15 +70,9 @@ def measure(path: Path) -> None:
     print(f"{len(queries):,} x {len(anchors):,} x {anchors.shape[1]}: {seconds:.1f} s, peak {peak:.1f} GB", flush=True)
 
     step = max(len(queries) // max(SLICE_PAIRS // len(anchors), 500), 1)
-    timings = []
-    for subset in (
-        queries[:1],
-        queries[::step],
-    ):  # the first times the set-up, which a whole scan pays only once
-        started = time.perf_counter()
-        exact_lower, exact_upper = bounds.exact(subset, anchors, values, lipschitz)
-        timings.append(time.perf_counter() - started)
-    scan = (timings[1] - timings[0]) * len(queries) / len(subset)
+    subset, started = queries[::step], time.perf_counter()
+    exact_lower, exact_upper = bounds.exact(subset, anchors, values, lipschitz)
+    scan = (time.perf_counter() - started) * len(queries) / len(subset)
     wider = (upper - lower)[::step].mean() / (exact_upper - exact_lower).mean() - 1
     print(f"All pairs: {scan:,.0f} s by {len(subset):,} queries. {scan / seconds:.0f} times faster, {wider:.1%} wider.")
 
