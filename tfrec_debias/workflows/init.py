@@ -28,6 +28,8 @@ _AFTER_THE_CLICK = {
     "revenue",
     "gmv",
     "dwell",
+    "hate",
+    "dislike",
     "stay",
     "play",
     "watch",
