@@ -4,12 +4,13 @@ import argparse
 from pathlib import Path
 
 import numpy as np
-from shared import BASELINES, ENSEMBLED, print_table, score_methods
+from shared import TEACHER, print_table, score_methods, tune_baselines, tuned_baselines
 
 from tfrec_debias.datasets import kuairand
 from tfrec_debias.evaluation.metrics import summarize
 
-METHODS = {**BASELINES, **ENSEMBLED, "extradebias": "extradebias"}
+BASELINES = ["naive", "esmm", "ips", "dr", "akbips", "akbdr", "dce-dr", "escm2-ips", "escm2-dr"]
+FIGURES = {"AUC": "auc", "KS": "ks", "log loss": "log_loss"}
 RESAMPLES = 200
 
 
@@ -22,27 +23,24 @@ def weighted_aucs(label: np.ndarray, rate: np.ndarray, weights: np.ndarray) -> n
     return (weights[:, positive] * beaten).sum(axis=1) / weights[:, positive].sum(axis=1) / below[:, -1]
 
 
-def main(folder: Path, out: Path, seeds: list[int]) -> None:
+def main(folder: Path, out: Path, seeds: list[int], tune: bool) -> None:
     log, rows, by_rule, runs = kuairand.load_kuairand(folder), [], [], []
+    if tune:
+        train, _ = kuairand.blocked_protocol(log, kuairand.BLOCKING_RULES[1])
+        tune_baselines("kuairand", BASELINES, train, out / "tuning", **kuairand.COLUMNS)
+        return
+    methods = tuned_baselines("kuairand") | {"teacher alone": TEACHER, "extradebias": "extradebias"}
     for number, rule in kuairand.BLOCKING_RULES.items():
         train, test = kuairand.blocked_protocol(log, rule)
         label, blocked = test["is_like"].to_numpy(), test["blocked"].to_numpy()
         for seed in seeds:
-            results = score_methods(
-                out / f"{number}-{seed}",
-                METHODS,
-                lambda pair=(train, test): pair,
-                **kuairand.COLUMNS,
-                seed=seed,
-            )
+            results = score_methods(out / f"{number}-{seed}", methods, train, test, seed, **kuairand.COLUMNS)
             runs.append((blocked, {method: scores["cvr"].to_numpy() for method, scores in results.items()}))
             for method, rate in runs[-1][1].items():
                 whole, part = summarize(label, rate), summarize(label[blocked], rate[blocked])
-                figures = {"AUC": whole["auc"], "log loss": whole["log_loss"], "blocked AUC": part["auc"]}
-                figures |= {
-                    "blocked log loss": part["log_loss"],
-                    "blocked predicted / actual": part["predicted_over_actual"],
-                }
+                figures = {name: whole[metric] for name, metric in FIGURES.items()}
+                figures |= {f"blocked {name}": part[metric] for name, metric in FIGURES.items()}
+                figures["blocked predicted / actual"] = part["predicted_over_actual"]
                 rows.append({"method": method, "seed": seed, **figures})
             flagged = results["extradebias"]["extrapolated"].to_numpy() == 1
             by_rule.append(
@@ -82,4 +80,5 @@ if __name__ == "__main__":
     parser.add_argument("folder", type=Path)
     parser.add_argument("--out", type=Path, default=Path("runs/benchmarks/kuairand"))
     parser.add_argument("--seeds", type=int, nargs="+", default=[1, 2, 3])
+    parser.add_argument("--tune", action="store_true", help="only renew the baselines' saved settings")
     main(**vars(parser.parse_args()))

@@ -1,49 +1,43 @@
 """What the accuracy benchmarks have in common."""
 
-from collections.abc import Callable
-from contextlib import closing
-from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 import pandas as pd
+import yaml
 
-from tfrec_debias.config.keywords import to_config
+import tfrec_debias as td
 from tfrec_debias.config.methods import parse_method
-from tfrec_debias.features.table import encode_config
-from tfrec_debias.training.monitor import Monitor
-from tfrec_debias.workflows.experiment import Experiment
+from tfrec_debias.evaluation.comparison import markdown_table
+from tfrec_debias.workflows.compare import METHODS_FILE, result_path
 
+SETTINGS = Path(__file__).with_name("settings")
 TEACHER = parse_method("extradebias").teacher
-BASELINES = {name: name for name in ("naive", "ips", "dr", "escm2-dr")}
-ENSEMBLED = {"naive, ensembled": {"name": "naive", "members": TEACHER.members}}
+TRIALS = 20
+TUNING = {"validation_share": 0.25, "patience": 1, "max_epochs": 4}  # steadier scores, and quicker trials
+
+
+def tune_baselines(name: str, baselines: list[str], log: pd.DataFrame, out: Path, **settings: Any) -> None:
+    """Saves each baseline's best settings, and ensembles of naive and of the best baseline, as large as the teacher."""
+    comparison = td.compare(log, methods=baselines, trials=TRIALS, seeds=1, out=out, **TUNING, **settings)
+    tuned, table = yaml.safe_load((out / METHODS_FILE).read_bytes()), next(iter(comparison.tables.values()))
+    best = min(baselines, key=lambda method: table[method]["log_loss"].mean)
+    tuned |= {f"{method}, ensembled": tuned[method] | {"members": TEACHER.members} for method in ("naive", best)}
+    SETTINGS.mkdir(exist_ok=True)
+    (SETTINGS / f"{name}.yaml").write_text(yaml.safe_dump(tuned, sort_keys=False, default_flow_style=None, width=200))
+
+
+def tuned_baselines(name: str) -> dict[str, Any]:
+    return yaml.safe_load((SETTINGS / f"{name}.yaml").read_bytes())
 
 
 def score_methods(
-    folder: Path,
-    methods: dict[str, Any],
-    tables: Callable[[], tuple[pd.DataFrame, pd.DataFrame]],
-    **settings: Any,
+    folder: Path, methods: dict[str, Any], train: pd.DataFrame, test: pd.DataFrame, seed: int, **settings: Any
 ) -> dict[str, pd.DataFrame]:
-    """Each method's scores of the test table. They are kept in `folder`, so an interrupted run continues.
-
-    ExtraDebias also gives the scores of its `teacher alone`.
-    """
-    folder.mkdir(parents=True, exist_ok=True)
-    if missing := [label for label in methods if not (folder / f"{label}.parquet").exists()]:
-        train, test = tables()
-        with closing(encode_config(to_config(train, settings))) as table:
-            experiment = Experiment(table, Monitor(verbose=False))
-            for label in missing:
-                trained = experiment.train(parse_method(methods[label]))
-                if label == "extradebias":
-                    teacher = replace(
-                        trained, scorer=replace(trained.scorer, predictor=trained.scorer.predictor.teacher)
-                    )
-                    pd.DataFrame(experiment.score(teacher, test)).to_parquet(folder / "teacher alone.parquet")
-                pd.DataFrame(experiment.score(trained, test)).to_parquet(folder / f"{label}.parquet")
-    labels = [name for label in methods for name in [*["teacher alone"] * (label == "extradebias"), label]]
-    return {label: pd.read_parquet(folder / f"{label}.parquet") for label in labels}
+    """Each method's scores of the test table. They are kept in `folder`, so an interrupted run continues."""
+    td.compare(train, test=test, methods=methods, seed=seed, seeds=1, out=folder, verbose=False, **settings)
+    paths = {label: result_path(folder, seed, parse_method(method)) for label, method in methods.items()}
+    return {label: pd.read_parquet(path.with_suffix(".parquet")) for label, path in paths.items()}
 
 
 def print_table(title: str, rows: list[dict[str, Any]], by: list[str], digits: int = 2) -> None:
@@ -52,6 +46,4 @@ def print_table(title: str, rows: list[dict[str, Any]], by: list[str], digits: i
     groups = by_seed.groupby(by, sort=False)
     cells = groups.mean().map(f"{{:.{digits}f}}".format) + " ± " + groups.std().map(f"{{:.{digits}f}}".format)
     cells = cells.where(groups.mean().notna(), "").reset_index()
-    print(f"\n{title}\n")
-    for line in [cells.columns, ["---"] * cells.shape[1], *cells.to_numpy()]:
-        print("| " + " | ".join(map(str, line)) + " |")
+    print(f"\n{title}\n\n{markdown_table([cells.columns, *cells.to_numpy()])}")

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 from scipy.special import expit, logit
-from shared import BASELINES, ENSEMBLED, print_table, score_methods
+from shared import TEACHER, print_table, score_methods, tune_baselines, tuned_baselines
 
 from tfrec_debias.datasets import simulator
 from tfrec_debias.evaluation.metrics import interval_score
@@ -16,16 +16,12 @@ from tfrec_debias.evaluation.truth import excess_log_loss
 
 ROWS, OTHER_WORLD_ROWS, TEST_ROWS = 300_000, 120_000, 100_000
 SIZE = {"users": 3_000, "shops": 600}
-OURS = {"extradebias": "extradebias"}
-EVERY_METHOD = {
-    **BASELINES,
-    "esmm": "esmm",
-    **ENSEMBLED,
-    **OURS,
+BASELINES, TUNING_SEED = ["naive", "ips", "dr", "esmm", "escm2-dr"], 100
+OURS = {"teacher alone": TEACHER, "extradebias": "extradebias"}
+ABLATIONS = {
     "extradebias, midpoint": {"name": "extradebias", "center": "midpoint", "trend": False},
     "extradebias-paper": {"name": "extradebias-paper", "percentile": 16},
 }
-SOME_METHODS = {"naive": "naive", **OURS}
 # These differ from the default world only where nothing is observed, so they share its models.
 BEYOND = {
     "flattens": {"beyond_radius": "flattens"},
@@ -49,11 +45,8 @@ def new_rows(seed: int, **world: Any) -> pd.DataFrame:
 def run(
     folder: Path, methods: dict[str, Any], seed: int, columns: dict[str, Any], **world: Any
 ) -> dict[str, pd.DataFrame]:
-    def tables() -> tuple[pd.DataFrame, pd.DataFrame]:
-        rows = ROWS if folder.name == "default" else OTHER_WORLD_ROWS
-        return simulator.simulate(rows, seed=seed, **SIZE, **world), new_rows(seed, **world)
-
-    return score_methods(folder / str(seed), methods, tables, **{**simulator.COLUMNS, **columns}, seed=seed)
+    log = simulator.simulate(ROWS if folder.name == "default" else OTHER_WORLD_ROWS, seed=seed, **SIZE, **world)
+    return score_methods(folder / str(seed), methods, log, new_rows(seed, **world), seed, **simulator.COLUMNS | columns)
 
 
 def bands(test: pd.DataFrame) -> Iterator[tuple[str, pd.Series]]:
@@ -94,10 +87,16 @@ def intervals(scores: pd.DataFrame, test: pd.DataFrame) -> dict[str, float]:
     return {"score / constant interval's": ours / constant, "score / constant logit's": ours / shifted}
 
 
-def main(out: Path, seeds: list[int]) -> None:
+def main(out: Path, seeds: list[int], tune: bool) -> None:
+    if tune:
+        log = simulator.simulate(ROWS, seed=TUNING_SEED, **SIZE)
+        tune_baselines("simulator", BASELINES, log, out / "tuning", **simulator.COLUMNS)
+        return
+    baselines = tuned_baselines("simulator")
+    pair = {"naive": baselines["naive"], "extradebias": "extradebias"}
     methods, bounds, worlds, unblocked = [], [], [], []
     for seed in seeds:
-        test, default = new_rows(seed), run(out / "default", EVERY_METHOD, seed, {})
+        test, default = new_rows(seed), run(out / "default", baselines | OURS | ABLATIONS, seed, {})
         for label, scores in default.items():
             losses = {
                 "excess, shown": excess(scores, test, ~test["blocked"]),
@@ -118,7 +117,7 @@ def main(out: Path, seeds: list[int]) -> None:
         for name, world in {"default": {}, **BEYOND, **HARDER}.items():
             test = new_rows(seed, **world)
             results = (
-                run(out / name, SOME_METHODS, seed, IDS_ONLY if name == "ids only" else {}, **world)
+                run(out / name, pair, seed, IDS_ONLY if name == "ids only" else {}, **world)
                 if name in HARDER
                 else default
             )
@@ -131,17 +130,11 @@ def main(out: Path, seeds: list[int]) -> None:
                     "predicted / true": ratio(ours, test, region),
                 }
                 | {"coverage": covered(ours, test, region)}
-                | {f"excess, {label}": excess(results[label], test, region) for label in SOME_METHODS}
+                | {f"excess, {label}": excess(results[label], test, region) for label in pair}
             )
 
         test = new_rows(seed, blocked_share=0)
-        results = run(
-            out / "nothing blocked",
-            OURS,
-            seed,
-            {},
-            blocked_share=0,
-        )
+        results = run(out / "nothing blocked", OURS, seed, {}, blocked_share=0)
         for label, scores in results.items():
             flagged = 100 * scores["extrapolated"].mean() if "extrapolated" in scores else np.nan
             unblocked.append(
@@ -163,4 +156,5 @@ if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--out", type=Path, default=Path("runs/benchmarks/simulator"))
     parser.add_argument("--seeds", type=int, nargs="+", default=[1, 2, 3])
+    parser.add_argument("--tune", action="store_true", help="only renew the baselines' saved settings")
     main(**vars(parser.parse_args()))

@@ -4,8 +4,8 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from tfrec_debias import backbones, datasets, features, losses
-    from tfrec_debias.api import Model, fit, load
+    from tfrec_debias import backbones, datasets, features, losses, methods
+    from tfrec_debias.api import Model, compare, fit, load, tune
     from tfrec_debias.config import Config
     from tfrec_debias.errors import DataWarning, InputError, TrainingError
 
@@ -16,11 +16,14 @@ __all__ = [
     "Model",
     "TrainingError",
     "backbones",
+    "compare",
     "datasets",
     "features",
     "fit",
     "load",
     "losses",
+    "methods",
+    "tune",
 ]
 
 _HOMES = {
@@ -31,6 +34,8 @@ _HOMES = {
     "Model": "api",
     "fit": "api",
     "load": "api",
+    "compare": "api",
+    "tune": "api",
 }
 
 

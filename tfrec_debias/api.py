@@ -6,22 +6,27 @@ import warnings
 from os import PathLike
 from pathlib import Path
 from tempfile import TemporaryDirectory
-from typing import Any
+from typing import TYPE_CHECKING, Any, Literal
 
 import numpy as np
 import pandas as pd
 import pyarrow as pa
 
 from tfrec_debias.config import Config
+from tfrec_debias.config.contestants import Contestants, parse_contestants
 from tfrec_debias.config.keywords import to_config
 from tfrec_debias.data.writing import write_table
 from tfrec_debias.errors import DataWarning, InputError
+from tfrec_debias.evaluation.comparison import Comparison
 from tfrec_debias.evaluation.populations import Report
 from tfrec_debias.serving.graph import Graph
 from tfrec_debias.serving.publish import publish
 from tfrec_debias.workflows import run_folder
 from tfrec_debias.workflows.scoring import Scoring, find_saved_model
 from tfrec_debias.workflows.whatif import whatif
+
+if TYPE_CHECKING:
+    from tfrec_debias.workflows.tune import Tuned
 
 StrPath = str | PathLike[str]
 Table = pd.DataFrame | StrPath
@@ -32,6 +37,7 @@ class Model:
 
     Attributes:
         path: The run folder, or the SavedModel.
+        config: The settings that it was trained with, less its tables and its method's options.
         metrics: The run's metrics.json; empty for a bare SavedModel.
     """
 
@@ -40,6 +46,7 @@ class Model:
     ) -> None:
         self.path, self._owner = Path(path).absolute(), owner
         self._scoring = Scoring.open(Path(path), graph)
+        self.config = self._scoring.config
         metrics = self.path / run_folder.METRICS
         self.metrics: dict[str, Any] = json.loads(metrics.read_bytes()) if metrics.exists() else {}
 
@@ -63,9 +70,12 @@ class Model:
         self._warn()
         return rows
 
-    def evaluate(self, table: Table) -> Report:
-        """Metrics by output and population, as in `result["cvr"]["clicked"]["auc"]`."""
-        result = self._scoring.evaluate(table)
+    def evaluate(self, table: Table, **evaluation: Any) -> Report:
+        """Metrics by output and population, as in `result["cvr"]["clicked"]["auc"]`.
+
+        The keywords `k` and `users_without_positives` replace those that the model was trained with.
+        """
+        result = self._scoring.evaluate(table, **evaluation)
         self._warn()
         return result
 
@@ -114,7 +124,7 @@ def fit(
         out: The run folder. Without it the run lives in a temporary folder, as long as the model does.
         overwrite: Whether to replace the results that `out` holds.
         verbose: Whether to show progress on standard error.
-        **settings: Any key of the config's `data`, `features` and `training` sections, such as
+        **settings: Any key of the config's `data`, `features`, `training` and `evaluation` sections, such as
             `click="clicked"` or `seed=1`; or a whole section, such as `method="ips"`.
     """
     config = to_config(table, settings)
@@ -123,6 +133,69 @@ def fit(
     owner = None if out else TemporaryDirectory(prefix="tfrec-debias-")
     run = Path(owner.name if owner else out or "")
     return Model(run, train(config, run, overwrite=overwrite, verbose=verbose), owner=owner)
+
+
+def compare(
+    table: Table | Config,
+    *,
+    out: StrPath,
+    methods: Contestants = None,
+    seeds: int = 3,
+    trials: int = 0,
+    verbose: bool = True,
+    **settings: Any,
+) -> Comparison:
+    """Trains each method with each seed, and scores it on `test`, or else on the validation rows.
+
+    Args:
+        table: What `fit` takes, as are the `settings`.
+        out: A folder for the results. Called again with it, the comparison continues.
+        methods: Names, `all` or YAML files; or a mapping from labels to a name or to options.
+        seeds: How many seeds, counted up from `seed`.
+        trials: If above 0, every method is first tuned for this many trials.
+        verbose: Whether to show progress on standard error.
+    """
+    config = to_config(table, settings)
+    contestants = parse_contestants(config, methods)
+    _require_at_least(seeds=(seeds, 1), trials=(trials, 0))
+    from tfrec_debias.workflows.compare import compare
+
+    return compare(config, contestants, Path(out), seeds=seeds, trials=trials, verbose=verbose)
+
+
+def tune(
+    table: Table | Config,
+    *,
+    out: StrPath,
+    trials: int = 30,
+    seeds: int = 1,
+    criterion: Literal["log_loss", "auc"] = "log_loss",
+    verbose: bool = True,
+    **settings: Any,
+) -> "Tuned":
+    """Searches the options of the config's method, and returns the best as `.config`, for `fit`.
+
+    Args:
+        table: What `fit` takes, as are the `settings`.
+        out: A folder for the trials and best.yaml. Called again with it, the search continues.
+        trials: How many settings to have tried in all. The first is the method as given.
+        seeds: Each trial's score is its mean over this many seeds, which steadies a small table's.
+        criterion: The propensity-weighted validation metric that chooses.
+        verbose: Whether to show progress on standard error.
+    """
+    config = to_config(table, settings)
+    _require_at_least(seeds=(seeds, 1), trials=(trials, 1))
+    if criterion not in ("log_loss", "auc"):
+        raise InputError(f"criterion must be 'log_loss' or 'auc', got {criterion!r}.")
+    from tfrec_debias.workflows.tune import tune
+
+    return tune(config, Path(out), trials=trials, seeds=seeds, criterion=criterion, verbose=verbose)
+
+
+def _require_at_least(**counts: tuple[int, int]) -> None:
+    for name, (count, least) in counts.items():
+        if not isinstance(count, int) or count < least:
+            raise InputError(f"{name} must be a whole number of {least} or more, got {count!r}.")
 
 
 def load(path: StrPath) -> Model:

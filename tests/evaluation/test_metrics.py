@@ -3,7 +3,7 @@ import pytest
 from scipy.special import expit
 from sklearn.metrics import roc_auc_score
 
-from tfrec_debias.config import Task
+from tfrec_debias.config.keywords import to_config
 from tfrec_debias.data.outcomes import Outcomes
 from tfrec_debias.evaluation.calibration import fit_intercept, fit_platt
 from tfrec_debias.evaluation.metrics import effective_sample_size, interval_score, summarize, user_auc
@@ -55,9 +55,10 @@ def test_every_metric_names_its_population():
     clicked, label = np.array([1, 1, 1, 0, 0], bool), np.array([1, 0, 1, 0, 0], bool)
     outcomes = Outcomes(np.ones(5, bool), clicked, label, np.ones(5), np.full(5, np.nan))
     scores = {"cvr": np.full(5, 0.5), "ctr": np.full(5, 0.5), "extrapolated": np.array([0, 0, 1, 0, 1])}
+    config = to_config("log.csv", {"click": "c", "conversion": "y", "numeric": ["x"]})
     rows = {
         (output, population): metrics["rows"]
-        for output, populations in report(Task.CONVERSIONS, scores, outcomes).items()
+        for output, populations in report(config, scores, outcomes).items()
         for population, metrics in populations.items()
     }
     assert rows == {

@@ -1,34 +1,38 @@
-"""What every registered method must do, on one shared table."""
+"""What every registered method must do: with DCN on an impression log, and with MF on a rating table."""
+
+from dataclasses import replace
 
 import numpy as np
 import pandas as pd
 import pytest
-import tensorflow as tf
-from scipy.special import expit
 from scipy.stats import spearmanr
 
-from tfrec_debias.config import METHODS, ESCM2Config
+from tfrec_debias import InputError
+from tfrec_debias.config import METHODS
 from tfrec_debias.config.keywords import to_config
 from tfrec_debias.config.methods import parse_method
 from tfrec_debias.datasets import simulator
 from tfrec_debias.features.table import encode_config
-from tfrec_debias.methods.multitask import escm2_dr_losses, esmm_losses
 from tfrec_debias.methods.registry import RECIPES
 from tfrec_debias.training.monitor import Monitor
 from tfrec_debias.workflows.experiment import Experiment
 
 
+def encode(table, **settings):
+    return encode_config(to_config(table, {"refit": False, **settings}))
+
+
 def experiment_on(table, **settings):
-    return Experiment(encode_config(to_config(table, {"refit": False, **settings})), Monitor(verbose=False))
+    return Experiment(encode(table, **settings), Monitor(verbose=False))
 
 
 @pytest.fixture(scope="module")
 def experiment(world):
-    return experiment_on(world[0], **simulator.COLUMNS)
+    return experiment_on(world[0], **simulator.COLUMNS, max_epochs=1)
 
 
 def test_every_name_has_a_recipe():
-    assert set(RECIPES) == set(METHODS)
+    assert list(RECIPES) == list(METHODS)
 
 
 @pytest.mark.parametrize(
@@ -37,11 +41,16 @@ def test_every_name_has_a_recipe():
         *METHODS,
         {
             "name": "extradebias",
-            "teacher": {"name": "esmm", "pretrain": True},
+            "teacher": {"name": "esmm", "pretrain": "all"},
             "lipschitz": "spectral",
             "tau": 1,
         },
-        {"name": "extradebias", "teacher": "naive", "center": "midpoint", "lipschitz": "closed_form"},
+        {
+            "name": "extradebias",
+            "teacher": {"name": "dr-jl", "pretrain": True},
+            "center": "midpoint",
+            "lipschitz": "closed_form",
+        },
         {"name": "extradebias-paper", "terms": "interpolation"},
     ],
     ids=str,
@@ -52,13 +61,34 @@ def test_it_learns_the_true_ranking_and_exports(experiment, world, method, tmp_p
     assert spearmanr(scores["cvr"], new["true_cvr"]).statistic > 0.6
     assert scores["cvr"].mean() == pytest.approx(new["true_cvr"].mean(), rel=0.25)
     bounds = ["lower", "upper", "extrapolated"] * trained.config.method.name.startswith("extradebias")
-    assert experiment.export(trained, tmp_path / "model").outputs == [
-        "cvr",
-        "ctr",
-        "ctcvr",
-        "propensity",
-        *bounds,
-    ]
+    assert experiment.export(trained, tmp_path / "model").outputs == ["cvr", "ctr", "ctcvr", "propensity", *bounds]
+
+
+@pytest.fixture(scope="module")
+def twins():
+    """All pairs of a sparse rating table, and two experiments on it that differ in the unobserved rows' labels.
+
+    Some pairs have propensity 0, there is no floor, and most batches of eight rows hold no rating.
+    """
+    random = np.random.default_rng(0)
+    pairs = pd.DataFrame({"u": np.arange(600) // 20, "i": np.arange(600) % 20})
+    pairs["p"] = np.where(pairs["i"] < 4, 0, np.where(pairs["i"] % 2, 0.05, 0.15))
+    pairs["rated"], pairs["y"] = random.random(600) < pairs["p"], random.random(600) < 0.4
+    roles = {"conversion": "y", "shown": "rated", "propensity": "p", "user": "u", "categorical": ["u", "i"]}
+    table = encode(pairs, **roles, backbone="mf", batch_size=8, max_epochs=1, propensity_floor=0, min_count=1)
+    outcomes = replace(table.log.outcomes, label=table.log.outcomes.label | ~table.log.outcomes.observed)
+    poisoned = replace(table, log=replace(table.log, outcomes=outcomes))
+    return pairs, [Experiment(twin, Monitor(verbose=False)) for twin in (table, poisoned)]
+
+
+@pytest.mark.parametrize("method", METHODS)
+def test_it_is_finite_repeats_by_seed_and_ignores_unobserved_labels(twins, method):
+    pairs, experiments = twins
+    first, second = (experiment.score(experiment.train(parse_method(method)), pairs) for experiment in experiments)
+    assert experiments[0].observe().region.sum() >= 120
+    assert all(((scores >= 0) & (scores <= 1)).all() for scores in first.values())
+    assert first["cvr"].std() > 0
+    np.testing.assert_equal(first, second)
 
 
 def test_the_papers_loss_over_predicts_in_its_region(experiment, world):
@@ -74,6 +104,12 @@ def test_the_extrapolation_term_alone_is_a_poor_model(experiment, world):
     assert spearmanr(experiment.score(trained, world[1])["cvr"], world[1]["true_cvr"]).statistic < 0.6
 
 
+def test_dib_ships_only_the_unbiased_network(experiment):
+    (member,) = experiment.train(parse_method("dib")).scorer.predictor.members
+    (naive,) = experiment.train(parse_method("naive")).scorer.predictor.members
+    assert member.count_params() == naive.count_params()
+
+
 @pytest.fixture(scope="module")
 def confounded():
     """The position drives both clicks and conversions, and the served model cannot see it."""
@@ -85,45 +121,36 @@ def confounded():
     return log
 
 
-@pytest.mark.parametrize("source", [{"propensity_only": ["top"]}, {"propensity": "p"}], ids=str)
-def test_ips_and_dr_remove_the_bias_that_naive_has(confounded, source):
-    experiment = experiment_on(confounded, click="c", conversion="y", numeric=["x"], **source)
+@pytest.mark.parametrize(
+    ("source", "methods"),
+    [
+        ({"propensity_only": ["top"]}, ["ips", "snips", "asips", "dr", "dr-jl", "tdr-jl", "stabledr", "dce-dr"]),
+        ({"propensity": "p"}, ["ips", "dr-mse"]),
+    ],
+    ids=["learned", "logged"],
+)
+def test_propensities_remove_the_bias_that_naive_has(confounded, source, methods):
+    experiment = experiment_on(confounded, click="c", conversion="y", numeric=["x"], max_epochs=1, **source)
     means = {
         name: experiment.score(experiment.train(parse_method(name)), confounded[["x"]])["cvr"].mean()
-        for name in ("naive", "ips", "dr")
+        for name in ["naive", *methods]
     }
-    assert means == pytest.approx({"naive": 0.52, "ips": 0.4, "dr": 0.4}, abs=0.02)
+    assert means == pytest.approx({"naive": 0.52, **dict.fromkeys(methods, 0.4)}, abs=0.02)
 
 
-def test_row_weights_multiply_the_propensity_weights(confounded):
+@pytest.fixture(scope="module")
+def clicks_alone(confounded):
     clicks = confounded[confounded["c"]].assign(w=lambda log: np.where(log["top"], 3, 1))
-    experiment = experiment_on(clicks, click="c", conversion="y", numeric=["x"], propensity="p", weight="w")
-    scores = experiment.score(experiment.train(parse_method("ips")), clicks)
+    return experiment_on(clicks, click="c", conversion="y", numeric=["x"], propensity="p", weight="w")
+
+
+def test_row_weights_multiply_the_propensity_weights(clicks_alone, confounded):
+    scores = clicks_alone.score(clicks_alone.train(parse_method("ips")), confounded)
     assert list(scores) == ["cvr"]
     assert scores["cvr"].mean() == pytest.approx(0.5, abs=0.02)
 
 
-def test_labels_of_unobserved_rows_change_nothing_and_a_seed_repeats(confounded):
-    log = confounded[:3_000]
-    runs = []
-    for table in (log, log.assign(y=log["y"] | ~log["c"])):
-        experiment = experiment_on(table, click="c", conversion="y", numeric=["x"])
-        runs.append(experiment.score(experiment.train(parse_method("dr")), log)["cvr"])
-    np.testing.assert_array_equal(*runs)
-
-
-def test_escm2_is_esmm_plus_a_risk_that_does_not_train_the_click_tower():
-    logits = tf.Variable(np.random.default_rng(0).normal(size=(4, 3)), dtype=tf.float32)
-    batch = {"label": [1, 0, 0, 0], "observed": [1, 1, 0, 0], "clickable": [1, 1, 1, 0], "weight": [1] * 4}
-    batch = {name: tf.constant(values, tf.float32) for name, values in batch.items()}
-    with tf.GradientTape(persistent=True) as tape:
-        terms = escm2_dr_losses(logits, batch, ESCM2Config(name="escm2-dr"), floor=0.01)
-    towers = {name: np.abs(tape.gradient(term, logits)).any(axis=0).tolist() for name, term in terms.items()}
-    assert towers == {
-        "click": [False, True, False],
-        "joint": [True, True, False],
-        "dr": [True, False, False],
-        "imputation": [False, False, True],
-    }
-    ctr = expit(logits.numpy()[:3, 1])
-    assert float(esmm_losses(logits, batch, 1.0)["click"]) == pytest.approx(-np.log(ctr[0] * ctr[1] * (1 - ctr[2])) / 4)
+@pytest.mark.parametrize("method", [name for name in METHODS if "dr" in name] + ["cvib", "esmm", "ips-v2", "akbips"])
+def test_a_method_that_needs_unobserved_rows_refuses_a_table_without_them(clicks_alone, method):
+    with pytest.raises(InputError, match=f"{method} learns from rows whose label could have been observed"):
+        clicks_alone.train(parse_method(method))

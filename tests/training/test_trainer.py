@@ -30,7 +30,7 @@ def setting():
     x = random.normal(size=4_000)
     frame = pd.DataFrame({"x": x, "id": random.integers(1_000, size=4_000), "c": random.random(4_000) < expit(x)})
     table = encode(frame, click="c", numeric=["x"], categorical=["id"])
-    bench = Workbench(table, Trainer(table.config.training, table.log.validation, Recorder()))
+    bench = Workbench(table, Trainer(table.config, table.log.validation, Recorder()))
     outcomes = table.log.outcomes
     return bench, bench.classifier("clicks", bench.cache(), outcomes.observed, outcomes.label, outcomes.weight)
 

@@ -1,6 +1,7 @@
 """What every backbone offers to the methods."""
 
 from collections.abc import Mapping
+from typing import Self
 
 import tensorflow as tf
 
@@ -12,6 +13,8 @@ class Backbone(keras.Model):
     """A network in two halves, so that ExtraDebias can measure distances between them."""
 
     embedding: FeatureEmbedding
+    linear: tf.Variable  # [inputs, towers]
+    bias: tf.Variable  # [towers]
 
     def call(self, features: Mapping[str, tf.Tensor]) -> tf.Tensor:
         return self.logits(self.embedding({"ids": features["ids"], "dense": features["dense"]}))
@@ -19,3 +22,11 @@ class Backbone(keras.Model):
     def logits(self, embedded: tf.Tensor) -> tf.Tensor:
         """[batch] from the input embedding, or [batch, towers] for several towers."""
         raise NotImplementedError
+
+    def copy_from(self, source: Self) -> None:
+        """Makes every tower a copy of the first tower of `source`, which must have the same options."""
+        raise NotImplementedError
+
+    def _copy_linear_path(self, source: Self) -> None:
+        self.linear.assign(tf.broadcast_to(source.linear[:, :1], self.linear.shape))
+        self.bias.assign(tf.broadcast_to(source.bias[:1], self.bias.shape))

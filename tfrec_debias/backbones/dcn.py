@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import asdict
-from typing import Any, Literal
+from typing import Any, Literal, Self
 
 import numpy as np
 import tensorflow as tf
@@ -76,6 +76,12 @@ class DCN(Backbone):
         inputs = self._expand_numbers(embedded)
         logits = tf.concat([tower(inputs) for tower in self.towers], 1) + inputs @ self.linear + self.bias
         return logits if len(self.towers) > 1 else tf.reshape(logits, [-1])
+
+    def copy_from(self, source: Self) -> None:
+        self.embedding.table.assign(source.embedding.table)
+        for tower in self.towers:
+            tower.set_weights(source.towers[0].get_weights())
+        self._copy_linear_path(source)
 
     def _expand_numbers(self, embedded: tf.Tensor) -> tf.Tensor:
         """Cuts each quantile rank into ramps, from which a ReLU can build a sharp threshold."""

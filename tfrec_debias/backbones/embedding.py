@@ -19,13 +19,21 @@ class FeatureEmbedding(keras.layers.Layer):
     a step takes the same time whatever the table's size.
     """
 
-    def __init__(self, layout: Layout | Mapping[str, Any], dim: int, *, seed: int | None = None, **kwargs: Any) -> None:
+    def __init__(
+        self,
+        layout: Layout | Mapping[str, Any],
+        dim: int,
+        *,
+        spread: float = 0.01,
+        seed: int | None = None,
+        **kwargs: Any,
+    ) -> None:
         super().__init__(**kwargs)
         self.layout = layout if isinstance(layout, Layout) else Layout.from_config(layout)
-        self.dim, self.seed = dim, seed
+        self.dim, self.spread, self.seed = dim, spread, seed
         self.width = len(self.layout.fields) * dim + self.layout.dense_width
         self.table = self.add_weight(
-            "table", (self.layout.table_rows, dim), initializer=keras.initializers.RandomNormal(0, 0.01, seed)
+            "table", (self.layout.table_rows, dim), initializer=keras.initializers.RandomNormal(0, spread, seed)
         )
 
     def call(self, features: Mapping[str, tf.Tensor]) -> tf.Tensor:
@@ -50,4 +58,5 @@ class FeatureEmbedding(keras.layers.Layer):
         return tf.concat([*parts, features["dense"]], 1)
 
     def get_config(self) -> dict[str, Any]:
-        return {**super().get_config(), "layout": asdict(self.layout), "dim": self.dim, "seed": self.seed}
+        options = {"dim": self.dim, "spread": self.spread, "seed": self.seed}
+        return {**super().get_config(), "layout": asdict(self.layout), **options}

@@ -1,8 +1,9 @@
 """The commands."""
 
 import json
+from dataclasses import asdict
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Literal
 
 import typer
 
@@ -19,6 +20,11 @@ app = typer.Typer(
 
 ModelPath = Annotated[Path, typer.Argument(help="A run folder or a SavedModel.")]
 TablePath = Annotated[Path, typer.Argument(help="A CSV, TSV, Parquet or JSON Lines file, a glob or a folder.")]
+ConfigPath = Annotated[Path, typer.Argument(help="A YAML config.")]
+Overrides = Annotated[
+    list[str] | None, typer.Option("--set", metavar="KEY=VALUE", help="Change a setting, as in method.name=ips.")
+]
+StudyFolder = Annotated[Path, typer.Option(help="A folder for the results. If it holds some, the work continues.")]
 AsJson = Annotated[bool, typer.Option("--json", help="Print JSON.")]
 Overwrite = Annotated[bool, typer.Option("--overwrite", help="Replace what --out holds.")]
 
@@ -59,12 +65,9 @@ def init(
 
 @app.command()
 def train(
-    config: Annotated[Path, typer.Argument(help="A YAML config.")],
+    config: ConfigPath,
     out: Annotated[Path, typer.Option(help="The run folder to write.")],
-    overrides: Annotated[
-        list[str] | None,
-        typer.Option("--set", metavar="KEY=VALUE", help="Change a setting, as in method.name=ips."),
-    ] = None,
+    overrides: Overrides = None,
     overwrite: Overwrite = False,
 ) -> None:
     """Train a model, and write a run folder."""
@@ -74,8 +77,52 @@ def train(
     from tfrec_debias.workflows import run_folder, train
 
     train.train(settings, out, overwrite=overwrite)
-    printing.run(json.loads((out / run_folder.METRICS).read_bytes()))
+    printing.run(json.loads((out / run_folder.METRICS).read_bytes()), settings.evaluation)
     print(f"Run: {out}")
+
+
+@app.command()
+def compare(
+    config: ConfigPath,
+    out: StudyFolder,
+    methods: Annotated[
+        str | None, typer.Option(help="Names, `all` or YAML files, between commas. Without it: the usual five.")
+    ] = None,
+    seeds: Annotated[int, typer.Option(min=1, help="How many seeds, counted up from training.seed.")] = 3,
+    trials: Annotated[int, typer.Option(min=0, help="First tune every method for this many trials.")] = 0,
+    overrides: Overrides = None,
+    as_json: AsJson = False,
+) -> None:
+    """Train methods with several seeds, and test each against the best baseline."""
+    from tfrec_debias.config import Config
+    from tfrec_debias.config.contestants import parse_contestants
+
+    settings = Config.load(config, overrides or ())
+    contestants = parse_contestants(settings, methods)
+    from tfrec_debias.workflows.compare import compare
+
+    result = compare(settings, contestants, out, seeds=seeds, trials=trials)
+    print(json.dumps(asdict(result), indent=2)) if as_json else printing.comparison(result)
+
+
+@app.command()
+def tune(
+    config: ConfigPath,
+    out: StudyFolder,
+    trials: Annotated[int, typer.Option(min=1, help="How many settings to have tried in all.")] = 30,
+    seeds: Annotated[int, typer.Option(min=1, help="Score each trial by its mean over this many seeds.")] = 1,
+    criterion: Annotated[Literal["log_loss", "auc"], typer.Option(help="The metric that chooses.")] = "log_loss",
+    overrides: Overrides = None,
+) -> None:
+    """Search the method's options on the validation rows, and write the best config."""
+    from tfrec_debias.config import Config
+
+    settings = Config.load(config, overrides or ())
+    from tfrec_debias.workflows.tune import BEST, tune
+
+    tuned = tune(settings, out, trials=trials, seeds=seeds, criterion=criterion)
+    print(f"Validation {criterion}: {tuned.untuned_score:.5f} as given, {tuned.score:.5f} after {tuned.trials} trials")
+    print(f"Method: {tuned.config.method.model_dump_json(exclude_none=True)}\nConfig: {out / BEST}")
 
 
 @app.command()
@@ -92,12 +139,22 @@ def predict(
 
 
 @app.command()
-def evaluate(model: ModelPath, table: TablePath, as_json: AsJson = False) -> None:
+def evaluate(
+    model: ModelPath,
+    table: TablePath,
+    k: Annotated[int | None, typer.Option(min=1, help="The K of Recall@K and NDCG@K.")] = None,
+    users_without_positives: Annotated[
+        Literal["drop", "keep"] | None, typer.Option(help="Whether such users count, with recall 0 and NDCG 1.")
+    ] = None,
+    as_json: AsJson = False,
+) -> None:
     """Measure a model on a table with labels."""
     from tfrec_debias.api import load
 
-    result = load(model).evaluate(table)
-    print(json.dumps(result, indent=2)) if as_json else printing.report(result)
+    loaded, options = load(model), {"k": k, "users_without_positives": users_without_positives}
+    evaluation = loaded.config.evaluation.model_copy(update={key: value for key, value in options.items() if value})
+    result = loaded.evaluate(table, **dict(evaluation))
+    print(json.dumps(result, indent=2)) if as_json else printing.report(result, evaluation)
 
 
 @app.command()

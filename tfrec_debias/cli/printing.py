@@ -5,13 +5,8 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     import pandas as pd
 
-_HEADINGS = {
-    "auc": "AUC",
-    "user_auc": "user AUC",
-    "ks": "KS",
-    "log_loss": "log loss",
-    "predicted_over_actual": "pred / actual",
-}
+    from tfrec_debias.config import EvaluationConfig
+    from tfrec_debias.evaluation.comparison import Comparison
 
 
 def _number(value: float) -> str:
@@ -22,19 +17,31 @@ def frame(table: "pd.DataFrame") -> None:
     print(table.to_string(float_format=_number, na_rep="-"))
 
 
-def report(result: dict[str, dict[str, dict[str, Any]]]) -> None:
+def report(result: dict[str, dict[str, dict[str, Any]]], evaluation: "EvaluationConfig") -> None:
     import pandas as pd
+
+    from tfrec_debias.evaluation.metrics import heading
 
     rows = {
         f"{output} on {name}": metrics
         for output, populations in result.items()
         for name, metrics in populations.items()
     }
-    table = pd.DataFrame.from_dict(rows, orient="index").astype(dict.fromkeys(_HEADINGS, float))
-    frame(table.dropna(axis=1, how="all").rename(columns=_HEADINGS))
+    table = pd.DataFrame.from_dict(rows, orient="index").dropna(axis=1, how="all").apply(pd.to_numeric)
+    frame(table.rename(columns=heading))
+    if f"recall_at_{evaluation.k}" in table:
+        print(evaluation.describe())
 
 
-def run(metrics: dict[str, Any]) -> None:
+def comparison(result: "Comparison") -> None:
+    for population in result.tables:
+        rows = result.rows(population)
+        widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+        print(population, *("  ".join(map(str.ljust, row, widths)).rstrip() for row in rows), "", sep="\n")
+    print(*result.legend, sep="\n")
+
+
+def run(metrics: dict[str, Any], evaluation: "EvaluationConfig") -> None:
     overlap = metrics["overlap"]
     print(f"Zero-propensity region: {overlap['region_share']:.1%} of the population")
     for rule in overlap["rules"]:
@@ -44,7 +51,7 @@ def run(metrics: dict[str, Any]) -> None:
         f"{overlap['clipped_share']:.1%} have a clipped propensity"
     )
     print("Validation" + (", before the refit on all rows:" if metrics["validation_is_before_refit"] else ":"))
-    report(metrics["validation"])
+    report(metrics["validation"], evaluation)
     if "test" in metrics:
         print("Test:")
-        report(metrics["test"])
+        report(metrics["test"], evaluation)

@@ -2,23 +2,20 @@
 
 from tfrec_debias.config.data import DataConfig, FeaturesConfig, Join, Task
 from tfrec_debias.config.loading import Config
-from tfrec_debias.config.methods import (
-    METHODS,
-    ESCM2Config,
-    ExtraDebiasConfig,
-    IPSConfig,
-    MethodConfig,
-    NetworkConfig,
-    PaperConfig,
-)
-from tfrec_debias.config.model import BackboneConfig, TrainingConfig
+from tfrec_debias.config.methods import METHODS, ExtraDebiasConfig, PaperConfig
+from tfrec_debias.config.model import BACKBONES, BackboneConfig, EvaluationConfig, TrainingConfig
+from tfrec_debias.config.options import IPSConfig, MethodConfig, NetworkConfig
+from tfrec_debias.config.search import Among, Between
 
 __all__ = [
+    "BACKBONES",
     "METHODS",
+    "Among",
     "BackboneConfig",
+    "Between",
     "Config",
     "DataConfig",
-    "ESCM2Config",
+    "EvaluationConfig",
     "ExtraDebiasConfig",
     "FeaturesConfig",
     "IPSConfig",

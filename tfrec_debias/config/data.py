@@ -79,6 +79,8 @@ class DataConfig(Section):
     """The log: a CSV, TSV, Parquet or JSON Lines file (gzip too), a glob or a folder."""
     validation: Table = None
     """Rows for early stopping. Without it: the latest rows by `time`, else a seeded sample."""
+    validation_is_random: bool = False
+    """The `validation` table was shown at random, so its rows are judged without propensity weights."""
     validation_share: float = Field(0.1, gt=0, le=0.5)
     """The share of `train` that is held out when there is no `validation` table."""
     test: Table = None
@@ -115,6 +117,8 @@ class DataConfig(Section):
     """`all_pairs` pairs only users and items that agree on this column."""
     blocked: str | None = None
     """An SQL condition for the blocked region. Without it, the region is found from the data."""
+    hide: str | None = None
+    """For an experiment: training rows that match this condition lose their labels, and test rows are scored apart."""
 
     @field_validator("time_zone")
     @classmethod
@@ -138,7 +142,16 @@ class DataConfig(Section):
             raise ValueError("`pair_within` applies only to `candidates: all_pairs`")
         if self.candidate_rate != 1 and (self.candidates is None or self.all_pairs):
             raise ValueError("`candidate_rate` describes a `candidates` table, and there is none")
+        if self.validation_is_random and self.validation is None:
+            raise ValueError("`validation_is_random` describes a `validation` table, and there is none")
+        if self.blocked and self.hide:
+            raise ValueError("`blocked` tells the model the region and `hide` keeps it secret; set only one of them")
         return self
+
+    @property
+    def rule(self) -> str | None:
+        """The condition that marks the region in evaluation."""
+        return self.blocked or self.hide
 
     @property
     def task(self) -> Task:
@@ -162,6 +175,8 @@ class FeaturesConfig(Section):
     """Lists of categories, as list columns or comma-separated text."""
     crosses: list[Annotated[list[str], Field(min_length=2)]] = []
     """Groups of categorical or calendar features whose combination gets its own embedding."""
+    user_crosses: bool | None = None
+    """Cross the user with each small category that varies within users, such as a colour. Without it: for ratings."""
     calendar: Annotated[list[Literal["hour", "weekday"]], BeforeValidator(_as_list)] = []
     """`hour`, `weekday` or both, from `data.time`."""
     propensity_only: Names = []

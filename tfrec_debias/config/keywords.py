@@ -7,10 +7,11 @@ from typing import Any
 
 from tfrec_debias.config.data import DataConfig, FeaturesConfig
 from tfrec_debias.config.loading import Config
-from tfrec_debias.config.model import TrainingConfig
+from tfrec_debias.config.model import EvaluationConfig, TrainingConfig
 from tfrec_debias.errors import InputError, suggest
 
 _SECTION_OF = {
+    **dict.fromkeys(EvaluationConfig.model_fields, "evaluation"),
     **dict.fromkeys(TrainingConfig.model_fields, "training"),
     **dict.fromkeys(FeaturesConfig.model_fields, "features"),
     **dict.fromkeys(DataConfig.model_fields, "data"),

@@ -11,9 +11,12 @@ from pydantic import Field, ValidationError, ValidationInfo, field_validator, mo
 
 from tfrec_debias.config.data import DataConfig, FeaturesConfig, Task
 from tfrec_debias.config.methods import METHODS, Method
-from tfrec_debias.config.model import BackboneConfig, TrainingConfig
+from tfrec_debias.config.model import BACKBONES, AnyBackbone, DCNConfig, EvaluationConfig, MFConfig, TrainingConfig
 from tfrec_debias.config.section import Section
 from tfrec_debias.errors import InputError
+
+_FAMILIES: dict[str, Mapping[str, type[Section]]] = {"method": METHODS, "teacher": METHODS, "backbone": BACKBONES}
+"""The sections whose `name` decides their other keys."""
 
 
 class Config(Section):
@@ -22,11 +25,12 @@ class Config(Section):
     data: DataConfig
     features: FeaturesConfig
     method: Method = Field(None, validate_default=True)
-    backbone: BackboneConfig = BackboneConfig()
+    backbone: AnyBackbone = DCNConfig()
     training: TrainingConfig = TrainingConfig()
+    evaluation: EvaluationConfig = EvaluationConfig()
 
     def __init__(self, /, **sections: Any) -> None:
-        with _one_message("config"):
+        with one_message("config"):
             super().__init__(**sections)
 
     # Lets pydantic validate without calling __init__, which would drop the config's folder.
@@ -39,7 +43,7 @@ class Config(Section):
             return method
         data = info.data.get("data")
         nothing_unobserved = (
-            data and data.task is Task.CLICKS and data.candidates is None and not (data.shown or data.blocked)
+            data and data.task is Task.CLICKS and data.candidates is None and not (data.shown or data.rule)
         )
         return {"name": "naive" if nothing_unobserved else "extradebias", **(method or {})}
 
@@ -53,23 +57,23 @@ class Config(Section):
             raise ValueError("features.calendar needs a time column in data.time")
         if features.calendar and data.time in features.columns:
             raise ValueError(f"{data.time!r} feeds features.calendar; remove it from the other features")
+        if features.user_crosses and data.user not in features.categorical:
+            raise ValueError("features.user_crosses needs data.user, listed under `categorical`")
+        embedded = [*features.categorical, *features.multi_valued, *features.calendar]
+        if isinstance(self.backbone, MFConfig) and len(embedded) < 2:
+            raise ValueError("the mf backbone multiplies the vectors of two or more categorical features; use dcn")
         return self
 
     @classmethod
     def load(cls, path: str | PathLike[str], overrides: Sequence[str] = ()) -> Self:
         """Reads a YAML file. Each override is `section.key=value`, with the value in YAML."""
         path = Path(path)
-        try:
-            settings = yaml.load(path.read_bytes(), _UniqueKeyLoader)
-        except OSError as error:
-            raise InputError(f"{path}: {error.strerror}. `tfrec-debias init` writes a config.") from None
-        except yaml.YAMLError as error:
-            raise InputError(f"{path} is not valid YAML: {' '.join(str(error).split())}") from None
+        settings = read_yaml(path)
         if not isinstance(settings, dict):
             raise InputError(f"{path} must hold the sections `data` and `features`.")
         for override in overrides:
             _apply(settings, override)
-        with _one_message(str(path)):
+        with one_message(str(path)):
             return cls.model_validate(settings, context={"folder": path.absolute().parent})
 
     def replace(self, **sections: Any) -> Self:
@@ -77,14 +81,33 @@ class Config(Section):
         settings = dict(self)
         for name, value in sections.items():
             if isinstance(value, Mapping) and name in settings:
-                value = _updated(dict(settings[name]), value, is_method=name == "method")
+                value = _updated(dict(settings[name]), value, name)
             settings[name] = value
         if "method" not in {*sections, *self.model_fields_set}:
             del settings["method"]  # the default depends on the data
         return type(self)(**settings)
 
+    def rates(self, labels: int) -> dict[str, float]:
+        """The optimizers' settings for a stage with that many labels, with the backbone's defaults filled in."""
+        training, backbone = self.training, self.backbone
+        decay = backbone.prior_precision / max(labels, 1) if training.weight_decay is None else training.weight_decay
+        return {
+            "learning_rate": training.learning_rate,
+            "embedding_learning_rate": training.embedding_learning_rate or backbone.embedding_learning_rate,
+            "weight_decay": decay,
+        }
+
     def to_yaml(self) -> str:
         return yaml.safe_dump(self.model_dump(mode="json"), sort_keys=False, allow_unicode=True)
+
+
+def read_yaml(path: Path) -> Any:
+    try:
+        return yaml.load(path.read_bytes(), _UniqueKeyLoader)
+    except OSError as error:
+        raise InputError(f"{path}: {error.strerror}. `tfrec-debias init` writes a config.") from None
+    except yaml.YAMLError as error:
+        raise InputError(f"{path} is not valid YAML: {' '.join(str(error).split())}") from None
 
 
 class _UniqueKeyLoader(yaml.SafeLoader):
@@ -99,10 +122,11 @@ class _UniqueKeyLoader(yaml.SafeLoader):
         return super().construct_mapping(node, deep)
 
 
-def _updated(section: dict[str, Any], changes: Mapping[str, Any], *, is_method: bool) -> dict[str, Any]:
-    """Naming another method drops the old one's options, which the new one would refuse."""
-    if is_method and (method := METHODS.get(str(changes.get("name")))):
-        section = {key: value for key, value in section.items() if key in method.model_fields}
+def _updated(section: dict[str, Any], changes: Mapping[str, Any], heading: str) -> dict[str, Any]:
+    """Naming another method or backbone drops the old one's options, which the new one would refuse."""
+    name = str(changes.get("name"))
+    if name != section.get("name") and (other := _FAMILIES.get(heading, {}).get(name)):
+        section = {key: value for key, value in section.items() if key in other.model_fields and value is not None}
     return {**section, **changes}
 
 
@@ -115,18 +139,17 @@ def _apply(settings: dict[str, Any], override: str) -> None:
     except yaml.YAMLError:
         raise InputError(f"--set {override!r}: the value is not valid YAML; put it in quotes.") from None
 
-    def assign(section: Any, keys: list[str], is_method: bool) -> dict[str, Any]:
+    def assign(section: Any, keys: list[str], heading: str) -> dict[str, Any]:
         if not isinstance(section, dict):
-            section = {"name": section} if is_method and section else {}
+            section = {"name": section} if heading in _FAMILIES and section else {}
         key, *rest = keys
-        inner = assign(section.get(key), rest, key in ("method", "teacher")) if rest else value
-        return _updated(section, {key: inner}, is_method=is_method)
+        return _updated(section, {key: assign(section.get(key), rest, key) if rest else value}, heading)
 
-    settings.update(assign(settings, dotted.strip().split("."), is_method=False))
+    settings.update(assign(settings, dotted.strip().split("."), ""))
 
 
 @contextmanager
-def _one_message(source: str) -> Iterator[None]:
+def one_message(source: str) -> Iterator[None]:
     try:
         yield
     except ValidationError as error:

@@ -1,17 +1,33 @@
-"""The `backbone` and `training` sections."""
+"""The `backbone`, `training` and `evaluation` sections."""
 
-from typing import Literal
+from typing import Annotated, Any, ClassVar, Literal
 
-from pydantic import Field, NonNegativeInt, PositiveFloat, PositiveInt
+from pydantic import (
+    BeforeValidator,
+    Field,
+    NonNegativeFloat,
+    NonNegativeInt,
+    PositiveFloat,
+    PositiveInt,
+    SerializeAsAny,
+)
 
-from tfrec_debias.config.section import Section
+from tfrec_debias.config.section import Section, parse_named
 
 
 class BackboneConfig(Section):
-    name: Literal["dcn"] = "dcn"
-    """The network."""
+    # A DCN is at its best after an epoch or two, before a prior could matter.
+    embedding_learning_rate: ClassVar[float] = 0.3
+    prior_precision: ClassVar[float] = 0.0
+    epoch_steps: ClassVar[int] = 128
+
+    name: str = "dcn"
+    """The network: `dcn` or `mf`."""
     embedding_dim: PositiveInt = 8
     """The width of each feature's embedding."""
+
+
+class DCNConfig(BackboneConfig):
     cross_layers: NonNegativeInt = 2
     """The number of cross layers."""
     rank: PositiveInt | None = 16
@@ -22,6 +38,29 @@ class BackboneConfig(Section):
     """Whether the deep layers follow the cross layers or run beside them."""
 
 
+class MFConfig(BackboneConfig):
+    embedding_learning_rate: ClassVar[float] = 0.2
+    prior_precision: ClassVar[float] = 2.0
+    epoch_steps: ClassVar[int] = 32  # it has next to no dense weights, which are what needs many steps
+
+    biases: bool = True
+    """Give each id a bias beside its vector."""
+    unit_norm: bool = False
+    """Scale the vectors to unit length."""
+
+
+BACKBONES: dict[str, type[BackboneConfig]] = {"dcn": DCNConfig, "mf": MFConfig}
+
+
+def _parse_backbone(backbone: Any) -> Any:
+    if backbone is None or isinstance(backbone, dict):
+        backbone = {"name": "dcn", **(backbone or {})}
+    return parse_named(backbone, BACKBONES, "backbone")
+
+
+AnyBackbone = Annotated[SerializeAsAny[BackboneConfig], BeforeValidator(_parse_backbone)]
+
+
 class TrainingConfig(Section):
     seed: int = Field(0, ge=0, lt=2**31)
     """Seeds the split, the initial weights and the order of rows."""
@@ -29,13 +68,30 @@ class TrainingConfig(Section):
     """Rows a step. Without it, each stage picks one of up to 4,096 from its size."""
     learning_rate: PositiveFloat = 0.015
     """Adam's rate for the dense layers at the start of each epoch, over which it falls to zero."""
-    embedding_learning_rate: PositiveFloat = 0.3
-    """Adagrad's rate, for the embedding rows."""
+    embedding_learning_rate: PositiveFloat | None = None
+    """Adagrad's rate, for the embedding rows. Without it: 0.3 for `dcn` and 0.2 for `mf`."""
+    weight_decay: NonNegativeFloat | None = None
+    """Adds half this times the squared embeddings to the mean loss. Without it: 0 for `dcn`, 2 / labels for `mf`."""
     max_epochs: PositiveInt = 30
     """The most passes that a stage makes over its rows."""
     patience: PositiveInt = 2
     """Stop a stage after this many epochs without improvement, or after one that is clearly worse."""
+    propensity_model: Literal["backbone", "logistic"] = "backbone"
+    """What learns the propensities. The ExtraDebias paper's is `logistic`, which offers nothing to `pretrain` from."""
     propensity_floor: float = Field(0.1, ge=0, le=1)
     """Clip propensities from below at this share of their mean."""
     refit: bool = True
     """After validation, train again on all rows, for as long as early stopping chose."""
+
+
+class EvaluationConfig(Section):
+    k: PositiveInt = 5
+    """The K of Recall@K and NDCG@K, which rank each user's own rows."""
+    users_without_positives: Literal["drop", "keep"] = "drop"
+    """Leave such users out of both, or `keep` them with recall 0 and NDCG 1, as most debiasing papers do."""
+
+    def describe(self) -> str:
+        kept = self.users_without_positives == "keep"
+        return f"Recall@{self.k} and NDCG@{self.k}: users without a positive " + (
+            "count with recall 0 and NDCG 1." if kept else "are left out."
+        )

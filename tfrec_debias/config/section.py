@@ -1,5 +1,6 @@
 """The base of every config section."""
 
+from collections.abc import Mapping
 from typing import Any
 
 from pydantic import BaseModel, ConfigDict, model_validator
@@ -23,3 +24,15 @@ class Section(BaseModel):
             if key not in cls.model_fields:
                 raise ValueError(f"unknown key {key!r}. {suggest(str(key), cls.model_fields)}")
         return values
+
+
+def parse_named(section: Any, family: Mapping[str, type[Section]], what: str) -> Any:
+    """For a section whose `name` decides its other keys. The name alone stands for its defaults."""
+    if isinstance(section, str):
+        section = {"name": section}
+    if not isinstance(section, dict):
+        return section
+    name = str(section.get("name"))
+    if name not in family:
+        raise ValueError(f"unknown {what} {name!r}. {suggest(name, family)}")
+    return family[name].model_validate(section)

@@ -108,7 +108,7 @@ class _Spool:
         self._data, self._reader, self._confounders = config.data, reader, config.features.propensity_only
         self._arrays: dict[str, list[np.ndarray]] = {}
         self._writer: pyarrow.parquet.ParquetWriter | None = None
-        roles = [self._data.time, self._data.user, self._data.blocked and BLOCKED]
+        roles = [self._data.time, self._data.user, self._data.rule and BLOCKED]
         self.unlabelled_columns = [*self.kinds, *self._confounders, *filter(None, roles)]
 
     def __enter__(self) -> "_Spool":
@@ -146,6 +146,13 @@ class _Spool:
 
     def _outcomes(self, rows: Rows, counts: Counter[str]) -> Outcomes:
         outcomes = Outcomes.read(rows, self._data, counts)
+        if self._data.hide:
+            kept = ~matches_rule(rows)
+            counts["match data.hide, and lose their labels"] += int((~kept).sum())
+            # Where the log does not say what was shown, a blocked row looks like any row without a click.
+            unmarked = self._data.task is Task.CONVERSIONS and not self._data.shown
+            shown, logged = outcomes.shown & (kept | unmarked), np.where(kept, outcomes.logged_propensity, np.nan)
+            return Outcomes(shown, outcomes.observed & kept, outcomes.label & kept, outcomes.weight, logged)
         if self._data.task is not Task.CLICKS or self._data.shown or not self._data.blocked:
             return outcomes
         shown = outcomes.label | ~matches_rule(rows)  # or they would teach that a blocked pair gets no clicks
@@ -183,7 +190,7 @@ class _Spool:
 
 
 def matches_rule(rows: Rows) -> np.ndarray:
-    """Which rows the `blocked` rule matches."""
+    """Which rows the `blocked` or `hide` rule matches."""
     return rows.get(BLOCKED, Kind.FLAG).fill_null(False).to_numpy(zero_copy_only=False)
 
 

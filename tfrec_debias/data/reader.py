@@ -15,8 +15,8 @@ from tfrec_debias.data.kinds import BadValueError, Kind, convert, infer_kind
 from tfrec_debias.data.sources import Batch, Source
 from tfrec_debias.errors import InputError, suggest
 
-BLOCKED = "data.blocked"
-"""The name under which the `blocked` rule is computed, like one more derived column."""
+BLOCKED = "data.blocked or data.hide"
+"""The name under which the region's rule is computed, like one more derived column."""
 
 
 class Reader:
@@ -63,7 +63,7 @@ class Reader:
         return cls(
             [*features.columns, *features.propensity_only, *filter(None, roles)],
             joins=data.join,
-            derive={**data.derive, **({BLOCKED: data.blocked} if data.blocked else {})},
+            derive={**data.derive, **({BLOCKED: data.rule} if data.rule else {})},
             time_zone=data.time_zone,
             expression_kinds=expression_kinds,
             pair_within=data.pair_within,

@@ -52,7 +52,7 @@ class Source:
             self._shards[self.name] = _Frame(table)
         else:
             self.name = str(table)
-            for path in _list_files(Path(table)):
+            for path in list_files(Path(table)):
                 with _explained(str(path)):
                     self._shards[str(path)] = _open(path, expected)
         self._headers = {name: _match(shard.header, expected) for name, shard in self._shards.items()}
@@ -98,7 +98,7 @@ def _match(header: list[str], expected: Collection[str]) -> dict[str, str]:
     return {spelled.get(name, name): name for name in header}
 
 
-def _list_files(path: Path) -> list[Path]:
+def list_files(path: Path) -> list[Path]:
     if path.is_file():
         return [path]
     if path.is_dir():

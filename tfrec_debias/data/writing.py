@@ -1,7 +1,8 @@
-"""Writes a table that arrives in batches."""
+"""Writes files that appear only once they are whole."""
 
 import os
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from pathlib import Path
 
 import pyarrow as pa
@@ -17,17 +18,27 @@ def check_destination(path: Path) -> None:
 
 
 def write_table(path: Path, schema: pa.Schema, batches: Iterable[pa.Table]) -> int:
-    """Returns the number of rows. The file appears only once it is whole."""
+    """Returns the number of rows."""
     check_destination(path)
+    writer, rows = pyarrow.csv.CSVWriter if path.suffix.lower() == ".csv" else pyarrow.parquet.ParquetWriter, 0
+    with _replacing(path) as partial, writer(partial, schema) as file:
+        for batch in batches:
+            file.write_table(batch)
+            rows += len(batch)
+    return rows
+
+
+def write_text(path: Path, text: str) -> None:
+    with _replacing(path) as partial:
+        partial.write_text(text, "utf-8")
+
+
+@contextmanager
+def _replacing(path: Path) -> Iterator[Path]:
     path.parent.mkdir(parents=True, exist_ok=True)
-    partial, rows = path.with_name(f".{path.name}.{os.getpid()}"), 0
-    writer = pyarrow.csv.CSVWriter if path.suffix.lower() == ".csv" else pyarrow.parquet.ParquetWriter
+    partial = path.with_name(f".{path.name}.{os.getpid()}")
     try:
-        with writer(partial, schema) as file:
-            for batch in batches:
-                file.write_table(batch)
-                rows += len(batch)
+        yield partial
         partial.replace(path)
     finally:
         partial.unlink(missing_ok=True)
-    return rows

@@ -1,6 +1,7 @@
 """The simulator, and loaders for public data sets in their publishers' formats."""
 
 from tfrec_debias.datasets.kuairand import load_kuairand
+from tfrec_debias.datasets.ratings import Ratings, load_coat, load_kuairec, load_yahoo_r3
 from tfrec_debias.datasets.simulator import simulate
 
-__all__ = ["load_kuairand", "simulate"]
+__all__ = ["Ratings", "load_coat", "load_kuairand", "load_kuairec", "load_yahoo_r3", "simulate"]

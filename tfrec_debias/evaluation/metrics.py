@@ -4,7 +4,15 @@ import numpy as np
 from scipy.special import xlogy
 from sklearn.metrics import roc_curve
 
+from tfrec_debias.config import EvaluationConfig
+from tfrec_debias.evaluation.ranking import recall_and_ndcg
+
 Metrics = dict[str, float | None]
+_WORDS = {"auc": "AUC", "ks": "KS", "ndcg": "NDCG", "recall": "Recall", "predicted": "pred", "over": "/"}
+
+
+def heading(metric: str) -> str:
+    return " ".join(_WORDS.get(word, word) for word in metric.split("_")).replace(" at ", "@")
 
 
 def auc_and_ks(
@@ -46,15 +54,21 @@ def summarize(
     *,
     sample_weight: np.ndarray | None = None,
     user: np.ndarray | None = None,
+    ranking: EvaluationConfig | None = None,
 ) -> Metrics:
     """Every metric of one population, which must hold some weight."""
     auc, ks = auc_and_ks(y_true, y_score, sample_weight=sample_weight)
     predicted, actual = (float(np.average(x.astype(np.float64), weights=sample_weight)) for x in (y_score, y_true))
+    ranks: Metrics = {}
+    if ranking:
+        values = (None, None) if user is None else recall_and_ndcg(y_true, y_score, user, **dict(ranking))
+        ranks = dict(zip([f"recall_at_{ranking.k}", f"ndcg_at_{ranking.k}"], values, strict=True))
     return {
         "rows": len(y_true),
         "positives": int(y_true.sum()),
         "auc": auc,
         "user_auc": None if user is None else user_auc(y_true, y_score, user),
+        **ranks,
         "ks": ks,
         "log_loss": log_loss(y_true, y_score, sample_weight=sample_weight),
         "predicted_over_actual": predicted / actual if actual else None,

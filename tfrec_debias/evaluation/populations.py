@@ -4,7 +4,7 @@ from collections.abc import Mapping
 
 import numpy as np
 
-from tfrec_debias.config import Task
+from tfrec_debias.config import Config, Task
 from tfrec_debias.data.outcomes import Outcomes
 from tfrec_debias.evaluation.metrics import Metrics, summarize
 
@@ -13,7 +13,7 @@ Report = dict[str, dict[str, Metrics]]
 
 
 def report(
-    task: Task,
+    config: Config,
     scores: Mapping[str, np.ndarray],
     outcomes: Outcomes,
     *,
@@ -24,6 +24,7 @@ def report(
 
     The region is where `blocked` is true, or else where the model says that it extrapolates.
     """
+    task = config.data.task
     if blocked is None and "extrapolated" in scores:
         blocked = scores["extrapolated"] > 0.5
     elif blocked is None and "propensity" in scores:
@@ -52,5 +53,6 @@ def report(
                     scores[output][members],
                     sample_weight=outcomes.weight[members],
                     user=None if user is None else user[members],
+                    ranking=config.evaluation,
                 )
     return result

@@ -14,6 +14,7 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
+from tfrec_debias._memory import reuse_freed_memory
 from tfrec_debias.extrapolation.clusters import partition
 
 Bounds = tuple[np.ndarray, np.ndarray]
@@ -23,6 +24,7 @@ EXACT_PAIRS = 200_000_000
 
 _BLOCK_QUERIES, _BLOCK_ANCHORS = 256, 2048  # a block of distances fits in the CPU's cache
 _CLUSTER_SIZE, _PROBES, _RANKING_DIMENSIONS = 384, 13, 24
+_GROUP = 16
 _ROWS_AT_ONCE, _CLUSTERS_AT_ONCE = 200_000, 64
 _MATRIX, _VECTOR, _INDICES = (
     tf.TensorSpec([None, None]),
@@ -33,6 +35,7 @@ _MATRIX, _VECTOR, _INDICES = (
 
 def search(queries: np.ndarray, anchors: np.ndarray, values: np.ndarray, lipschitz: float) -> Bounds:
     """The lower and the upper bound at each query: exact for small inputs, and never narrower for large ones."""
+    reuse_freed_memory()
     return (exact if len(queries) * len(anchors) <= EXACT_PAIRS else clustered)(queries, anchors, values, lipschitz)
 
 
@@ -57,13 +60,15 @@ def clustered(queries: np.ndarray, anchors: np.ndarray, values: np.ndarray, lips
         points[start : start + _ROWS_AT_ONCE, :-1] = scale(anchors[start : start + _ROWS_AT_ONCE]).take(main, axis=1)
     clusters = partition(points, _CLUSTER_SIZE)
     means = np.array([points[cluster].mean(axis=0) for cluster in clusters])
-    centers = tf.constant(_as_anchors(means[:, :-1])), tf.constant(means[:, -1])
     probes = min(_PROBES, len(clusters))
+    # Centres that are infinitely far away fill up the groups of `_least_places`.
+    spare = max(probes, -(-len(means) // _GROUP)) * _GROUP - len(means)
+    located = np.pad(_as_anchors(means[:, :-1]), [(0, spare), (0, 0)])
+    located[len(means) :, -1] = np.finfo(np.float32).max
+    centers = tf.constant(located), tf.constant(np.pad(means[:, -1], (0, spare)))
 
     def best_clusters(block: np.ndarray) -> list[np.ndarray]:
-        return [
-            np.argpartition(promise, probes - 1)[:, :probes].astype(np.int32) for promise in _promise(block, *centers)
-        ]
+        return [_least_places(np.asarray(promise), probes) for promise in _promise(block, *centers)]
 
     def least(asking: tf.Tensor, chosen: np.ndarray, values: np.ndarray) -> np.ndarray:
         """Groups the queries by cluster, so that each cluster takes one matrix product."""
@@ -84,6 +89,15 @@ def clustered(queries: np.ndarray, anchors: np.ndarray, values: np.ndarray, lips
         parts.append([-least(asking, for_lower, -values), least(asking, for_upper, values)])
     lower, upper = np.hstack(parts)
     return lower, upper
+
+
+def _least_places(values: np.ndarray, count: int) -> np.ndarray:
+    """Where each row's `count` least values are. Only the groups with the least minima can hold them."""
+    width = values.shape[1] // _GROUP
+    groups = np.argpartition(values.reshape(len(values), _GROUP, width).min(axis=1), count - 1)[:, :count]
+    places = (groups[:, :, None] + width * np.arange(_GROUP)).reshape(len(values), count * _GROUP)
+    best = np.argpartition(np.take_along_axis(values, places, 1), count - 1)[:, :count]
+    return np.take_along_axis(places, best, 1).astype(np.int32)
 
 
 def _in_blocks(function: Callable[[np.ndarray], Sequence[Any]], queries: np.ndarray) -> list[np.ndarray]:

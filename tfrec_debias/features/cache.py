@@ -80,6 +80,12 @@ class Cache:
         dense = self.dense[rows]
         return {"ids": ids, "dense": dense if self.dense_range is None else dense.clip(*self.dense_range)}
 
+    def id_counts(self, rows: np.ndarray) -> np.ndarray:
+        """How often a pass of `dataset` over `rows` reads each row of the embedding table."""
+        size = self.layout.table_rows
+        counts = sum(np.bincount(batch["ids"].ravel(), minlength=size) for batch in self.batches(rows, 1 << 18))
+        return counts + np.bincount(self.layout.unknown_ids, minlength=size) * UNKNOWN_RATE * len(rows)
+
     def batches(self, rows: np.ndarray, batch_size: int = 4096) -> Iterator[Arrays]:
         """At least one batch, so that no rows give an empty result of the right shape."""
         for start in range(0, max(len(rows), 1), batch_size):

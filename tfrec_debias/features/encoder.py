@@ -178,7 +178,7 @@ def _layout(statistics: Statistics) -> Layout:
     fields |= {part: Field(part, calendar.SIZES[part] + 1) for part in statistics.calendar}
     most = min(max(2 * statistics.rows, 1_000), 2_000_000)
     crosses = [
-        Field(" x ".join(cross), min(prod(fields[name].rows for name in cross), most) + 1)
+        Field(" x ".join(cross), min(prod(fields[name].rows for name in cross), most) + 1, is_cross=True)
         for cross in statistics.crosses
     ]
     lists = [Field(name, v.size + 1, v.slots, is_list=True) for name, v in statistics.multi_valued.items()]

@@ -19,6 +19,7 @@ class Field:
     rows: int
     slots: int = 1
     is_list: bool = False
+    is_cross: bool = False
 
 
 @dataclass(frozen=True)

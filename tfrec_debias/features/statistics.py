@@ -6,12 +6,13 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from tfrec_debias.config import Config, FeaturesConfig
+from tfrec_debias.config import Config, FeaturesConfig, Task
 from tfrec_debias.data.kinds import Kind, convert
 from tfrec_debias.data.log import Log
 
 QUANTILES = 64
 QUANTILE_SAMPLE = 200_000
+_CROSSED_LEVELS, _MOST_USER_CROSSES = 32, 8
 LARGEST = 1e37  # the difference of two such numbers still fits float32
 
 
@@ -65,18 +66,36 @@ def fit_statistics(log: Log, config: Config, *, confounders: bool = False) -> St
         chosen = (name for name in names if log.kinds[name] is kind)
         return {name: _fit_vocabulary(log, name, features, train, shipped) for name in chosen}
 
+    categorical = vocabularies(Kind.CATEGORY)
     return Statistics(
-        categorical=vocabularies(Kind.CATEGORY),
+        categorical=categorical,
         multi_valued=vocabularies(Kind.LIST),
         numeric={
             name: _fit_scale(log.column(name).to_numpy()[sample]) for name in names if log.kinds[name] is Kind.NUMBER
         },
         calendar=[] if confounders else list(features.calendar),
-        crosses=[] if confounders else features.crosses,
+        crosses=[] if confounders else features.crosses + _user_crosses(log, config, categorical),
         time=config.data.time if features.calendar and not confounders else None,
         time_zone=config.data.time_zone,
         rows=int(train.sum()),
     )
+
+
+def _user_crosses(log: Log, config: Config, categorical: dict[str, Vocabulary]) -> list[list[str]]:
+    """One weight for each user's taste in each item attribute, which a few ratings teach better than a network."""
+    wanted, user = config.features.user_crosses, config.data.user
+    if not (config.data.task is Task.RATINGS if wanted is None else wanted) or user not in categorical:
+        return []
+    assert user and log.user is not None
+    rows = np.flatnonzero(log.outcomes.observed)
+    rows = rows[np.argsort(log.user[rows], kind="stable")]
+    same_user, crosses = np.diff(log.user[rows]) == 0, []
+    for name, vocabulary in categorical.items():
+        listed = any({user, name} == set(cross) for cross in config.features.crosses)
+        if name != config.data.item and not listed and 1 < vocabulary.size <= _CROSSED_LEVELS:
+            changes = np.diff(log.column(name).combine_chunks().indices.to_numpy()[rows]) != 0
+            crosses += [[user, name]] if (changes & same_user).any() else []
+    return crosses[:_MOST_USER_CROSSES]
 
 
 def _fit_vocabulary(

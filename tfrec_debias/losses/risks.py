@@ -1,9 +1,10 @@
-"""Risks as pure functions. Every argument has the shape [batch], and so has each result.
+"""Risks as pure functions. Every argument has the shape [batch], and so has each result but `snips`.
 
 A risk is the mean of a result over all rows, observed or not. Nothing here depends on Keras.
 """
 
 from collections.abc import Callable
+from typing import Any
 
 import tensorflow as tf
 
@@ -20,6 +21,12 @@ def as_vectors(**tensors: tf.Tensor) -> list[tf.Tensor]:
         shapes = ", ".join(f"{name} {vector.shape}" for name, vector in zip(tensors, vectors, strict=True))
         raise ValueError(f"Expected tensors of one shape, got {shapes}.")
     return vectors
+
+
+def weighted_mean(values: tf.Tensor, weight: tf.Tensor) -> tf.Tensor:
+    """A scalar, which is 0 if no row has any weight."""
+    values, weight = as_vectors(values=values, weight=weight)
+    return tf.math.divide_no_nan(tf.reduce_sum(weight * values), tf.reduce_sum(weight))
 
 
 def cross_entropy(logits: tf.Tensor, target: tf.Tensor) -> tf.Tensor:
@@ -55,6 +62,20 @@ def ips(
     return inverse_propensity(observed, propensity, floor=floor) * observed_error(logits, label, observed)
 
 
+def snips(
+    logits: tf.Tensor,
+    label: tf.Tensor,
+    observed: tf.Tensor,
+    propensity: tf.Tensor,
+    sample_weight: tf.Tensor | None = None,
+) -> tf.Tensor:
+    """sum(o e / p) / sum(o / p): one number for the batch, between its least and its greatest observed error."""
+    weight = inverse_propensity(observed, propensity)
+    if sample_weight is not None:
+        weight = tf.multiply(*as_vectors(propensity=weight, sample_weight=sample_weight))
+    return weighted_mean(observed_error(logits, label, observed), weight)
+
+
 def doubly_robust(
     logits: tf.Tensor,
     label: tf.Tensor,
@@ -79,6 +100,18 @@ def imputation_error(logits: tf.Tensor, label: tf.Tensor, observed: tf.Tensor, i
     logits, observed = as_vectors(logits=logits, observed=observed)
     logits = tf.stop_gradient(logits)
     return tf.square(observed_error(logits, label, observed) - observed * cross_entropy(logits, imputed))
+
+
+def imputation_weight(propensity: Any, bias_share: float | None = None) -> Any:
+    """What `imputation_error` counts for in each row of a tensor or an array. DR-JL's is 1 / p.
+
+    With a `bias_share` of 0 it is (1 - p) / p^2, under which the imputation minimises the variance of the DR
+    risk (MRDR); with 1 it is (1 - p)^2 / p^3, for its bias (DR-BIAS); and between them it is DR-MSE's mixture.
+    """
+    if bias_share is None:
+        return 1 / propensity
+    odds_against = (1 - propensity) / propensity
+    return (1 - bias_share + bias_share * odds_against) * odds_against / propensity
 
 
 def joint_cross_entropy(click_logits: tf.Tensor, conversion_logits: tf.Tensor, label: tf.Tensor) -> tf.Tensor:

@@ -1,1 +1,6 @@
-"""Each method is a short recipe of stages. `registry.learn` runs the one that a config names."""
+"""Each method is a short recipe of stages. `register` adds one."""
+
+from tfrec_debias.methods.problem import Problem
+from tfrec_debias.methods.registry import register
+
+__all__ = ["Problem", "register"]

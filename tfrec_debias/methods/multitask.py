@@ -1,60 +1,54 @@
-"""The methods that learn clicks and conversions together, on shared embeddings: ESMM and ESCM2."""
+"""The methods that learn clicks and conversions in one network: ESMM, and ESCM2 and V2, which add to its loss."""
+
+from functools import partial
 
 import tensorflow as tf
 
-from tfrec_debias.config import ESCM2Config, NetworkConfig
-from tfrec_debias.errors import InputError
-from tfrec_debias.losses import risks
+from tfrec_debias.config.options import ESCM2Config, ESMMConfig, V2Config
+from tfrec_debias.losses import IPSLoss, penalties, risks
+from tfrec_debias.methods.doubly_robust import joint_losses
 from tfrec_debias.methods.problem import Ensemble, Problem
 from tfrec_debias.methods.workbench import mean_label, unit_mean
-from tfrec_debias.training.stage import Batch, Objective
+from tfrec_debias.training.stage import Batch, Terms
+
+_HIGHEST_PROPENSITY = 0.99  # V2 divides by 1 - p
 
 
-def esmm(problem: Problem, options: NetworkConfig) -> Ensemble:
-    """Ma et al., SIGIR 2018: ctr learns clicks, and ctr * cvr learns conversions, on all shown rows."""
-    return _fit(problem, options, lambda logits, batch: esmm_losses(logits, batch, 1.0), imputes=False)
-
-
-def escm2_dr(problem: Problem, options: ESCM2Config) -> Ensemble:
-    """Wang et al., SIGIR 2022: ESMM plus the DR risk, with a third tower that imputes the rate."""
-    floor = problem.observation.floor
-    return _fit(problem, options, lambda logits, batch: escm2_dr_losses(logits, batch, options, floor), imputes=True)
-
-
-def esmm_losses(logits: tf.Tensor, batch: Batch, joint_weight: float) -> dict[str, tf.Tensor]:
-    """`logits` holds the conversion tower, then the click tower. Blocked rows are no evidence on clicks."""
-    conversion, click, weight = logits[:, 0], logits[:, 1], batch["weight"] * batch["clickable"]
-    joint = risks.joint_cross_entropy(click, conversion, batch["observed"] * batch["label"])
-    return {
-        "click": tf.reduce_mean(weight * risks.cross_entropy(click, batch["observed"])),
-        "joint": joint_weight * tf.reduce_mean(weight * joint),
-    }
-
-
-def escm2_dr_losses(logits: tf.Tensor, batch: Batch, options: ESCM2Config, floor: float) -> dict[str, tf.Tensor]:
-    conversion, propensity, imputed = logits[:, 0], tf.sigmoid(logits[:, 1]), tf.sigmoid(logits[:, 2])
-    label, observed, weight = batch["label"], batch["observed"], options.risk_weight * batch["weight"]
-    inverse = risks.inverse_propensity(observed, propensity, floor=floor)
-    return {
-        **esmm_losses(logits, batch, options.joint_weight),
-        "dr": tf.reduce_mean(
-            weight * risks.doubly_robust(conversion, label, observed, propensity, imputed, floor=floor)
-        ),
-        "imputation": tf.reduce_mean(weight * inverse * risks.imputation_error(conversion, label, observed, imputed)),
-    }
-
-
-def _fit(problem: Problem, options: NetworkConfig, objective: Objective, *, imputes: bool) -> Ensemble:
+def multitask(problem: Problem, options: ESMMConfig, *, imputes: bool = False) -> Ensemble:
+    """ESMM (Ma et al., SIGIR 2018), ESCM2 (Wang et al., SIGIR 2022) or V2 (Li et al., ICML 2023), by the options."""
+    problem.require_unobserved(options)
     observation = problem.observation
-    if problem.observed[observation.clickable & problem.visible].all():
-        raise InputError(
-            f"{options.name} learns from rows whose label was not observed, and this table has none. Use naive or ips."
-        )
     weight = unit_mean(observation.population_weight, problem.population)
-    training = problem.bench.training
-    rates = [mean_label(problem.observed, weight, observation.clickable & problem.visible & training)]
-    rates += [mean_label(problem.label, weight, problem.observed & training)] * imputes
+    click_rate = mean_label(problem.observed, weight, observation.clickable & problem.visible & problem.bench.training)
+    rates = [click_rate, *[problem.mean_rate] * imputes]
+    objective = partial(multitask_losses, options=options, floor=observation.floor)
     stage = problem.stage(
         options.name, problem.population, objective, *rates, weight=weight, clickable=observation.clickable
     )
     return problem.fit(stage, options)
+
+
+multitask_dr = partial(multitask, imputes=True)
+
+
+def multitask_losses(logits: tf.Tensor, batch: Batch, options: ESMMConfig, floor: float) -> Terms:
+    """`logits` holds the conversion tower, the click tower and, for DR, the imputation tower."""
+    conversion, click, *imputation = tf.unstack(logits, axis=1)
+    label, observed = batch["label"], batch["observed"]
+    evidence = batch["weight"] * batch["clickable"]  # blocked rows say nothing about clicks
+    joint = risks.joint_cross_entropy(click, conversion, observed * label)
+    terms = {
+        "click": tf.reduce_mean(evidence * risks.cross_entropy(click, observed)),
+        "joint": options.joint_weight * tf.reduce_mean(evidence * joint),
+    }
+    propensity = tf.maximum(tf.sigmoid(click), floor)
+    if isinstance(options, ESCM2Config):
+        if imputation:
+            risk = joint_losses(conversion, tf.sigmoid(imputation[0]), propensity, 1 / propensity, batch)
+        else:
+            risk = {"ips": IPSLoss()(conversion, label, observed, propensity, batch["weight"])}
+        terms |= {name: options.risk_weight * term for name, term in risk.items()}
+    if isinstance(options, V2Config):
+        capped = tf.minimum(propensity, _HIGHEST_PROPENSITY)
+        terms["balance"] = options.balance * penalties.balance_error(tf.sigmoid(conversion), observed, capped, evidence)
+    return terms

@@ -9,7 +9,7 @@ from tfrec_debias.config import Task
 from tfrec_debias.errors import InputError
 from tfrec_debias.evaluation.metrics import effective_sample_size, summarize
 from tfrec_debias.extrapolation.rules import describe
-from tfrec_debias.methods.propensity import PropensityLearner
+from tfrec_debias.methods.propensity import PROPENSITY, PropensityLearner
 from tfrec_debias.methods.region import find_region, rows_matching
 from tfrec_debias.methods.workbench import Workbench, unit_mean
 
@@ -25,7 +25,7 @@ class Observation:
         region: The paper's D_out: the rows with zero propensity. An observed row is never among them.
         open: The paper's D_in: the rest of the population.
         clickable: The rows that are evidence of what gets observed: those outside the region's area.
-        propensity: P(label observed): calibrated, out of sample, floored, and 0 in the region.
+        floored: P(label observed): calibrated, out of sample, and at least `floor`, in the region too.
         in_region: Tells the region in the served model.
         network: Gives the served model's logit of being observed; None if every open row is.
     """
@@ -46,14 +46,13 @@ class Observation:
 
         logits = found.propensity_logits
         if logits is None and (self.clickable & ~observed & bench.training).any():
-            confounders = not (everything and table.config.data.shown)  # as in find_region
-            logits = learner.cross_fit("propensity", self.clickable, observed, confounders=confounders)
+            logits = learner.cross_fit(PROPENSITY, self.clickable, observed)
         learned = 1.0 if logits is None else expit(logits + learner.offset)
         unclipped = np.where(log.outcomes.logged_propensity > 0, log.outcomes.logged_propensity, learned)
         mean = np.average(unclipped[self.open], weights=self.population_weight[self.open])
         self.floor = max(table.config.training.propensity_floor * float(mean), _LEAST_PROPENSITY)
-        self.propensity = np.where(self.region, 0, np.maximum(unclipped, self.floor)).astype(np.float32)
-        self.inverse_propensity = observed / np.maximum(self.propensity, _LEAST_PROPENSITY)
+        self.floored = np.where(self.region, self.floor, np.maximum(unclipped, self.floor)).astype(np.float32)
+        self.inverse_propensity = observed / self.floored
 
         self.summary = self._summarize(unclipped)
         judged = self.clickable & log.validation & (learner.weight > 0)
@@ -91,4 +90,4 @@ class Observation:
         weights = unit_mean(outcomes.weight * self.inverse_propensity, outcomes.observed)[outcomes.observed]
         values = {name: summary[name] for name in ("effective_sample_size", "clipped_share")}
         values |= {"extrapolated_share": summary["region_share"], "weight": weights}
-        bench.trainer.record("propensity", {**values, "propensity": self.propensity[self.population]})
+        bench.trainer.record("propensity", {**values, "propensity": (self.floored * ~self.region)[self.population]})

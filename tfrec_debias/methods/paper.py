@@ -38,7 +38,7 @@ class _Bounded:
 def extradebias_paper(problem: Problem, options: PaperConfig) -> _Bounded:
     """The paper leaves x open for a DCN; here it is the teacher's input embedding, scaled to unit length."""
     bench, observation, training = problem.bench, problem.observation, problem.bench.training
-    teacher: Ensemble = problem.learn(problem, IPSConfig(name="ips"))
+    teacher: Ensemble = problem.learn(problem, IPSConfig.model_validate({"name": "ips", **options.overrides}))
     inner, outer = np.flatnonzero(observation.open & training), np.flatnonzero(observation.region & training)
     rate = np.zeros(len(training), np.float32)
     rate[inner] = expit(bench.scores(teacher.rate, inner))
@@ -65,4 +65,6 @@ def extradebias_paper(problem: Problem, options: PaperConfig) -> _Bounded:
         )
     targets = Targets(rows, lower, upper, rows, np.array([best - low, high - best]))
     stage = student_stage(problem, targets, ExtraDebiasLoss(base_loss="cross_entropy"))
-    return _Bounded(bench.trainer.fit(replace(stage, epochs=_EPOCHS)))
+    return _Bounded(
+        bench.trainer.fit(replace(stage, epochs=_EPOCHS, overrides={**options.overrides, **stage.overrides}))
+    )

@@ -1,17 +1,20 @@
 """What a recipe works with, and what it returns."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, Self
 
 import numpy as np
 import tensorflow as tf
+from scipy.special import expit
 
 from tfrec_debias.backbones import Backbone
-from tfrec_debias.config import MethodConfig, NetworkConfig
+from tfrec_debias.config import IPSConfig, MethodConfig, NetworkConfig
+from tfrec_debias.errors import InputError
 from tfrec_debias.features.cache import signature, spread_evenly
 from tfrec_debias.methods.observation import Observation
-from tfrec_debias.methods.pretraining import pretrained
+from tfrec_debias.methods.starts import pretrained, same_causes
+from tfrec_debias.methods.team import Team, learners_of
 from tfrec_debias.methods.workbench import Workbench, mean_label
 from tfrec_debias.serving.scorer import Predictor
 from tfrec_debias.training.stage import Judge, Objective, Stage
@@ -68,7 +71,32 @@ class Problem:
     @property
     def judge(self) -> Judge:
         """Self-normalised, propensity-weighted log loss: an estimate of the loss over the population."""
-        return Judge(self.observed, self.label, self.weight * self.observation.inverse_propensity)
+        table = self.bench.table
+        fair = table.log.validation & table.config.data.validation_is_random
+        return Judge(self.observed, self.label, self.weight * np.where(fair, 1, self.observation.inverse_propensity))
+
+    @property
+    def mean_rate(self) -> float:
+        return mean_label(self.label, self.judge.weight, self.observed & self.bench.training)
+
+    def weighting(self, options: IPSConfig, propensity: np.ndarray | None = None) -> dict[str, np.ndarray]:
+        """The columns `propensity` and `weight`, under which an observed row counts as 1 on average, as for naive."""
+        propensity = (self.observation.floored if propensity is None else propensity) ** options.weight_power
+        weight = self.observation.population_weight
+        return {"propensity": propensity, "weight": weight / np.mean((weight / propensity)[self.observed])}
+
+    def rates(self, network: Callable[..., Any]) -> np.ndarray:
+        """The network's rate for each row of the population."""
+        rates = np.zeros(len(self.label), np.float32)
+        rates[self.population] = expit(self.bench.scores(network, np.flatnonzero(self.population)))
+        return rates
+
+    def require_unobserved(self, options: MethodConfig) -> None:
+        if self.observation.network is None:
+            raise InputError(
+                f"{options.name} learns from rows whose label could have been observed and was not, and this table "
+                "has none. Add such rows or data.candidates, or use naive or ips."
+            )
 
     def without(self, rows: np.ndarray) -> Self:
         """The same problem with `rows` hidden, and with other seeds."""
@@ -81,20 +109,30 @@ class Problem:
 
         Each of `other_rates` adds a tower, which starts by predicting that rate.
         """
-        cache, judge = self.bench.cache(), self.judge
-        rate = mean_label(self.label, judge.weight, self.observed & self.bench.training)
+        cache = self.bench.cache()
+        network = self.bench.backbone(cache, self.mean_rate, *other_rates)
         columns = {"label": self.label, "observed": self.observed, **columns}
-        return Stage(name, cache, self.bench.backbone(cache, rate, *other_rates), objective, rows, columns, judge)
+        return Stage(name, cache, network, objective, rows, columns, self.judge)
 
     def fit(self, stage: Stage, options: NetworkConfig) -> Ensemble:
-        members: list[Backbone] = []
-        for number in range(self.first_member, self.first_member + options.members):
-            member = replace(stage, member=number)
-            if options.pretrain and self.observation.network is not None:
-                sample = self.bench.cache().take(spread_evenly(self.observed & self.bench.training, 4096))
-                member = pretrained(member, self.observation.network, sample, members[0] if members else None)
-            members.append(self.bench.trainer.fit(member))
-        return Ensemble(members)
+        return Ensemble([learners_of(network)[0] for _, network in self.fit_each(stage, options)])
+
+    def fit_each(self, stage: Stage, options: NetworkConfig) -> Iterator[tuple[Stage, Team | Backbone]]:
+        """Each member's stage, and what it learned."""
+        clicks, whole = self.observation.network, options.pretrain == "all"
+        if not options.pretrain or self.bench.table.config.training.propensity_model != "backbone":
+            clicks = None
+        sample = self.bench.cache().take(spread_evenly(self.observed & self.bench.training, 4096))
+        for number in range(options.members):
+            member = replace(stage, member=self.first_member + number, overrides=options.overrides)
+            network = self.bench.trainer.fit(pretrained(member, clicks, sample, whole=whole) if clicks else member)
+            if clicks and number == 0 and options.members > 1:
+                whole = whole or same_causes(clicks, learners_of(network)[0], sample)
+            yield member, network
+
+    def fit_like(self, earlier: Stage, stage: Stage) -> Any:
+        """Fits a later stage of the same member."""
+        return self.bench.trainer.fit(replace(stage, member=earlier.member, overrides=earlier.overrides))
 
 
 Recipe = Callable[[Problem, Any], Predictor]

@@ -11,6 +11,8 @@ from tfrec_debias.features.cache import spread_evenly
 from tfrec_debias.methods.workbench import Workbench, unit_mean
 from tfrec_debias.training.trainer import predict
 
+PROPENSITY, EXPOSURE = "propensity", "exposure"
+"""The stages that predict whether a row's label is observed, and whether the row is shown."""
 _CALIBRATION_ROWS = 500_000
 
 
@@ -26,12 +28,15 @@ class PropensityLearner:
         rate = 1.0 if self._task is Task.CONVERSIONS else log.candidate_rate
         self.offset = float(np.log(rate))
         self.weight = np.where(log.outcomes.shown | log.candidate, 1, np.float32(rate)) * log.outcomes.weight
+        self._logistic = bench.table.config.training.propensity_model == "logistic"
         self._epochs: int | None = None
 
-    def cross_fit(self, name: str, rows: np.ndarray, label: np.ndarray, *, confounders: bool) -> np.ndarray:
+    def cross_fit(self, name: str, rows: np.ndarray, label: np.ndarray) -> np.ndarray:
         """Calibrated logits for all rows, each from the other half's network, which cannot have memorised it."""
-        bench, cache = self.bench, self.bench.cache(confounders=confounders)
-        stage = bench.classifier(name, cache, rows, label, self.weight)
+        # A position is logged only for shown rows, so a network that predicts those must not see it.
+        predicts_shown = name == EXPOSURE or (self._task is not Task.CONVERSIONS and self.bench.table.config.data.shown)
+        bench, cache = self.bench, self.bench.cache(confounders=not predicts_shown)
+        stage = bench.classifier(name, cache, rows, label, self.weight, logistic=self._logistic)
         half = self._halves(label, bench.training, rows)
         logits = np.empty(len(rows), np.float32)
         for member in (0, 1):
@@ -46,7 +51,7 @@ class PropensityLearner:
         """One network on all of `rows` and on the served features only, in place of the two halves."""
         bench, label = self.bench, self.bench.table.log.outcomes.observed
         name = "ctr" if self._task is Task.CONVERSIONS else "shown"
-        stage = bench.classifier(name, bench.cache(), rows, label, self.weight)
+        stage = bench.classifier(name, bench.cache(), rows, label, self.weight, logistic=self._logistic)
         network = bench.trainer.fit(replace(stage, epochs=self._epochs))
         sample = spread_evenly(rows & bench.training & (self.weight > 0), _CALIBRATION_ROWS)
         shift = fit_intercept(label[sample], bench.scores(network, sample), sample_weight=self.weight[sample])

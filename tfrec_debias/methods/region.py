@@ -13,7 +13,7 @@ from tfrec_debias.extrapolation.emptiness import confirm, empty_tail
 from tfrec_debias.extrapolation.rule_search import propose_rules
 from tfrec_debias.extrapolation.rules import Rule, Threshold, matches
 from tfrec_debias.features.table import EncodedTable
-from tfrec_debias.methods.propensity import PropensityLearner
+from tfrec_debias.methods.propensity import EXPOSURE, PROPENSITY, PropensityLearner
 from tfrec_debias.methods.workbench import Workbench
 from tfrec_debias.serving.scorer import Network
 
@@ -56,9 +56,7 @@ def find_region(learner: PropensityLearner, percentile: float | None) -> Region:
     logits, is_propensity = np.zeros(len(log)), False
     if (rest & ~event & learner.bench.training).any():
         is_propensity = data.task is not Task.CONVERSIONS or not (data.shown or log.candidate.any())
-        # A position is logged only for shown rows, and so would give away which those are.
-        confounders = is_propensity and not data.shown
-        logits = learner.cross_fit("propensity" if is_propensity else "exposure", rest, event, confounders=confounders)
+        logits = learner.cross_fit(PROPENSITY if is_propensity else EXPOSURE, rest, event)
 
     probability = expit(logits)
     rules = [

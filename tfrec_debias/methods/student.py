@@ -12,8 +12,7 @@ from tfrec_debias.backbones import Backbone
 from tfrec_debias.extrapolation.support import Support
 from tfrec_debias.losses import ExtraDebiasLoss
 from tfrec_debias.methods.problem import Ensemble, Problem
-from tfrec_debias.training.stage import Batch, Stage
-from tfrec_debias.training.stage_model import copy_weights
+from tfrec_debias.training.stage import Batch, Stage, Terms
 
 _GENTLE = 0.1
 """Scales the student's loss, so that Adagrad's first steps do not undo what the teacher has learned."""
@@ -60,7 +59,7 @@ class Targets:
 def student_stage(problem: Problem, targets: Targets, loss: ExtraDebiasLoss, start: Backbone | None = None) -> Stage:
     """Step 3: the worst-case risk on extrapolation rows, and plain distillation on the others (Eq. 11)."""
 
-    def objective(outputs: tf.Tensor, batch: Batch) -> dict[str, tf.Tensor]:
+    def objective(outputs: tf.Tensor, batch: Batch) -> Terms:
         logits, below, above = tf.unstack(outputs, axis=1)
         misfit = tf.square(below - batch["below"]) + tf.square(above - batch["above"])
         return {
@@ -87,11 +86,11 @@ def student_stage(problem: Problem, targets: Targets, loss: ExtraDebiasLoss, sta
 
     def network(seed: int) -> Student:
         backbone = stage.network(seed)
-        if start is not None and len(start.weights) == len(backbone.weights):  # a multi-task teacher has more
-            copy_weights(start, backbone)
+        if start is not None:
+            backbone.copy_from(start)
         return Student(backbone, gap, seed)
 
-    return replace(stage, network=network)
+    return replace(stage, network=network, overrides={"weight_decay": 0.0})  # the teacher has had its share
 
 
 @dataclass(frozen=True)

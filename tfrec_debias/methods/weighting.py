@@ -1,53 +1,43 @@
-"""The methods that weight observed rows by frozen propensities: naive, IPS and DR."""
+"""The methods that read only the observed rows: naive, IPS and SNIPS."""
 
-import numpy as np
 import tensorflow as tf
-from scipy.special import expit
 
 from tfrec_debias.config import IPSConfig, NetworkConfig
-from tfrec_debias.losses import DRLoss, IPSLoss
+from tfrec_debias.losses import IPSLoss, risks
 from tfrec_debias.methods.problem import Ensemble, Problem
 from tfrec_debias.methods.workbench import unit_mean, weighted_cross_entropy
-from tfrec_debias.training.stage import Batch, Stage
+from tfrec_debias.training.stage import Batch, Stage, Terms
 
 
 def naive(problem: Problem, options: NetworkConfig) -> Ensemble:
     """Cross-entropy on the observed rows, as if they were a fair sample."""
-    weight = unit_mean(problem.weight, problem.observed)
-    return problem.fit(problem.stage("naive", problem.observed, weighted_cross_entropy, weight=weight), options)
+    return problem.fit(naive_stage(problem), options)
 
 
 def ips(problem: Problem, options: IPSConfig) -> Ensemble:
-    return problem.fit(_ips_stage(problem, "ips", options.weight_power), options)
+    """Schnabel et al., ICML 2016: each observed row counts as the inverse of its propensity."""
+    return problem.fit(ips_stage(problem, "ips", options), options)
 
 
-def dr(problem: Problem, options: NetworkConfig) -> Ensemble:
-    """Imputes every row's rate by IPS, freezes it, and corrects it by the observed rows' residuals."""
-    imputation = problem.fit(_ips_stage(problem, "imputation", 1.0), options.model_copy(update={"members": 1}))
-    imputed = np.zeros(len(problem.label), np.float32)
-    imputed[problem.population] = expit(problem.bench.scores(imputation.rate, np.flatnonzero(problem.population)))
-
-    def objective(logits: tf.Tensor, batch: Batch) -> dict[str, tf.Tensor]:
-        inputs = (batch[name] for name in ("label", "observed", "propensity", "imputed", "weight"))
-        return {"dr": DRLoss()(logits, *inputs)}
-
-    propensity = problem.observation.propensity
-    weight = _scaled(problem, problem.observation.population_weight, propensity)
-    stage = problem.stage("dr", problem.population, objective, propensity=propensity, imputed=imputed, weight=weight)
-    return problem.fit(stage, options)
+def snips(problem: Problem, options: IPSConfig) -> Ensemble:
+    """Swaminathan and Joachims, NeurIPS 2015: IPS over the sum of the batch's weights."""
+    return problem.fit(snips_stage(problem, options), options)
 
 
-def _ips_stage(problem: Problem, name: str, power: float) -> Stage:
-    """Reads the observed rows only, since the others add nothing to the risk."""
+def naive_stage(problem: Problem) -> Stage:
+    weight = unit_mean(problem.weight, problem.observed)
+    return problem.stage("naive", problem.observed, weighted_cross_entropy, weight=weight)
 
-    def objective(logits: tf.Tensor, batch: Batch) -> dict[str, tf.Tensor]:
+
+def ips_stage(problem: Problem, name: str, options: IPSConfig) -> Stage:
+    def objective(logits: tf.Tensor, batch: Batch) -> Terms:
         return {"ips": IPSLoss()(logits, batch["label"], batch["observed"], batch["propensity"], batch["weight"])}
 
-    propensity = problem.observation.propensity**power
-    weight = _scaled(problem, problem.weight, propensity)
-    return problem.stage(name, problem.observed, objective, propensity=propensity, weight=weight)
+    return problem.stage(name, problem.observed, objective, **problem.weighting(options))
 
 
-def _scaled(problem: Problem, weight: np.ndarray, propensity: np.ndarray) -> np.ndarray:
-    """Scales the risk so that an observed row counts as 1 on average, as it does for naive."""
-    return weight / np.mean(weight[problem.observed] / propensity[problem.observed])
+def snips_stage(problem: Problem, options: IPSConfig) -> Stage:
+    def objective(logits: tf.Tensor, batch: Batch) -> Terms:
+        return {"snips": risks.snips(logits, batch["label"], batch["observed"], batch["propensity"], batch["weight"])}
+
+    return problem.stage("snips", problem.observed, objective, **problem.weighting(options))

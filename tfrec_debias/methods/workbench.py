@@ -8,15 +8,15 @@ import numpy as np
 import tensorflow as tf
 from scipy.special import logit
 
-from tfrec_debias.backbones import DCN, Backbone
+from tfrec_debias.backbones import MF, NETWORKS, Backbone
 from tfrec_debias.features.cache import Cache
 from tfrec_debias.features.table import EncodedTable
 from tfrec_debias.losses import risks
-from tfrec_debias.training.stage import Batch, Judge, Stage
+from tfrec_debias.training.stage import Batch, Judge, Stage, Terms
 from tfrec_debias.training.trainer import Trainer, predict
 
 
-def weighted_cross_entropy(logits: tf.Tensor, batch: Batch) -> dict[str, tf.Tensor]:
+def weighted_cross_entropy(logits: tf.Tensor, batch: Batch) -> Terms:
     return {"cross_entropy": tf.reduce_mean(batch["weight"] * risks.cross_entropy(logits, batch["label"]))}
 
 
@@ -53,20 +53,38 @@ class Workbench:
 
     def backbone(self, cache: Cache, *rates: float) -> Callable[[int], Backbone]:
         """Builds, from a seed, a network with one tower for each of `rates`, which it starts by predicting."""
-        options = self.table.config.backbone.model_dump(exclude={"name"})
+        config = self.table.config.backbone
+        return _builder(NETWORKS[config.name], cache, rates, config.model_dump(exclude={"name"}))
 
-        def build(seed: int) -> Backbone:
-            network = DCN(cache.layout, towers=len(rates), seed=seed, **options)
-            network.bias.assign(logit(np.clip(rates, 1e-6, 1 - 1e-6)).astype(np.float32))
-            return network
+    def logistic(self, cache: Cache, *rates: float) -> Callable[[int], Backbone]:
+        """The same for a logistic regression on the features."""
+        return _builder(MF, cache, rates, {"embedding_dim": 0})
 
-        return build
-
-    def classifier(self, name: str, cache: Cache, rows: np.ndarray, label: np.ndarray, weight: np.ndarray) -> Stage:
+    def classifier(
+        self,
+        name: str,
+        cache: Cache,
+        rows: np.ndarray,
+        label: np.ndarray,
+        weight: np.ndarray,
+        *,
+        logistic: bool = False,
+    ) -> Stage:
         """A stage that predicts `label` on `rows` by weighted cross-entropy, and is judged alike."""
-        network = self.backbone(cache, mean_label(label, weight, rows & self.training))
+        network = (self.logistic if logistic else self.backbone)(cache, mean_label(label, weight, rows & self.training))
         columns = {"label": label, "weight": unit_mean(weight, rows)}
         return Stage(name, cache, network, weighted_cross_entropy, rows, columns, Judge(rows, label, weight))
+
+
+def _builder(
+    kind: type[Backbone], cache: Cache, rates: tuple[float, ...], options: dict[str, Any]
+) -> Callable[[int], Backbone]:
+    def build(seed: int) -> Backbone:
+        network = kind(cache.layout, towers=len(rates), seed=seed, **options)
+        network.bias.assign(logit(np.clip(rates, 1e-6, 1 - 1e-6)).astype(np.float32))
+        return network
+
+    return build
 
 
 def mean_label(label: np.ndarray, weight: np.ndarray, rows: np.ndarray) -> float:

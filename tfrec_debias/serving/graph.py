@@ -9,6 +9,7 @@ import tensorflow as tf
 from google.protobuf.message import DecodeError
 from tensorflow.python.saved_model.loader_impl import SavedModelLoader
 
+from tfrec_debias._memory import reuse_freed_memory
 from tfrec_debias.errors import InputError
 
 OUTPUTS = ("cvr", "ctr", "ctcvr", "propensity", "lower", "upper", "extrapolated")
@@ -17,6 +18,7 @@ _BATCH_ROWS = 4096
 
 class Graph:
     def __init__(self, saved_model: Path) -> None:
+        reuse_freed_memory()
         self._runtime = tf.compat.v1.Session(graph=tf.Graph())
         try:
             with self._runtime.graph.as_default():

@@ -34,7 +34,7 @@ class Manifest(_Versioned):
                 raise InputError(
                     f"{saved_model} has format {found}, and this version reads up to {FORMAT}. Upgrade tfrec-debias."
                 )
-            return cls.model_validate_json(text)
+            return cls.model_validate_json(text, context={"stored": True})
         except FileNotFoundError:
             raise InputError(f"{saved_model} was not exported by tfrec-debias: it has no {_FILE}.") from None
         except ValidationError as error:

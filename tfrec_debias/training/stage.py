@@ -12,7 +12,9 @@ from tfrec_debias.evaluation.metrics import Metrics, summarize
 from tfrec_debias.features.cache import Cache
 
 Batch = Mapping[str, tf.Tensor]
-Objective = Callable[[tf.Tensor, Batch], dict[str, tf.Tensor]]
+"""A stage's columns for some rows, and the scalar `epoch`: how many have been done, as a fraction."""
+Terms = dict[str, tf.Tensor]
+Objective = Callable[[tf.Tensor, Batch], Terms]
 """From the network's outputs and the batch to named scalar losses, which are added up."""
 
 
@@ -24,13 +26,9 @@ class Judge:
     label: np.ndarray
     weight: np.ndarray
 
-    def __call__(self, outputs: np.ndarray, rows: np.ndarray) -> tuple[np.ndarray, Metrics]:
+    def __call__(self, logits: np.ndarray, rows: np.ndarray) -> tuple[np.ndarray, Metrics]:
         """Each row's loss, weighted so that their mean is the self-normalised log loss; and metrics."""
-        logits, label, weight = (
-            outputs.reshape(len(rows), -1)[:, 0].astype(np.float64),
-            self.label[rows],
-            self.weight[rows],
-        )
+        logits, label, weight = logits.astype(np.float64), self.label[rows], self.weight[rows]
         losses = (np.logaddexp(0, logits) - label * logits) * weight / weight.mean()
         metrics = summarize(label, expit(np.nan_to_num(logits)), sample_weight=weight)
         return losses, {name: metrics[name] for name in ("log_loss", "auc", "predicted_over_actual")}
@@ -50,10 +48,14 @@ class Stage:
     objective: Objective
     rows: np.ndarray
     columns: Mapping[str, np.ndarray] = field(repr=False)
-    judge: Judge
+    judge: Judge | None = None
     member: int = 0
     epochs: int | None = None
     """A fixed length, in place of early stopping."""
+    overrides: Mapping[str, float] = field(default_factory=dict)
+    """Settings of `training` that differ for this stage."""
+    pace: float = 1.0
+    """A factor on both learning rates."""
 
     @property
     def label(self) -> str:

@@ -10,7 +10,8 @@ import numpy as np
 import tensorflow as tf
 
 from tfrec_debias._keras import keras
-from tfrec_debias.config import TrainingConfig
+from tfrec_debias._memory import reuse_freed_memory
+from tfrec_debias.config import Config
 from tfrec_debias.errors import TrainingError
 from tfrec_debias.features.cache import Cache, signature, spread_evenly
 from tfrec_debias.training.monitor import Monitor, Values
@@ -19,7 +20,7 @@ from tfrec_debias.training.stage_model import StageModel, copy_weights
 
 _JUDGED_ROWS = 200_000
 _CLEARLY_WORSE = 2.0  # standard errors of the paired difference in validation loss
-_STEPS = (16, 128)  # in an epoch: the fewest, and the usual number for batches of 64 to 4,096 rows
+_FEWEST_STEPS = 16
 _REPORT_STEPS = 16
 _EAGER_ROWS = 12_000  # for fewer, tracing a graph costs more than it saves
 
@@ -31,10 +32,11 @@ class Trainer:
     stage learns from all its rows, for as many epochs as were best the first time.
     """
 
-    def __init__(self, training: TrainingConfig, validation: np.ndarray, monitor: Monitor, scope: str = "") -> None:
+    def __init__(self, config: Config, validation: np.ndarray, monitor: Monitor, scope: str = "") -> None:
+        reuse_freed_memory()
         self.held_out, self.monitor = validation, monitor
         self.best_epochs: dict[str, int] = {}
-        self._training, self._scope, self._prefix = training, scope, ""
+        self._config, self._scope, self._prefix = config, scope, ""
         self._models: dict[str, StageModel] = {}
 
     def begin_refit(self) -> None:
@@ -45,18 +47,23 @@ class Trainer:
 
     def fit(self, stage: Stage) -> keras.Model:
         """A new network, with the weights of its best epoch."""
-        training, started = self._training, time.perf_counter()
+        training, started = self._config.training, time.perf_counter()
         rows = np.flatnonzero(stage.rows & ~self.held_out)
-        judged = spread_evenly(stage.judge.rows & (stage.judge.weight > 0) & self.held_out, _JUDGED_ROWS)
-        steps = _steps_per_epoch(len(rows), training.batch_size)
+        labelled = stage.judge.rows & (stage.judge.weight > 0) if stage.judge else np.zeros_like(stage.rows)
+        judged = spread_evenly(labelled & self.held_out, _JUDGED_ROWS)
+        rates = {**self._config.rates(int(labelled.sum())), **stage.overrides}
+        precision = rates["weight_decay"] * labelled.sum()
+        steps = _steps_per_epoch(len(rows), training.batch_size, self._config.backbone.epoch_steps)
         epochs = stage.epochs or self.best_epochs.get(stage.name) or (None if len(judged) else 1)
 
         seed = zlib.crc32(f"{training.seed} {stage.label}".encode()) >> 1
         network = stage.network(seed)
         if stage.name not in self._models:
-            self._models[stage.name] = StageModel(stage.network(seed), stage.objective, training)
+            self._models[stage.name] = StageModel(stage.network(seed), stage, rates, decays=precision > 0)
         model = self._models[stage.name]
-        model.restart_from(network, steps)
+        # Spread over a row's occurrences, the penalty keeps the gradient sparse and still sums to a Gaussian prior.
+        decay = precision / 2 / np.maximum(stage.cache.id_counts(rows), 1) if precision else None
+        model.restart_from(network, steps, decay)
         with self.monitor.progress(self._prefix + stage.label, steps) as show:
             watcher = _Watcher(self, stage, network, judged, show, len(rows) / steps)
             watcher.patience = None if epochs else training.patience
@@ -78,11 +85,11 @@ class Trainer:
         return network
 
 
-def _steps_per_epoch(rows: int, batch_size: int | None) -> int:
+def _steps_per_epoch(rows: int, batch_size: int | None, usual: int) -> int:
+    """The `usual` number, as long as that makes batches of 64 to 4,096 rows."""
     if batch_size:
         return math.ceil(rows / batch_size)
-    fewest, usual = _STEPS
-    return min(math.ceil(max(fewest, min(rows / 64, usual), rows / 4096)), rows)
+    return min(math.ceil(max(_FEWEST_STEPS, min(rows / 64, usual), rows / 4096)), rows)
 
 
 class _Watcher(keras.callbacks.Callback):
@@ -125,8 +132,8 @@ class _Watcher(keras.callbacks.Callback):
 
     def on_epoch_end(self, epoch: int, logs: Any = None) -> None:
         stage, losses = self._stage, np.zeros(0)
-        if len(self._judged):
-            losses, metrics = stage.judge(predict(self.model.network, stage.cache, self._judged), self._judged)
+        if stage.judge and len(self._judged):
+            losses, metrics = stage.judge(_run(self.model.first_logits, stage.cache, self._judged), self._judged)
             values = {f"validation/{name}": value for name, value in metrics.items()}
             self._trainer.record(stage.label, values, self._epoch * self.params["steps"])
         if self.patience is None or not self.kept_epoch or losses.mean() < self.kept_losses.mean():
@@ -143,4 +150,8 @@ def predict(network: Callable[..., Any], cache: Cache, rows: np.ndarray) -> np.n
     run = network
     if len(rows) > _EAGER_ROWS:
         run = tf.function(lambda batch: network(batch), autograph=False).get_concrete_function(signature(cache.layout))
+    return _run(run, cache, rows)
+
+
+def _run(run: Callable[..., Any], cache: Cache, rows: np.ndarray) -> np.ndarray:
     return np.concatenate([np.asarray(run(tf.nest.map_structure(tf.constant, batch))) for batch in cache.batches(rows)])

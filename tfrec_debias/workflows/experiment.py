@@ -7,11 +7,11 @@ from typing import Any
 
 import numpy as np
 import pyarrow as pa
-import tensorflow as tf
 
 from tfrec_debias.config import Config, MethodConfig, Task
 from tfrec_debias.data.log import feature_kinds, read_features
 from tfrec_debias.data.outcomes import Outcomes
+from tfrec_debias.errors import InputError
 from tfrec_debias.evaluation.metrics import summarize
 from tfrec_debias.evaluation.populations import Report, report
 from tfrec_debias.features.table import EncodedTable
@@ -26,6 +26,7 @@ from tfrec_debias.serving.scorer import Scorer
 from tfrec_debias.training.monitor import Monitor
 from tfrec_debias.training.trainer import Trainer
 from tfrec_debias.workflows.checks import check_features, check_rule
+from tfrec_debias.workflows.labelled import Scores, encoded_batches, stack
 
 _TASKS = {
     Task.CONVERSIONS: "Predicting cvr from clicked rows, for the shown rows and the blocked region.",
@@ -57,7 +58,7 @@ class Experiment:
         `scope` prefixes the names of its TensorBoard runs.
         """
         config = self.table.config.replace(method=method)
-        observation, task = self._observe(getattr(method, "percentile", None)), config.data.task
+        observation, task = self.observe(getattr(method, "percentile", None)), config.data.task
         self._monitor.say(f"Training {method.name}")
         bench = self._workbench(scope)
         problem = Problem(bench, observation, {}, learn, np.ones(len(self.table.log), bool))
@@ -72,19 +73,27 @@ class Experiment:
             "validation": validation,
             "validation_is_before_refit": config.training.refit,
             "overlap": observation.summary,
+            "evaluation": config.evaluation.model_dump(),
             "epochs": bench.trainer.best_epochs,
             **problem.findings,
             "notes": self.notes,
         }
         return Trained(config, Scorer(task, predictor, observation.in_region, observation.network), metrics)
 
-    def score(self, trained: Trained, table: Any) -> dict[str, np.ndarray]:
-        """Scores a table without exporting, for methods that are only being compared."""
-        reader, kinds, batches = self.table.reader, feature_kinds(trained.config), []
-        for rows in reader.scan(reader.open(table), kinds):
-            columns = to_arrays(read_features(rows, kinds))
-            batches.append(trained.scorer(self.table.encoder(tf.nest.map_structure(tf.constant, columns))))
-        return {name: np.concatenate([batch[name] for batch in batches]) for name in batches[0]}
+    def validation_score(self, method: MethodConfig, metric: str) -> float:
+        """The metric on the validation rows, weighted to the population."""
+        task = self.table.config.data.task
+        populations = self.train(method).metrics["validation"][task.output]
+        score = populations[f"{task.observed_rows}_propensity_weighted"][metric]
+        if score is None:
+            raise InputError(f"The validation rows hold only one label, so they have no {metric}. Give more of them.")
+        return float(score)
+
+    def score(self, trained: Trained, table: Any) -> Scores:
+        """Scores a table without exporting."""
+        reader, kinds = self.table.reader, feature_kinds(trained.config)
+        parts = (read_features(rows, kinds) for rows in reader.scan(reader.open(table), kinds))
+        return stack([trained.scorer(batch) for part in parts for batch in encoded_batches(self.table, part)])
 
     def export(self, trained: Trained, path: Path) -> Graph:
         config, data = trained.config, trained.config.data
@@ -102,11 +111,9 @@ class Experiment:
         return export(self.table.encoder, trained.scorer, to_arrays(rows), manifest, path)
 
     def _workbench(self, scope: str = "") -> Workbench:
-        return Workbench(
-            self.table, Trainer(self.table.config.training, self.table.log.validation, self._monitor, scope)
-        )
+        return Workbench(self.table, Trainer(self.table.config, self.table.log.validation, self._monitor, scope))
 
-    def _observe(self, percentile: float | None) -> Observation:
+    def observe(self, percentile: float | None = None) -> Observation:
         if percentile not in self._observations:
             self._monitor.say("Learning which rows are observed")
             observation = self._observations[percentile] = Observation(self._workbench(), percentile)
@@ -118,15 +125,11 @@ class Experiment:
     def _validate(self, problem: Problem, scorer: Scorer) -> Report:
         log, task = self.table.log, scorer.task
         rows = np.flatnonzero(log.validation & problem.observed)
-        batches = [scorer(batch) for batch in problem.bench.cache().batches(rows)]
-        scores = {
-            name: np.concatenate([batch[name] for batch in batches])
-            for name in batches[0]
-            if name in (task.output, "extrapolated")
-        }
+        predicted = stack([scorer(batch) for batch in problem.bench.cache().batches(rows)])
+        scores = {name: column for name, column in predicted.items() if name in (task.output, "extrapolated")}
         outcomes = Outcomes(**{name: column[rows] for name, column in vars(log.outcomes).items()})
         user, blocked = (None if column is None else column[rows] for column in (log.user, log.blocked))
-        result = report(task, scores, outcomes, user=user, blocked=blocked)
+        result = report(self.table.config, scores, outcomes, user=user, blocked=blocked)
         weighted = summarize(outcomes.label, scores[task.output], sample_weight=problem.judge.weight[rows])
         result[task.output][f"{task.observed_rows}_propensity_weighted"] = weighted
         return result

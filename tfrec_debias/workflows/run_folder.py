@@ -9,6 +9,7 @@ from pathlib import Path
 from tempfile import mkdtemp
 from typing import Any
 
+from tfrec_debias.data.writing import write_text
 from tfrec_debias.errors import InputError
 
 CONFIG, METRICS, SAVED_MODEL, TENSORBOARD, TABLES = (
@@ -18,7 +19,6 @@ CONFIG, METRICS, SAVED_MODEL, TENSORBOARD, TABLES = (
     "tensorboard",
     "tables",
 )
-_MARKER = ".tfrec-debias-run"
 _CONTENTS = (CONFIG, SAVED_MODEL, TENSORBOARD, TABLES, METRICS)  # metrics.json last: it marks a finished run
 
 
@@ -27,22 +27,29 @@ def side_table(run: Path, index: int) -> Path:
 
 
 def write_metrics(run: Path, metrics: dict[str, Any]) -> None:
-    (partial := run / ".metrics.json").write_text(json.dumps(metrics, indent=2, ensure_ascii=False) + "\n", "utf-8")
-    partial.replace(run / METRICS)
+    write_text(run / METRICS, json.dumps(metrics, indent=2, ensure_ascii=False) + "\n")
+
+
+@contextmanager
+def lock(folder: Path, kind: str) -> Iterator[None]:
+    """Holds a folder that is new, empty or of this `kind`, for this job alone."""
+    marker = folder / f".tfrec-debias-{kind}"
+    if folder.exists() and not marker.exists() and (folder.is_file() or any(folder.iterdir())):
+        raise InputError(f"{folder} exists and is not a {kind} folder. Choose a new or an empty folder.")
+    folder.mkdir(parents=True, exist_ok=True)
+    with marker.open("w") as file:
+        try:
+            fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except BlockingIOError:
+            raise InputError(f"Another job is writing {folder}. Wait for it, or choose another folder.") from None
+        yield
 
 
 @contextmanager
 def claim(run: Path, *, overwrite: bool) -> Iterator[Path]:
     """Yields where to write. Earlier results are replaced only once the new ones are whole."""
-    if run.exists() and not (run / _MARKER).exists() and (run.is_file() or any(run.iterdir())):
-        raise InputError(f"{run} exists and is not a run folder. Choose a new or an empty folder.")
     created = not run.exists()
-    run.mkdir(parents=True, exist_ok=True)
-    with (run / _MARKER).open("w") as marker:
-        try:
-            fcntl.flock(marker, fcntl.LOCK_EX | fcntl.LOCK_NB)
-        except BlockingIOError:
-            raise InputError(f"Another job is writing {run}. Wait for it, or choose another folder.") from None
+    with lock(run, "run"):
         finished = (run / METRICS).exists()
         if finished and not overwrite:
             raise InputError(

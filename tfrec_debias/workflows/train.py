@@ -10,7 +10,8 @@ from tfrec_debias.serving.graph import Graph
 from tfrec_debias.training.monitor import Monitor
 from tfrec_debias.workflows import run_folder
 from tfrec_debias.workflows.experiment import Experiment, Trained
-from tfrec_debias.workflows.scoring import Scoring, labelled_batches
+from tfrec_debias.workflows.labelled import labelled_batches
+from tfrec_debias.workflows.scoring import Scoring
 
 
 def train(config: Config, out: Path, *, overwrite: bool = False, verbose: bool = True) -> Graph:

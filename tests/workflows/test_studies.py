@@ -1,0 +1,163 @@
+"""`compare` and `tune`, on a small rating table whose test pairs are a fair sample."""
+
+import json
+
+import numpy as np
+import pandas as pd
+import pytest
+import yaml
+from scipy.special import expit
+from typer.testing import CliRunner
+
+import tfrec_debias as td
+from tfrec_debias.cli import app
+from tfrec_debias.config import METHODS, Between
+from tfrec_debias.config.methods import parse_method
+from tfrec_debias.config.search import search_space
+from tfrec_debias.methods.observation import Observation
+from tfrec_debias.workflows.experiment import Experiment
+
+
+@pytest.fixture
+def config(tmp_path):
+    random = np.random.default_rng(0)
+    pairs = pd.DataFrame({"u": np.arange(2400) // 40, "i": np.arange(2400) % 40})
+    merit = random.normal(size=40)[pairs["i"]]
+    pairs["y"] = random.random(2400) < expit(2 * merit)
+    pairs[random.random(2400) < expit(merit - 1)].to_csv(tmp_path / "train.csv", index=False)
+    pairs.sample(600, random_state=0).to_csv(tmp_path / "test.csv", index=False)
+    settings = {
+        "data": {"train": "train.csv", "test": "test.csv", "user": "u", "item": "i", "conversion": "y"},
+        "features": {"categorical": ["u", "i"]},
+        "method": "ips",
+        "backbone": "mf",
+        "training": {"max_epochs": 2, "propensity_model": "logistic"},
+    }
+    (tmp_path / "config.yaml").write_text(yaml.safe_dump(settings))
+    return tmp_path / "config.yaml"
+
+
+@pytest.fixture
+def spy(monkeypatch):
+    """Lists the methods that are trained and the propensities that are fitted, and can interrupt the work."""
+
+    class Spy:
+        calls, limit = [], None
+
+    train, observe = Experiment.train, Observation.__init__
+
+    def counted(self, method):
+        if len(Spy.calls) == Spy.limit:
+            raise KeyboardInterrupt
+        Spy.calls.append(method.name)
+        return train(self, method)
+
+    monkeypatch.setattr(Experiment, "train", counted)
+    monkeypatch.setattr(Observation, "__init__", lambda *args: Spy.calls.append("propensity") or observe(*args))
+    return Spy
+
+
+def invoke(*arguments):
+    return CliRunner().invoke(app, list(map(str, arguments)), catch_exceptions=False).stdout
+
+
+def test_compare_shares_propensities_continues_and_agrees_with_a_run(config, spy, tmp_path):
+    out, spy.limit = tmp_path / "out", 3
+    with pytest.raises(KeyboardInterrupt):
+        td.compare(config, methods="naive, ips", seeds=2, out=out, verbose=False)
+    spy.limit = None
+    printed = invoke("compare", config, "--methods", "naive,ips", "--seeds", 2, "--out", out)
+    assert spy.calls == ["naive", "propensity", "ips"] * 2
+    assert "users without a positive are left out" in printed
+    assert "| method | AUC | user AUC | Recall@5 | NDCG@5 | KS | log loss |" in (out / "comparison.md").read_text()
+
+    saved = json.loads(
+        invoke("compare", config, "--methods", out / "methods.yaml", "--seeds", 2, "--out", out, "--json")
+    )
+    assert len(spy.calls) == 6
+    assert saved == json.loads((out / "comparison.json").read_text())
+    cell = saved["tables"]["cvr on test rows: rated"]["ips"]["auc"]
+    assert f"{cell['mean']:.4f} ± {cell['deviation']:.4f}" in printed
+    assert cell["mean"] > 0.75
+    model = td.fit(config, seed=1, verbose=False)
+    assert cell["values"][1] == pytest.approx(model.metrics["test"]["cvr"]["rated"]["auc"], abs=1e-4)
+    printed = invoke("evaluate", model.path, tmp_path / "test.csv", "--k", 3, "--users-without-positives", "keep")
+    assert "Recall@3 and NDCG@3: users without a positive count with recall 0 and NDCG 1" in printed
+
+    with pytest.raises(td.InputError, match=r"holds results for another training\.patience\."):
+        td.compare(config, patience=5, out=out)
+    with (tmp_path / "train.csv").open("a") as file:
+        file.write("0,0,True\n")
+    with pytest.raises(td.InputError, match=r"holds results for another data\.train\."):
+        td.compare(config, out=out)
+    with pytest.raises(td.InputError, match="is not a tuning folder"):
+        td.tune(config, out=out)
+
+
+def test_hidden_rows_lose_their_labels_and_are_scored_apart(config, tmp_path):
+    result = td.compare(config, methods=["naive"], hide="i < 10", seeds=1, out=tmp_path / "out", verbose=False)
+    inside, everywhere = (result.tables[f"cvr on test rows: rated{end}"]["naive"] for end in (" inside region", ""))
+    assert abs(inside["auc"].mean - 0.5) < 0.15 < everywhere["auc"].mean - 0.5
+
+
+def test_compare_gives_every_method_the_same_trials_and_says_what_judged(config, spy, tmp_path):
+    result = td.compare(
+        config, test=None, methods="naive,snips", trials=2, seeds=1, out=tmp_path / "out", verbose=False
+    )
+    assert spy.calls.count("naive") == spy.calls.count("snips") == 3
+    assert next(iter(result.tables)) == "cvr on validation rows: rated propensity weighted"
+    assert "hopeful" in result.notes[-1]
+
+
+def test_tune_continues_as_if_unbroken_never_reads_the_test_table_and_writes_the_best(config, spy, tmp_path):
+    (tmp_path / "test.csv").unlink()
+    slow = {"name": "ips", "embedding_learning_rate": 0.01}
+    whole = td.tune(config, method=slow, trials=4, out=tmp_path / "whole", verbose=False)
+    assert whole.score < whole.untuned_score - 0.01
+    spy.calls, spy.limit = [], 3
+    with pytest.raises(KeyboardInterrupt):
+        td.tune(config, method=slow, trials=4, out=tmp_path / "out", verbose=False)
+    spy.limit = None
+    printed = invoke(
+        "tune", config, "--set", "method.embedding_learning_rate=0.01", "--trials", 4, "--out", tmp_path / "out"
+    )
+    assert spy.calls.count("ips") == 4
+    assert f"{whole.score:.5f} after 4 trials" in printed
+    assert td.Config.load(tmp_path / "out/best.yaml") == whole.config
+    validation = td.fit(tmp_path / "out/best.yaml", test=None, refit=False, verbose=False).metrics["validation"]
+    assert validation["cvr"]["rated_propensity_weighted"]["log_loss"] == pytest.approx(whole.score)
+
+
+def test_a_random_validation_table_is_judged_without_weights(config, tmp_path):
+    model = td.fit(config, validation=tmp_path / "test.csv", validation_is_random=True, test=None, verbose=False)
+    metrics = model.metrics["validation"]["cvr"]
+    assert metrics["rated_propensity_weighted"]["log_loss"] == pytest.approx(metrics["rated"]["log_loss"])
+
+
+@pytest.mark.parametrize("name", METHODS)
+def test_every_search_space_covers_the_papers_grid_and_holds_only_valid_options(name):
+    method = parse_method(name)
+    method = getattr(method, "teacher", method)
+    space = search_space(method)
+    for rate in ("learning_rate", "embedding_learning_rate"):
+        assert space[rate].low <= 0.01 < 0.05 <= space[rate].high
+    assert space["weight_decay"] == Between(1e-6, 0.1)
+    for option, mark in space.items():
+        for value in (mark.low, mark.high) if isinstance(mark, Between) else mark.choices:
+            assert getattr(parse_method({**dict(method), option: value}), option) == value
+
+
+@pytest.mark.parametrize(
+    ("settings", "message"),
+    [
+        ({"methods": "naive,ipss"}, "Did you mean 'ips'"),
+        ({"methods": []}, "at least one method"),
+        ({"methods": {"mine": {"name": "dib", "biased_weight": 0.5}}}, "mine.*no minimum"),
+        ({"methods": "absent.yaml"}, "absent.yaml: No such file"),
+        ({"seeds": 0}, "seeds must be"),
+    ],
+)
+def test_a_mistake_is_refused_before_any_work(config, tmp_path, settings, message):
+    with pytest.raises(td.InputError, match=message):
+        td.compare(config, out=tmp_path / "out", **settings)
+    assert not (tmp_path / "out").exists()

@@ -1,0 +1,86 @@
+"""Methods by seeds, summarised: means, deviations, and paired t-tests against the best baseline."""
+
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from scipy.stats import t as student_t
+
+from tfrec_debias.evaluation.metrics import Metrics, heading
+
+_LEVEL = 0.05
+_COUNTS, _UNRANKED, _LOWER_IS_BETTER = ("rows", "positives"), ("predicted_over_actual",), ("log_loss",)
+_MARKDOWN = {ord(character): "\\" + character for character in "\\`*_[]<>|&"} | {ord("\n"): " "}
+
+
+@dataclass(frozen=True)
+class Cell:
+    """One metric of one method. `p_value` is two-sided, against the best baseline on the same seeds."""
+
+    values: list[float]
+    mean: float
+    deviation: float | None
+    p_value: float | None = None
+    is_best_baseline: bool = False
+    beats_best_baseline: bool = False
+
+    def text(self, digits: int) -> str:
+        spread = "" if self.deviation is None else f" ± {self.deviation:.{digits}f}"
+        return f"{self.mean:.{digits}f}{spread}" + " b" * self.is_best_baseline + " *" * self.beats_best_baseline
+
+
+def paired_p_value(first: Sequence[float], second: Sequence[float]) -> float | None:
+    differences = np.subtract(first, second)
+    if len(differences) < 2 or not differences.any():
+        return None
+    error = differences.std(ddof=1) / np.sqrt(len(differences))
+    return float(2 * student_t.sf(abs(differences.mean()) / error, len(differences) - 1)) if error else 0.0
+
+
+def summarize_seeds(runs: Mapping[str, Sequence[Metrics]], baselines: Collection[str]) -> dict[str, dict[str, Cell]]:
+    """Cells by method and then by metric, for the metrics that every run defines."""
+    every = [metrics for seeds in runs.values() for metrics in seeds]
+    table: dict[str, dict[str, Cell]] = {method: {} for method in runs}
+    for metric in every[0]:
+        if metric in _COUNTS or any(metrics[metric] is None for metrics in every):
+            continue
+        values: dict[str, Any] = {method: [metrics[metric] for metrics in seeds] for method, seeds in runs.items()}
+        merit = {method: np.mean(v) * (-1 if metric in _LOWER_IS_BETTER else 1) for method, v in values.items()}
+        rivals = [] if metric in _UNRANKED or len(runs) < 2 else [method for method in runs if method in baselines]
+        best = max(rivals, key=merit.__getitem__, default=None)
+        for method, own in values.items():
+            deviation = float(np.std(own, ddof=1)) if len(own) > 1 else None
+            p_value = None if best is None else paired_p_value(own, values[best])
+            beats = best is not None and p_value is not None and p_value < _LEVEL and merit[method] > merit[best]
+            table[method][metric] = Cell(own, float(np.mean(own)), deviation, p_value, method == best, bool(beats))
+    return table
+
+
+@dataclass(frozen=True)
+class Comparison:
+    """`tables` holds cells by population, method and metric; `notes` say what they are."""
+
+    seeds: list[int]
+    tables: dict[str, dict[str, dict[str, Cell]]]
+    notes: list[str]
+
+    def rows(self, population: str, digits: int = 4) -> list[list[str]]:
+        """One population's table as text, with its header."""
+        table = self.tables[population]
+        header = ["method", *map(heading, next(iter(table.values())))]
+        return [header, *([method, *(cell.text(digits) for cell in cells.values())] for method, cells in table.items())]
+
+    @property
+    def legend(self) -> list[str]:
+        marks = f"b marks the best baseline, and * a method that beats it in a paired t-test at {_LEVEL}."
+        return [f"Mean ± standard deviation over the seeds {', '.join(map(str, self.seeds))}.", marks, *self.notes]
+
+    def to_markdown(self) -> str:
+        parts = [f"## {population}\n\n{markdown_table(self.rows(population))}" for population in self.tables]
+        return "\n\n".join([*parts, "\n".join(self.legend).translate(_MARKDOWN)]) + "\n"
+
+
+def markdown_table(rows: Sequence[Sequence[Any]]) -> str:
+    header, *body = ([str(cell).translate(_MARKDOWN) for cell in row] for row in rows)
+    return "\n".join(f"| {' | '.join(line)} |" for line in [header, ["---"] * len(header), *body])

@@ -1,0 +1,53 @@
+"""AKBIPS and AKBDR (Li et al., ICLR 2024): a network learns the row weights, in place of inverse propensities."""
+
+from functools import partial
+
+import tensorflow as tf
+
+from tfrec_debias._keras import keras
+from tfrec_debias.config.options import AKBConfig
+from tfrec_debias.losses import IPSLoss, kernels, risks
+from tfrec_debias.methods.doubly_robust import joint_losses
+from tfrec_debias.methods.problem import Ensemble, Problem
+from tfrec_debias.methods.team import in_team
+from tfrec_debias.training.stage import Batch, Terms
+
+
+def kernel_balancing(problem: Problem, options: AKBConfig, *, imputes: bool) -> Ensemble:
+    problem.require_unobserved(options)
+    weight = problem.observation.population_weight
+    weight = weight * problem.observed.sum() / weight[problem.population].sum()  # an observed row counts as 1
+    objective = partial(balanced_losses, options=options, imputes=imputes)
+    stage = problem.stage(options.name, problem.population, objective, weight=weight)
+    weigher = problem.bench.backbone(stage.cache, 0.5)
+    team = in_team(stage, learners=1 + imputes, helpers=[weigher], head=lambda *_: keras.layers.Identity())
+    return problem.fit(team, options)
+
+
+akbips = partial(kernel_balancing, imputes=False)
+akbdr = partial(kernel_balancing, imputes=True)
+
+
+def balanced_losses(outputs: tf.Tensor, batch: Batch, options: AKBConfig, imputes: bool) -> Terms:
+    """`outputs` holds the prediction, the imputation if there is one, the weight's logit, and the embedding."""
+    logits, weight_logits, embedded = outputs[:, 0], outputs[:, 1 + imputes], outputs[:, 2 + imputes :]
+    label, observed, weight = batch["label"], batch["observed"], batch["weight"]
+    inverse = kernels.balancing_weights(weight_logits, observed, weight)
+    propensity, error = tf.math.reciprocal_no_nan(inverse), risks.observed_error(logits, label, observed)
+    if imputes:
+        imputed = tf.sigmoid(outputs[:, 1])
+        terms = joint_losses(logits, imputed, propensity, inverse, batch)
+        error -= risks.cross_entropy(logits, imputed)
+    else:
+        terms = {"ips": IPSLoss()(logits, label, observed, propensity, weight)}
+
+    features = kernels.kernel_features(embedded, bandwidth=options.bandwidth, kernel=options.kernel)
+    gaps = kernels.imbalance(
+        kernels.most_telling(features, error, observed, options.functions), inverse, observed, weight
+    )
+    entropy = risks.weighted_mean(observed * inverse * tf.math.log(inverse + 1e-12), weight)
+    share = tf.reduce_mean(observed)
+    return terms | {
+        "entropy": share * entropy,
+        "imbalance": share * options.balance * tf.reduce_sum(tf.nn.relu(tf.abs(gaps) - options.tolerance)),
+    }

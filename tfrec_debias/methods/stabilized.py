@@ -1,0 +1,37 @@
+"""StableDR (Li, Zheng and Wu, ICLR 2023): SNIPS, under propensities that are bent to balance the imputed errors."""
+
+from functools import partial
+
+import tensorflow as tf
+
+from tfrec_debias.config.options import StableDRConfig
+from tfrec_debias.losses import penalties, risks
+from tfrec_debias.methods.problem import Ensemble, Problem
+from tfrec_debias.methods.team import in_team
+from tfrec_debias.training.stage import Batch, Terms
+
+
+def stabledr(problem: Problem, options: StableDRConfig) -> Ensemble:
+    """The propensities start as step 1 left them: a logistic model learns only the change to their logit."""
+    problem.require_unobserved(options)
+    observation, bench = problem.observation, problem.bench
+    columns = {**problem.weighting(options), "untempered": observation.floored, "clickable": observation.clickable}
+    objective = partial(stable_losses, options=options, floor=observation.floor)
+    stage = problem.stage(options.name, problem.population, objective, **columns)
+    return problem.fit(in_team(stage, learners=2, helpers=[bench.logistic(stage.cache, 0.5)]), options)
+
+
+def stable_losses(outputs: tf.Tensor, batch: Batch, options: StableDRConfig, floor: float) -> Terms:
+    logits, imputed, change = tf.unstack(outputs, axis=1)
+    label, observed, weight, imputed = batch["label"], batch["observed"], batch["weight"], tf.sigmoid(imputed)
+    click_logits = penalties.log_odds(batch["untempered"]) + change
+    propensity = tf.maximum(tf.sigmoid(click_logits), floor)
+    tempered = propensity**options.weight_power
+    gap = penalties.instability(risks.cross_entropy(logits, imputed), observed, propensity, weight)
+    error = risks.inverse_propensity(observed, tempered) * risks.imputation_error(logits, label, observed, imputed)
+    return {
+        "snips": tf.reduce_mean(observed) * risks.snips(logits, label, observed, tempered, weight),
+        "imputation": tf.reduce_mean(weight * error),
+        "propensity": tf.reduce_mean(weight * batch["clickable"] * risks.cross_entropy(click_logits, observed)),
+        "stabilization": options.stabilization * tf.reduce_sum(weight) * tf.square(gap),
+    }

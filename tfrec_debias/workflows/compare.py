@@ -1,0 +1,102 @@
+"""Methods by seeds on one config. Each result is kept as it comes, so an interrupted comparison continues."""
+
+import hashlib
+import json
+from collections.abc import Mapping
+from contextlib import closing
+from dataclasses import asdict
+from pathlib import Path
+from typing import Any
+
+import pyarrow as pa
+import yaml
+
+from tfrec_debias.config import Config, ExtraDebiasConfig, MethodConfig, PaperConfig
+from tfrec_debias.data.writing import write_table, write_text
+from tfrec_debias.errors import InputError
+from tfrec_debias.evaluation.comparison import Comparison, summarize_seeds
+from tfrec_debias.features.table import encode_config
+from tfrec_debias.training.monitor import Monitor
+from tfrec_debias.workflows import study_folder
+from tfrec_debias.workflows.experiment import Experiment
+from tfrec_debias.workflows.labelled import Labelled
+from tfrec_debias.workflows.tune import open_tuner
+
+METHODS_FILE = "methods.yaml"
+
+
+def compare(
+    config: Config, methods: Mapping[str, MethodConfig], out: Path, *, seeds: int, trials: int = 0, verbose: bool = True
+) -> Comparison:
+    """With `trials`, every method is first tuned for that many, on the validation rows of the first seed."""
+    monitor, numbers = Monitor(verbose=verbose), list(range(config.training.seed, config.training.seed + seeds))
+    if config.data.test is None:
+        config = config.replace(training={"refit": False})  # nothing could judge a refit
+    with study_folder.claim(out, config, "comparison"):
+        if trials:
+            with open_tuner(config, 1, "log_loss", monitor) as tuner:
+                journals = {label: out / "trials" / f"{numbers[0]}-{_name(m)}.log" for label, m in methods.items()}
+                methods = {label: tuner.tune(m, trials, journals[label]).config.method for label, m in methods.items()}
+        results = [_run_seed(config.replace(training={"seed": seed}), methods, out, monitor) for seed in numbers]
+        comparison = _summarize(config, methods, numbers, results, trials)
+        settings = {label: method.model_dump(mode="json", exclude_none=True) for label, method in methods.items()}
+        write_text(out / METHODS_FILE, yaml.safe_dump(settings, sort_keys=False, allow_unicode=True))
+        write_text(out / "comparison.json", json.dumps(asdict(comparison), indent=2, ensure_ascii=False) + "\n")
+        write_text(out / "comparison.md", comparison.to_markdown())
+    return comparison
+
+
+def result_path(out: Path, seed: int, method: MethodConfig) -> Path:
+    """The metrics of one run. Its scores of the test table lie beside them, as .parquet."""
+    return out / f"seed-{seed}" / f"{_name(method)}.json"
+
+
+def _name(method: MethodConfig) -> str:
+    return f"{method.name}-{hashlib.sha256(method.model_dump_json().encode()).hexdigest()[:10]}"
+
+
+def _run_seed(config: Config, methods: Mapping[str, MethodConfig], out: Path, monitor: Monitor) -> dict[str, Any]:
+    paths = {label: result_path(out, config.training.seed, method) for label, method in methods.items()}
+    if not all(path.exists() for path in paths.values()):
+        monitor.say(f"Seed {config.training.seed}")
+        with closing(encode_config(config)) as table:
+            test = None if config.data.test is None else Labelled.encode(table, config.data.test)
+            experiment = Experiment(table, monitor)
+            for label, method in methods.items():
+                if not paths[label].exists():
+                    _run(experiment, method, test, paths[label])
+    return {label: json.loads(path.read_bytes()) for label, path in paths.items()}
+
+
+def _run(experiment: Experiment, method: MethodConfig, test: Labelled | None, path: Path) -> None:
+    trained = experiment.train(method)
+    metrics = trained.metrics
+    if test is not None:
+        # Every method is judged on the same region, not on the one that it flags itself.
+        scores, report = test.score(trained.scorer, experiment.observe().in_region)
+        write_table(path.with_suffix(".parquet"), pa.table(scores).schema, [pa.table(scores)])
+        metrics = {**metrics, "test": report, "notes": metrics["notes"] + test.notes}
+    write_text(path, json.dumps(metrics, indent=2, ensure_ascii=False) + "\n")
+
+
+def _summarize(
+    config: Config, methods: Mapping[str, MethodConfig], seeds: list[int], results: list[dict[str, Any]], trials: int
+) -> Comparison:
+    task, part = config.data.task, "validation" if config.data.test is None else "test"
+    reports = {label: [result[label][part].get(task.output, {}) for result in results] for label in methods}
+    shown = ["_propensity_weighted", ""] if part == "validation" else ["", "_inside_region"]
+    baselines = [label for label, method in methods.items() if not isinstance(method, ExtraDebiasConfig | PaperConfig)]
+    tables = {
+        f"{task.output} on {part} rows: {name.replace('_', ' ')}": summarize_seeds(
+            {label: [report[name] for report in runs] for label, runs in reports.items()}, baselines
+        )
+        for name in (task.observed_rows + suffix for suffix in shown)
+        if all(name in report for runs in reports.values() for report in runs)
+    }
+    if not tables:
+        raise InputError(f"data.test has no {task.observed_rows} row, so there is no label to score against.")
+    notes = [config.evaluation.describe()] if config.data.user else []
+    notes += [f"Each method was tuned for {trials} trials on validation rows."] if trials else []
+    if part == "validation":
+        notes.append("These rows also stopped the training, so the figures are hopeful. Give data.test for fair ones.")
+    return Comparison(seeds, tables, notes)

@@ -1,0 +1,91 @@
+"""A table to evaluate on: its features, its labels, and how its rows group."""
+
+from collections import Counter
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any, Self
+
+import numpy as np
+import pyarrow as pa
+import tensorflow as tf
+
+from tfrec_debias.config import Config
+from tfrec_debias.data.kinds import Kind
+from tfrec_debias.data.log import describe_counts, feature_kinds, matches_rule, read_features
+from tfrec_debias.data.outcomes import Outcomes, fingerprints
+from tfrec_debias.data.reader import BLOCKED, Reader, describe_misses
+from tfrec_debias.errors import InputError
+from tfrec_debias.evaluation.populations import Report, report
+from tfrec_debias.serving.graph import to_arrays
+from tfrec_debias.serving.scorer import Network, Scorer
+
+if TYPE_CHECKING:  # importing it selects Keras 2, which scoring alone must not
+    from tfrec_debias.features.table import EncodedTable
+
+Scores = dict[str, np.ndarray]
+_BATCH_ROWS = 4096
+
+
+@dataclass(frozen=True)
+class Labelled:
+    """Encoded once and kept in memory, for methods that are only being compared."""
+
+    config: Config
+    batches: list[dict[str, tf.Tensor]]
+    outcomes: Outcomes
+    groups: Scores
+    notes: list[str]
+
+    @classmethod
+    def encode(cls, training: "EncodedTable", table: Any) -> Self:
+        notes: list[str] = []
+        features, outcomes, groups = zip(*labelled_batches(training.config, training.reader, table, notes), strict=True)
+        batches = [batch for part in features for batch in encoded_batches(training, part)]
+        return cls(training.config, batches, Outcomes.concatenate(outcomes), stack(groups), notes)
+
+    def score(self, scorer: Scorer, in_region: Network) -> tuple[Scores, Report]:
+        """`in_region` marks the region, unless the config has a rule for it."""
+        scores, groups = stack([scorer(batch) for batch in self.batches]), self.groups
+        if "blocked" not in groups:
+            groups = groups | stack([{"blocked": in_region(batch)} for batch in self.batches])
+        return scores, report(self.config, scores, self.outcomes, **groups)
+
+
+def encoded_batches(training: "EncodedTable", features: pa.Table) -> Iterator[dict[str, tf.Tensor]]:
+    for start in range(0, len(features), _BATCH_ROWS):
+        yield training.encoder(tf.nest.map_structure(tf.constant, to_arrays(features.slice(start, _BATCH_ROWS))))
+
+
+def stack(batches: Any) -> Scores:
+    return {name: np.concatenate([batch[name] for batch in batches]) for name in batches[0]}
+
+
+def labelled_batches(
+    config: Config, reader: Reader, table: Any, notes: list[str]
+) -> Iterator[tuple[pa.Table, Outcomes, Scores]]:
+    """The features and labels of a table to evaluate on, and its `user` and `blocked` where it has them."""
+    source, kinds = reader.open(table), feature_kinds(config)
+
+    def available(name: str | None) -> str | None:
+        return name if name and reader.can_compute(name, source.columns) else None
+
+    # A test table, often from an experiment that showed everything, need not carry training's bookkeeping.
+    optional = {role: available(getattr(config.data, role)) for role in ("shown", "weight", "user")}
+    data = config.data.model_copy(update={**optional, "propensity": None})
+    blocked = data.rule and available(BLOCKED)
+    if config.data.weight and not data.weight:
+        notes.append(f"{source.name} has no weight column {config.data.weight!r}, so its rows count equally.")
+    counts: Counter[str] = Counter()
+    rows, count = None, 0
+    for batch in reader.scan(source, [*kinds, *Outcomes.columns(data), *filter(None, [data.user, blocked])]):
+        if len(rows := batch.without_blanks()):
+            groups = {"user": fingerprints(rows.get(data.user, Kind.CATEGORY))} if data.user else {}
+            yield (
+                read_features(rows, kinds),
+                Outcomes.read(rows, data, counts),
+                groups | ({"blocked": matches_rule(rows)} if blocked else {}),
+            )
+            count += len(rows)
+    if rows is None or not count:
+        raise InputError(f"{source.name} has no rows. It needs at least one below the header.")
+    notes += describe_counts(counts, source.name) + describe_misses(rows.unmatched, count, source.name)

@@ -1,0 +1,160 @@
+"""Searches a method's options with Optuna. Only validation rows are scored, and the test table is never read."""
+
+from collections.abc import Iterator, Mapping
+from contextlib import ExitStack, closing, contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, Literal
+
+import numpy as np
+import optuna
+from optuna.distributions import BaseDistribution, CategoricalDistribution, FloatDistribution
+from optuna.storages import JournalStorage
+from optuna.storages.journal import JournalFileBackend, JournalFileOpenLock
+from optuna.study import StudyDirection
+from optuna.trial import TrialState
+
+from tfrec_debias.config import Among, Between, Config, MethodConfig
+from tfrec_debias.config.methods import parse_method
+from tfrec_debias.config.search import search_space
+from tfrec_debias.data.writing import write_text
+from tfrec_debias.errors import TrainingError
+from tfrec_debias.features.table import encode_config
+from tfrec_debias.training.monitor import Monitor
+from tfrec_debias.workflows import study_folder
+from tfrec_debias.workflows.experiment import Experiment
+
+BEST = "best.yaml"
+Criterion = Literal["log_loss", "auc"]
+
+
+@dataclass(frozen=True)
+class Tuned:
+    """`score` and `untuned_score` are the criterion on the validation rows that chose `config`."""
+
+    config: Config
+    score: float
+    untuned_score: float
+    trials: int
+
+
+def tune(
+    config: Config, out: Path, *, trials: int, seeds: int = 1, criterion: Criterion = "log_loss", verbose: bool = True
+) -> Tuned:
+    """Runs trials until `out` holds that many, and writes the best config there."""
+    search = {"method": config.method.model_dump(), "seeds": [config.training.seed, seeds], "criterion": criterion}
+    with (
+        study_folder.claim(out, config.replace(data={"test": None}), "tuning", **search),
+        open_tuner(config, seeds, criterion, Monitor(verbose=verbose)) as tuner,
+    ):
+        tuned = tuner.tune(config.method, trials, out / "trials.log")
+        write_text(out / BEST, tuned.config.to_yaml())
+    return tuned
+
+
+@contextmanager
+def open_tuner(config: Config, seeds: int, criterion: Criterion, monitor: Monitor) -> Iterator["Tuner"]:
+    optuna.logging.set_verbosity(optuna.logging.WARNING)
+    with ExitStack() as tables:
+        yield Tuner(config, seeds, criterion, monitor, tables)
+
+
+class Tuner:
+    """Its trials, of whatever method, share the encoded table and the propensities of each seed."""
+
+    def __init__(self, config: Config, seeds: int, criterion: Criterion, monitor: Monitor, tables: ExitStack) -> None:
+        self._config, self._seeds, self._criterion = config, seeds, criterion
+        self._monitor, self._tables = monitor, tables
+        self._experiments: list[Experiment] = []
+
+    def tune(self, method: MethodConfig, trials: int, journal: Path) -> Tuned:
+        space = {name: _distribution(mark) for name, mark in search_space(method).items()}
+        journal.parent.mkdir(exist_ok=True)
+        # The folder is ours alone, so any lock on the journal was left by a killed job.
+        journal.with_name(f"{journal.name}.lock").unlink(missing_ok=True)
+        storage = JournalStorage(JournalFileBackend(str(journal), JournalFileOpenLock(str(journal))))
+        direction = StudyDirection.MAXIMIZE if self._criterion == "auc" else StudyDirection.MINIMIZE
+        study = optuna.create_study(storage=storage, study_name="search", direction=direction, load_if_exists=True)
+        while (done := len(study.trials)) < (trials if space else 1):
+            params, options = self._propose(study, method, space)
+            try:
+                score, state = self._score(options), TrialState.COMPLETE
+            except TrainingError:
+                if not done:
+                    raise
+                score, state = None, TrialState.FAIL
+            attributes = {"method": options.model_dump(mode="json")}
+            study.add_trial(
+                optuna.create_trial(state=state, value=score, params=params, distributions=space, user_attrs=attributes)
+            )
+            result = "diverged" if score is None else f"validation {self._criterion} {score:.5f}"
+            self._monitor.say(f"{method.name}, trial {done + 1} of {trials}: {result}, best {study.best_value:.5f}")
+        best = self._config.replace(method=parse_method(study.best_trial.user_attrs["method"]))
+        return Tuned(best, study.best_value, study.trials[0].values[0], len(study.trials))
+
+    def _propose(
+        self, study: optuna.Study, method: MethodConfig, space: dict[str, BaseDistribution]
+    ) -> tuple[dict[str, Any], MethodConfig]:
+        """The method as given; then each other start, which can matter most; and then what Optuna expects of most."""
+        given = {name: self._nearest(method, name, distribution) for name, distribution in space.items()}
+        starts = [
+            {name: choice}
+            for name, distribution in space.items()
+            if name.endswith("pretrain") and self._config.training.propensity_model == "backbone"
+            for choice in distribution.choices  # type: ignore[attr-defined]
+            if choice != given[name]
+        ]
+        done = len(study.trials)
+        if done <= len(starts):
+            changes = [{}, *starts][done]
+            return given | changes, _with(method, changes)
+        # A scratch study, so that a killed job leaves no trial half done, and a resumed one proposes the same.
+        seed = self._config.training.seed + done
+        sampler = optuna.samplers.TPESampler(n_startup_trials=1, multivariate=True, seed=seed)
+        scratch = optuna.create_study(direction=study.direction, sampler=sampler)
+        scratch.add_trials(study.trials)
+        params = scratch.ask(space).params
+        return params, _with(method, {name: _rounded(value) for name, value in params.items()})
+
+    def _nearest(self, method: MethodConfig, name: str, distribution: BaseDistribution) -> Any:
+        """Where in the space the method's own value lies, which for an override is that of `training`."""
+        value: Any = method
+        for key in name.split("."):
+            value = getattr(value, key)
+        if value is None:
+            value = self._config.rates(int(self._prepared()[0].table.log.outcomes.observed.sum())).get(key)
+        if isinstance(distribution, FloatDistribution):
+            return float(np.clip(value or 0, distribution.low, distribution.high))
+        assert isinstance(distribution, CategoricalDistribution)
+        return value if value in distribution.choices else distribution.choices[0]
+
+    def _score(self, method: MethodConfig) -> float:
+        scores = [experiment.validation_score(method, self._criterion) for experiment in self._prepared()]
+        return float(np.mean(scores))
+
+    def _prepared(self) -> list[Experiment]:
+        for offset in range(len(self._experiments), self._seeds):
+            config = self._config.replace(training={"seed": self._config.training.seed + offset, "refit": False})
+            table = self._tables.enter_context(closing(encode_config(config)))
+            self._experiments.append(Experiment(table, Monitor(verbose=False)))
+            for note in self._experiments[0].notes if not offset else ():
+                self._monitor.say(f"Note: {note}")
+        return self._experiments
+
+
+def _distribution(mark: Between | Among) -> BaseDistribution:
+    if isinstance(mark, Among):
+        return CategoricalDistribution(mark.choices)
+    return FloatDistribution(mark.low, mark.high, log=mark.low > 0)
+
+
+def _rounded(value: Any) -> Any:
+    return float(f"{value:.3g}") if isinstance(value, float) else value
+
+
+def _with(method: MethodConfig, changes: Mapping[str, Any]) -> MethodConfig:
+    settings = method.model_dump()
+    for name, value in changes.items():
+        inner, _, key = name.rpartition(".")
+        (settings[inner] if inner else settings)[key] = value
+    return parse_method(settings)
