@@ -14,6 +14,7 @@ from matplotlib.figure import Figure
 from scipy.stats import t as student_t
 
 import tfrec_debias as td
+from tfrec_debias.cli import plain_messages
 from tfrec_debias.config import METHODS
 from tfrec_debias.config.methods import PAPER_PERCENTILES, PAPER_TAUS
 from tfrec_debias.evaluation.metrics import heading
@@ -60,7 +61,7 @@ def main(name, folder, out, parts, seeds, trials, settings, **loading):
         td.compare(config, test=None, methods=TABLE_1, trials=trials, seeds=1, out=out / "tuning")
         settings = Path(shutil.copy(out / "tuning/methods.yaml", out / "settings.yaml"))
     elif not settings.exists():
-        raise SystemExit(f"There is no {settings}. Tune the methods with --trials.")
+        raise td.InputError(f"There is no {settings}. Tune the methods with --trials.")
     for part in parts:
         methods = contestants(part, yaml.safe_load(settings.read_text()))
         # The parts share one folder, and with it the runs that they have in common.
@@ -82,4 +83,5 @@ if __name__ == "__main__":
     parser.add_argument("--settings", type=Path, help="a YAML file of methods by label, in place of the saved one")
     parser.add_argument("--threshold", type=float, help="the least rating or watch ratio that is liked")
     parser.add_argument("--outliers", type=float, default=0.05, help="the share that the isolation forest removes")
-    main(**vars(parser.parse_args()))
+    with plain_messages():
+        main(**vars(parser.parse_args()))

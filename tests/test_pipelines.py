@@ -1,10 +1,15 @@
+import json
 import runpy
+import sys
 from pathlib import Path
 
+import numpy as np
 import pytest
+import yaml
 
 import tfrec_debias as td
 from tfrec_debias.config.keywords import to_config
+from tfrec_debias.config.methods import parse_method
 from tfrec_debias.datasets import kuairand
 
 PIPELINES = Path(__file__).parents[1] / "pipelines"
@@ -15,6 +20,47 @@ def test_the_keras_fit_script_is_short_and_removes_the_bias():
     result = runpy.run_path(str(script))
     assert len(script.read_text().splitlines()) < 60
     assert result["predicted"].mean() == pytest.approx(result["log"]["true_cvr"].mean(), rel=0.2)
+
+
+def run(monkeypatch, script, *arguments):
+    monkeypatch.setattr(sys, "argv", [script, *map(str, arguments)])
+    return runpy.run_path(str(PIPELINES / script), run_name="__main__")
+
+
+def test_the_papers_tables_and_figures_on_made_up_yahoo_files(monkeypatch, tmp_path):
+    random = np.random.default_rng(0)
+    for part in ("train", "test"):
+        pairs = random.choice(900, 300, replace=False)
+        rows = np.column_stack([pairs // 30 + 1, pairs % 30 + 1, random.integers(1, 6, 300)])
+        np.savetxt(tmp_path / f"ydata-ymusic-rating-study-v1_0-{part}.txt", rows, "%d", "\t")
+    settings = {name: {"name": name} for name in ("dce-dr", "extradebias-paper")}
+    (tmp_path / "settings.yaml").write_text(yaml.safe_dump(settings))
+    options = ["--settings", tmp_path / "settings.yaml", "--seeds", 1, "--parts", "table1", "table2", "figure2"]
+    script = run(monkeypatch, "ratings.py", "yahoo", tmp_path, "--out", tmp_path / "out", *options)
+    assert "| extrapolation alone | 0." in (tmp_path / "out/table2.md").read_text()
+    assert (tmp_path / "out/figure2.png").read_bytes().startswith(b"\x89PNG")
+    assert script["contestants"]("figure3", settings)["0.05"] == {"name": "extradebias-paper", "tau": 0.05}
+    saved = yaml.safe_load((PIPELINES / "settings/coat.yaml").read_text())
+    assert [parse_method(method).name for method in saved.values()] == script["TABLE_1"]
+
+
+def test_table_3_on_a_log_with_a_rule(monkeypatch, tmp_path, capsys):
+    for name, sample in (("train", 0), ("test", 1)):
+        td.datasets.simulate(5_000, sample=sample, blocked_share=0).to_parquet(tmp_path / f"{name}.parquet")
+    data = "{train: train.parquet, test: test.parquet, click: clicked, conversion: ordered}"
+    (tmp_path / "config.yaml").write_text(f"data: {data}\nfeatures: {{numeric: [distance_km]}}")
+    options = ["--methods", "naive", "--seeds", 1, "--out", tmp_path / "out"]
+    run(monkeypatch, "table3.py", tmp_path / "config.yaml", "distance_km > 6", *options)
+    assert "## cvr on test rows: clicked inside region" in capsys.readouterr().out
+    (result,) = (tmp_path / "out/seed-0").glob("*.json")
+    assert json.loads(result.read_text())["overlap"]["rules"][0]["rule"].startswith("distance_km > ")
+    with pytest.raises(SystemExit, match="2"):
+        run(monkeypatch, "table3.py", tmp_path / "config.yaml", "distanse > 6", "--out", tmp_path / "other")
+
+
+def test_the_untuned_default_beats_the_published_figures_on_coat(real_data):
+    metrics = td.fit(td.datasets.load_coat(real_data / "coat").config(), verbose=False).metrics["test"]["cvr"]["rated"]
+    assert np.greater([metrics["auc"], metrics["recall_at_5"], metrics["ndcg_at_5"]], [0.746, 0.465, 0.658]).all()
 
 
 def test_the_kuairand_config_has_the_loaders_features():

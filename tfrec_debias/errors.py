@@ -8,6 +8,10 @@ class InputError(ValueError):
     """A mistake in a config, a table or an argument. The message names the cause and the fix."""
 
 
+class UnsuitableMethodError(InputError):
+    """The table is fine, but not for this method."""
+
+
 class TrainingError(RuntimeError):
     """Training or export produced a model that must not be used."""
 

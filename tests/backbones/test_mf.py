@@ -13,8 +13,8 @@ FEATURES = {"ids": np.array([[1, 2, 3]], np.int32), "dense": np.zeros((1, 0), np
     ("third", "options", "expected"),
     [
         (Field("cross", 1, is_cross=True), {}, 0.5 + 3 + 3 * 1 + 4 * 0),
-        (Field("cross", 1, is_cross=True), {"biases": False}, 3),
-        (Field("cross", 1, is_cross=True), {"biases": False, "unit_norm": True}, 0.6),
+        (Field("cross", 1, is_cross=True), {"biases": False}, 2 + 3),
+        (Field("cross", 1, is_cross=True), {"biases": False, "unit_norm": True}, 2 + 0.6),
         (Field("colour", 1), {}, 3.5 + (3 + 8 + 0) / np.sqrt(3)),
     ],
 )

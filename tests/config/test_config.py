@@ -3,7 +3,7 @@ from pathlib import Path
 import pytest
 
 from tfrec_debias import Config, InputError
-from tfrec_debias.config import METHODS, BackboneConfig, DataConfig, FeaturesConfig, Task, TrainingConfig
+from tfrec_debias.config import BACKBONES, METHODS, DataConfig, EvaluationConfig, FeaturesConfig, Task, TrainingConfig
 from tfrec_debias.config.keywords import to_config
 
 MINIMAL = "data: {train: logs/a.csv, click: c, conversion: y}\nfeatures: {numeric: [x]}\n"
@@ -31,6 +31,19 @@ def test_the_written_config_reads_back_equal(load):
 
 def test_naming_another_method_drops_the_old_options(load):
     assert load(load().to_yaml(), "method.name=ips", "method.weight_power=0.5").method.weight_power == 0.5
+
+
+@pytest.mark.parametrize(("old", "new"), [("extradebias-paper", "extradebias"), ("ips-v2", "akbips")])
+def test_an_option_that_only_shares_its_name_is_not_carried_over(load, old, new):
+    filled_in = load(MINIMAL, f"method={old}").to_yaml()
+    assert load(filled_in, f"method.name={new}").method == load(MINIMAL, f"method={new}").method
+
+
+def test_naming_another_backbone_keeps_what_both_have(load):
+    filled_in = load(MINIMAL, "features.categorical=[a, b]", "backbone.embedding_dim=4").to_yaml()
+    assert dict(load(filled_in, "backbone.name=mf").backbone) == {
+        "name": "mf", "embedding_dim": 4, "biases": True, "unit_norm": False
+    }  # fmt: skip
 
 
 def test_an_option_of_the_default_teacher_keeps_its_other_options(load):
@@ -67,6 +80,8 @@ def test_the_labels_decide_the_task_and_the_method(labels, task, method):
         ("data.click=null", "needs `user` and `item`"),
         ("data.time_zone=Mars/Olympus", "unknown time zone"),
         ("training.max_epochs=0", "training.max_epochs: Input should be greater than 0, got 0"),
+        ("backbone=mf", "two or more categorical features"),
+        ("backbone.name=dnc", "Did you mean 'dcn'?"),
         ("seed", "section.key=value"),
     ],
 )
@@ -92,7 +107,7 @@ def test_a_broken_file_is_named(load, text, message):
 
 def test_the_manual_lists_every_setting():
     manual = (Path(__file__).parents[2] / "docs/config.md").read_text()
-    sections = [DataConfig, FeaturesConfig, BackboneConfig, TrainingConfig, *METHODS.values()]
+    sections = [DataConfig, FeaturesConfig, TrainingConfig, EvaluationConfig, *BACKBONES.values(), *METHODS.values()]
     assert [key for section in sections for key in section.model_fields if f"| `{key}` |" not in manual] == []
 
 

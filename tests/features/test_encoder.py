@@ -129,3 +129,20 @@ def test_the_calendar_follows_the_zone_through_summer_time(zone):
     parts = local_calendar(tf.constant(seconds), zone)
     np.testing.assert_array_equal(parts["hour"], local.hour)
     np.testing.assert_array_equal(parts["weekday"], local.day_of_week)
+
+
+@pytest.mark.parametrize(
+    ("settings", "crosses"),
+    [
+        ({"conversion": "y"}, [["u", "colour"]]),
+        ({"conversion": "y", "crosses": [["colour", "u"]]}, [["colour", "u"]]),
+        ({"conversion": "y", "user_crosses": False}, []),
+        ({"click": "y"}, []),
+        ({"click": "y", "user_crosses": True}, [["u", "colour"]]),
+    ],
+)
+def test_ratings_cross_the_user_with_what_describes_items(settings, crosses):
+    user, item = np.divmod(np.arange(200), 20)
+    table = pd.DataFrame({"u": user, "i": item, "age": user % 3, "colour": item % 4, "y": item % 2})
+    encoded = encode(table, user="u", item="i", categorical=["u", "i", "age", "colour"], **settings)
+    assert encoded.encoder.statistics.crosses == crosses

@@ -220,7 +220,7 @@ def test_snips_is_exact_under_wrong_propensities_that_are_stable():
 def test_the_imputation_of_stabledr_reaches_the_prediction_only_through_the_propensity():
     def objective(outputs, stabilization=1):
         stabledr = options("stabledr", stabilization=stabilization)
-        return stable_losses(outputs, batch(untempered=PROPENSITY), stabledr, 0.01)
+        return stable_losses(outputs, batch(untempered=PROPENSITY, target=OBSERVED), stabledr, 0.01)
 
     assert trained_by(objective, 3) == {"snips": [0], "imputation": [1], "propensity": [2], "stabilization": [2]}
     first, second = (objective(floats(OUTPUTS[:, columns]), stabilization=0) for columns in ([0, 1, 2], [0, 3, 2]))

@@ -47,7 +47,7 @@ def spy(monkeypatch):
     train, observe = Experiment.train, Observation.__init__
 
     def counted(self, method):
-        if len(Spy.calls) == Spy.limit:
+        if Spy.limit and len(Spy.calls) >= Spy.limit:
             raise KeyboardInterrupt
         Spy.calls.append(method.name)
         return train(self, method)
@@ -67,7 +67,7 @@ def test_compare_shares_propensities_continues_and_agrees_with_a_run(config, spy
         td.compare(config, methods="naive, ips", seeds=2, out=out, verbose=False)
     spy.limit = None
     printed = invoke("compare", config, "--methods", "naive,ips", "--seeds", 2, "--out", out)
-    assert spy.calls == ["naive", "propensity", "ips"] * 2
+    assert spy.calls == ["propensity", "naive", "ips"] * 2
     assert "users without a positive are left out" in printed
     assert "| method | AUC | user AUC | Recall@5 | NDCG@5 | KS | log loss |" in (out / "comparison.md").read_text()
 
@@ -128,10 +128,23 @@ def test_tune_continues_as_if_unbroken_never_reads_the_test_table_and_writes_the
     assert validation["cvr"]["rated_propensity_weighted"]["log_loss"] == pytest.approx(whole.score)
 
 
-def test_a_random_validation_table_is_judged_without_weights(config, tmp_path):
-    model = td.fit(config, validation=tmp_path / "test.csv", validation_is_random=True, test=None, verbose=False)
-    metrics = model.metrics["validation"]["cvr"]
-    assert metrics["rated_propensity_weighted"]["log_loss"] == pytest.approx(metrics["rated"]["log_loss"])
+def test_tune_chooses_on_a_random_sample_without_weights_and_a_mistake_does_not_spoil_its_folder(config, tmp_path):
+    with pytest.raises(td.InputError, match="no column 'item'"):
+        td.tune(config, categorical=["u", "item"], out=tmp_path / "out")
+    tuned = td.tune(config, unbiased_validation=tmp_path / "test.csv", trials=1, out=tmp_path / "out", verbose=False)
+    plain = td.compare(config, methods="ips", refit=False, seeds=1, out=tmp_path / "plain", verbose=False)
+    assert tuned.score == pytest.approx(plain.tables["cvr on test rows: rated"]["ips"]["log_loss"].mean)
+
+
+def test_a_method_that_the_table_does_not_suit_is_left_out_with_the_reason(config, tmp_path):
+    result = td.compare(config, conversion=None, click="y", methods="dr,naive", seeds=1, out=tmp_path / "out")
+    assert list(result.tables["ctr on test rows: shown"]) == ["naive"]
+    assert result.notes[-1].startswith("dr is left out: dr learns from rows whose label could have been observed")
+
+
+def test_a_config_with_another_backbone_is_no_contestant(config, tmp_path):
+    with pytest.raises(td.InputError, match="has another `backbone`"):
+        td.compare(config, backbone="dcn", methods=config, out=tmp_path / "out")
 
 
 @pytest.mark.parametrize("name", METHODS)

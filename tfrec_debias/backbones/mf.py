@@ -26,7 +26,7 @@ class MF(Backbone):
     Args:
         layout: The encoder's `layout`.
         embedding_dim: The width of each vector. With 0, the model is a logistic regression.
-        biases: Whether each id has a bias of its own.
+        biases: Whether each id has a bias of its own. A cross always has.
         unit_norm: Whether vectors are scaled to unit length, as Theorem 3.4 of ExtraDebias assumes.
         towers: With more than one, that many separate models, and logits of shape [batch, towers].
         seed: Seeds the initial weights.
@@ -59,9 +59,8 @@ class MF(Backbone):
         rows = tf.reshape(rows, [tf.shape(embedded)[0], len(fields), towers, dim // towers])
         biases, vectors = tf.split(rows, [1, dim // towers - 1], 3)
         logits = self.bias + tf.clip_by_value(dense, -8, 8) @ self.linear
-        if self.biases:
-            logits += tf.reduce_sum(biases, [1, 3])
         paired = np.array([not field.is_cross for field in fields], np.float32)
+        logits += tf.reduce_sum(biases if self.biases else biases * (1 - paired[:, None, None]), [1, 3])
         if (pairs := comb(int(paired.sum()), 2)) and vectors.shape[3]:
             vectors = (tf.math.l2_normalize(vectors, 3) if self.unit_norm else vectors) * paired[:, None, None]
             twice = tf.square(tf.reduce_sum(vectors, 1)) - tf.reduce_sum(tf.square(vectors), 1)

@@ -45,4 +45,11 @@ def _expand(config: Config, item: str) -> dict[str, MethodConfig]:
     settings = read_yaml(Path(item))
     if not isinstance(settings, dict):
         raise InputError(f"{item} must be a config, or map labels to methods, as in `tuned: {{name: ips}}`.")
-    return {item: Config.load(item).method} if "data" in settings else parse_contestants(config, settings)
+    if "data" not in settings:
+        return parse_contestants(config, settings)
+    other = Config.load(item)
+    other = other.replace(training={name: getattr(config.training, name) for name in ("seed", "refit")})
+    for section in ("features", "backbone", "training"):
+        if getattr(other, section) != getattr(config, section):
+            raise InputError(f"{item} has another `{section}` than the config, and only methods can be compared.")
+    return {item: other.method}

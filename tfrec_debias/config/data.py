@@ -20,6 +20,7 @@ from pydantic import (
 from tfrec_debias.config.section import Section
 
 ALL_PAIRS = "all_pairs"
+_TABLES = ("train", "validation", "unbiased_validation", "test", "candidates")
 MAX_FEATURES = 5_000
 
 
@@ -79,10 +80,10 @@ class DataConfig(Section):
     """The log: a CSV, TSV, Parquet or JSON Lines file (gzip too), a glob or a folder."""
     validation: Table = None
     """Rows for early stopping. Without it: the latest rows by `time`, else a seeded sample."""
-    validation_is_random: bool = False
-    """The `validation` table was shown at random, so its rows are judged without propensity weights."""
     validation_share: float = Field(0.1, gt=0, le=0.5)
     """The share of `train` that is held out when there is no `validation` table."""
+    unbiased_validation: Table = None
+    """Rows that were shown at random. `tune` then chooses on them, without weights; nothing trains on them."""
     test: Table = None
     """Rows that are only ever scored."""
     join: list[Join] = []
@@ -142,11 +143,14 @@ class DataConfig(Section):
             raise ValueError("`pair_within` applies only to `candidates: all_pairs`")
         if self.candidate_rate != 1 and (self.candidates is None or self.all_pairs):
             raise ValueError("`candidate_rate` describes a `candidates` table, and there is none")
-        if self.validation_is_random and self.validation is None:
-            raise ValueError("`validation_is_random` describes a `validation` table, and there is none")
         if self.blocked and self.hide:
             raise ValueError("`blocked` tells the model the region and `hide` keeps it secret; set only one of them")
         return self
+
+    @property
+    def tables(self) -> dict[str, Any]:
+        """The paths and DataFrames that are given, by key, side tables aside."""
+        return {name: table for name in _TABLES if not isinstance(table := getattr(self, name), str | None)}
 
     @property
     def rule(self) -> str | None:

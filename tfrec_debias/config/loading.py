@@ -123,10 +123,12 @@ class _UniqueKeyLoader(yaml.SafeLoader):
 
 
 def _updated(section: dict[str, Any], changes: Mapping[str, Any], heading: str) -> dict[str, Any]:
-    """Naming another method or backbone drops the old one's options, which the new one would refuse."""
-    name = str(changes.get("name"))
-    if name != section.get("name") and (other := _FAMILIES.get(heading, {}).get(name)):
-        section = {key: value for key, value in section.items() if key in other.model_fields and value is not None}
+    """Naming another method or backbone keeps only the options that mean the same for both."""
+    family = _FAMILIES.get(heading, {})
+    if new := family.get(str(changes.get("name"))):
+        old = family.get(str(section.get("name")), new)
+        shared = next(base for base in new.__mro__ if issubclass(old, base) and issubclass(base, Section))
+        section = {key: value for key, value in section.items() if key in shared.model_fields}
     return {**section, **changes}
 
 

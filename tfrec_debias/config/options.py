@@ -38,7 +38,7 @@ class NetworkConfig(RatesConfig):
 
 
 class IPSConfig(NetworkConfig):
-    weight_power: Annotated[Share, Between(0, 1)] = 1.0
+    weight_power: Annotated[Share, Between(0.5, 1)] = 1.0
     """Raise the inverse propensities to this power. Below 1 trades bias for less variance."""
 
 

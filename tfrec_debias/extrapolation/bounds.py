@@ -4,15 +4,16 @@
     lower(x) = max over anchors a of value(a) - L |x - a|
 
 Leaving anchors out can only widen the interval, so an approximate search still gives valid bounds.
-The distances are TensorFlow ops, which run on a GPU if there is one.
+The distances to anchors are TensorFlow ops, which run on a GPU if there is one.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
 import numpy as np
 import tensorflow as tf
+from threadpoolctl import threadpool_limits
 
 from tfrec_debias._memory import reuse_freed_memory
 from tfrec_debias.extrapolation.clusters import partition
@@ -23,8 +24,9 @@ EXACT_PAIRS = 200_000_000
 """Up to this many query-anchor pairs, all of them are compared."""
 
 _BLOCK_QUERIES, _BLOCK_ANCHORS = 256, 2048  # a block of distances fits in the CPU's cache
-_CLUSTER_SIZE, _PROBES, _RANKING_DIMENSIONS = 384, 13, 24
+_CLUSTER_SIZE, _PROBES, _RANKING_DIMENSIONS = 384, 10, 24
 _GROUP = 16
+_SIGNS = (-1, 1)  # a lower bound is minus the upper bound of minus the values
 _ROWS_AT_ONCE, _CLUSTERS_AT_ONCE = 200_000, 64
 _MATRIX, _VECTOR, _INDICES = (
     tf.TensorSpec([None, None]),
@@ -61,34 +63,51 @@ def clustered(queries: np.ndarray, anchors: np.ndarray, values: np.ndarray, lips
     clusters = partition(points, _CLUSTER_SIZE)
     means = np.array([points[cluster].mean(axis=0) for cluster in clusters])
     probes = min(_PROBES, len(clusters))
-    # Centres that are infinitely far away fill up the groups of `_least_places`.
+    # Centres that are very far away fill up the groups of `_least_places`.
     spare = max(probes, -(-len(means) // _GROUP)) * _GROUP - len(means)
     located = np.pad(_as_anchors(means[:, :-1]), [(0, spare), (0, 0)])
-    located[len(means) :, -1] = np.finfo(np.float32).max
-    centers = tf.constant(located), tf.constant(np.pad(means[:, -1], (0, spare)))
+    located[len(means) :, -1] = 1e30
+    levels = np.pad(means[:, -1], (0, spare))
 
     def best_clusters(block: np.ndarray) -> list[np.ndarray]:
-        return [_least_places(np.asarray(promise), probes) for promise in _promise(block, *centers)]
-
-    def least(asking: tf.Tensor, chosen: np.ndarray, values: np.ndarray) -> np.ndarray:
-        """Groups the queries by cluster, so that each cluster takes one matrix product."""
-        by_cluster = np.argsort(chosen, axis=None, kind="stable").astype(np.int32)
-        query_edges = np.cumsum([0, *np.bincount(chosen.ravel(), minlength=len(clusters))], dtype=np.int32)
-        found = np.empty(chosen.size, np.float32)
-        for first in range(0, len(clusters), _CLUSTERS_AT_ONCE):
-            group, ends = clusters[first : first + _CLUSTERS_AT_ONCE], query_edges[first:][: _CLUSTERS_AT_ONCE + 1]
-            rows, edges = np.concatenate(group), np.cumsum([0, *map(len, group)], dtype=np.int32)
-            places, members = by_cluster[ends[0] : ends[-1]], _as_anchors(scale(anchors[rows]))
-            found[places] = _scan_clusters(asking, places // probes, ends - ends[0], members, values[rows], edges)
-        return found.reshape(chosen.shape).min(axis=1)
+        """By the lower and by the upper bound that each centre would give."""
+        distance = block @ located.T
+        np.sqrt(np.abs(distance, out=distance), out=distance)
+        return [_least_places(distance + sign * levels, probes) for sign in _SIGNS]
 
     parts = []
     for part in map(scale, np.array_split(queries, len(queries) // _ROWS_AT_ONCE + 1)):
-        for_lower, for_upper = _in_blocks(best_clusters, _as_queries(part.take(main, axis=1)))
-        asking = tf.constant(_as_queries(part))
-        parts.append([-least(asking, for_lower, -values), least(asking, for_upper, values)])
+        with threadpool_limits(1, "blas"):  # its own threads would only fight with ours
+            chosen = _in_blocks(best_clusters, _as_queries(part.take(main, axis=1)))
+        parts.append(_scan_chosen(part, chosen, clusters, lambda rows: scale(anchors[rows]), values))
     lower, upper = np.hstack(parts)
     return lower, upper
+
+
+def _scan_chosen(
+    queries: np.ndarray,
+    chosen: list[np.ndarray],
+    clusters: list[np.ndarray],
+    locate: Callable[[np.ndarray], np.ndarray],
+    values: np.ndarray,
+) -> list[np.ndarray]:
+    """Both bounds, each from its `chosen` clusters. The queries are grouped, so that a cluster takes one product."""
+    asking, probes = tf.constant(_as_queries(queries)), chosen[0].shape[1]
+    orders = [np.argsort(choice, axis=None, kind="stable").astype(np.int32) for choice in chosen]
+    starts = [np.cumsum([0, *np.bincount(c.ravel(), minlength=len(clusters))], dtype=np.int32) for c in chosen]
+    found = np.empty((2, chosen[0].size), np.float32)
+
+    def scan(first: int) -> None:
+        group = clusters[first : first + _CLUSTERS_AT_ONCE]
+        rows, edges = np.concatenate(group), np.cumsum([0, *map(len, group)], dtype=np.int32)
+        members = tf.constant(_as_anchors(locate(rows)))
+        for sign, least, order, start in zip(_SIGNS, found, orders, starts, strict=True):
+            ends = start[first : first + _CLUSTERS_AT_ONCE + 1]
+            places = order[ends[0] : ends[-1]]
+            least[places] = _scan_clusters(asking, places // probes, ends - ends[0], members, sign * values[rows], edges)
+
+    _in_threads(scan, range(0, len(clusters), _CLUSTERS_AT_ONCE))
+    return [sign * least.reshape(-1, probes).min(axis=1) for sign, least in zip(_SIGNS, found, strict=True)]
 
 
 def _least_places(values: np.ndarray, count: int) -> np.ndarray:
@@ -97,14 +116,18 @@ def _least_places(values: np.ndarray, count: int) -> np.ndarray:
     groups = np.argpartition(values.reshape(len(values), _GROUP, width).min(axis=1), count - 1)[:, :count]
     places = (groups[:, :, None] + width * np.arange(_GROUP)).reshape(len(values), count * _GROUP)
     best = np.argpartition(np.take_along_axis(values, places, 1), count - 1)[:, :count]
-    return np.take_along_axis(places, best, 1).astype(np.int32)
+    return np.take_along_axis(places, best, 1).astype(np.min_scalar_type(values.shape[1]))  # sorts by radix
 
 
 def _in_blocks(function: Callable[[np.ndarray], Sequence[Any]], queries: np.ndarray) -> list[np.ndarray]:
-    """Two blocks at a time, which keeps the cores busy through the steps that use only one."""
-    with ThreadPoolExecutor(2) as pool:
-        results = list(pool.map(function, np.array_split(queries, len(queries) // _BLOCK_QUERIES + 1)))
+    results = _in_threads(function, np.array_split(queries, len(queries) // _BLOCK_QUERIES + 1))
     return [np.concatenate(pieces) for pieces in zip(*results, strict=True)]
+
+
+def _in_threads(function: Callable[[Any], Any], items: Iterable[Any]) -> list[Any]:
+    """Two at a time, which keeps the cores busy through the steps that use only one."""
+    with ThreadPoolExecutor(2) as pool:
+        return list(pool.map(function, items))
 
 
 def _scaler(anchors: np.ndarray, lipschitz: float) -> Callable[[np.ndarray], np.ndarray]:
@@ -136,13 +159,6 @@ def _scan_all(queries: tf.Tensor, anchors: tf.Tensor, values: tf.Tensor) -> tupl
 
     widest = tf.fill(tf.shape(queries)[:1], np.inf)
     return tf.foldl(tighten, tf.range(0, tf.size(values), _BLOCK_ANCHORS), (-widest, widest), parallel_iterations=1)
-
-
-@tf.function(input_signature=[_MATRIX, _MATRIX, _VECTOR], autograph=False)
-def _promise(queries: tf.Tensor, centers: tf.Tensor, values: tf.Tensor) -> list[tf.Tensor]:
-    """Minus the lower bound that each centre would give, and the upper bound. Less is better in both."""
-    distance = _distances(queries, centers)
-    return [distance - values, distance + values]
 
 
 @tf.function(input_signature=[_MATRIX, _INDICES, _INDICES, _MATRIX, _VECTOR, _INDICES], autograph=False)

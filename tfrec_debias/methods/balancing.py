@@ -1,5 +1,6 @@
 """AKBIPS and AKBDR (Li et al., ICLR 2024): a network learns the row weights, in place of inverse propensities."""
 
+from dataclasses import replace
 from functools import partial
 
 import tensorflow as tf
@@ -18,7 +19,7 @@ def kernel_balancing(problem: Problem, options: AKBConfig, *, imputes: bool) -> 
     weight = problem.observation.population_weight
     weight = weight * problem.observed.sum() / weight[problem.population].sum()  # an observed row counts as 1
     objective = partial(balanced_losses, options=options, imputes=imputes)
-    stage = problem.stage(options.name, problem.population, objective, weight=weight)
+    stage = replace(problem.stage(options.name, problem.population, objective, weight=weight), batch_labels=64)
     weigher = problem.bench.backbone(stage.cache, 0.5)
     team = in_team(stage, learners=1 + imputes, helpers=[weigher], head=lambda *_: keras.layers.Identity())
     return problem.fit(team, options)

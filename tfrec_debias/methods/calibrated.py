@@ -71,11 +71,11 @@ def calibrated_losses(outputs: tf.Tensor, batch: Batch) -> Terms:
 
 
 def dce_dr(problem: Problem, options: DCEConfig) -> Ensemble:
-    """A tenth of the labels train only the imputation's calibrator."""
+    """A tenth of the labels train only the imputation's calibrator. Logged propensities need none."""
     problem.require_unobserved(options)
     config = problem.bench.table.config
     experts = partial(Experts, count=options.experts, user=config.data.user)
-    columns = problem.weighting(options, _calibrated_propensity(problem, experts))
+    columns = problem.weighting(options, None if config.data.propensity else _calibrated_propensity(problem, experts))
     columns["propensity"] *= 1 - _HELD_OUT
     held_out = np.random.default_rng([config.training.seed, 3]).random(len(problem.label)) < _HELD_OUT
     columns |= {"observed": problem.observed & ~held_out, "held_out": problem.observed & held_out}

@@ -18,7 +18,7 @@ def multitask(problem: Problem, options: ESMMConfig, *, imputes: bool = False) -
     """ESMM (Ma et al., SIGIR 2018), ESCM2 (Wang et al., SIGIR 2022) or V2 (Li et al., ICML 2023), by the options."""
     problem.require_unobserved(options)
     observation = problem.observation
-    weight = unit_mean(observation.population_weight, problem.population)
+    weight = unit_mean(observation.population_weight, problem.observed)
     click_rate = mean_label(problem.observed, weight, observation.clickable & problem.visible & problem.bench.training)
     rates = [click_rate, *[problem.mean_rate] * imputes]
     objective = partial(multitask_losses, options=options, floor=observation.floor)

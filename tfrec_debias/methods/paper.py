@@ -9,7 +9,7 @@ import tensorflow as tf
 from scipy.special import expit, logit
 
 from tfrec_debias.config import IPSConfig, PaperConfig
-from tfrec_debias.errors import InputError
+from tfrec_debias.errors import UnsuitableMethodError
 from tfrec_debias.extrapolation.bounds import search
 from tfrec_debias.extrapolation.geometry import CLOSED_FORM
 from tfrec_debias.features.cache import spread_evenly
@@ -60,7 +60,7 @@ def extradebias_paper(problem: Problem, options: PaperConfig) -> _Bounded:
         "extrapolation": observation.region,
     }[options.terms]
     if not (rows & training).any():
-        raise InputError(
+        raise UnsuitableMethodError(
             "No row lies below that percentile, so there is no extrapolation term. Raise method.percentile."
         )
     targets = Targets(rows, lower, upper, rows, np.array([best - low, high - best]))

@@ -10,7 +10,7 @@ from scipy.special import expit
 
 from tfrec_debias.backbones import Backbone
 from tfrec_debias.config import IPSConfig, MethodConfig, NetworkConfig
-from tfrec_debias.errors import InputError
+from tfrec_debias.errors import UnsuitableMethodError
 from tfrec_debias.features.cache import signature, spread_evenly
 from tfrec_debias.methods.observation import Observation
 from tfrec_debias.methods.starts import pretrained, same_causes
@@ -71,9 +71,7 @@ class Problem:
     @property
     def judge(self) -> Judge:
         """Self-normalised, propensity-weighted log loss: an estimate of the loss over the population."""
-        table = self.bench.table
-        fair = table.log.validation & table.config.data.validation_is_random
-        return Judge(self.observed, self.label, self.weight * np.where(fair, 1, self.observation.inverse_propensity))
+        return Judge(self.observed, self.label, self.weight * self.observation.inverse_propensity)
 
     @property
     def mean_rate(self) -> float:
@@ -93,7 +91,7 @@ class Problem:
 
     def require_unobserved(self, options: MethodConfig) -> None:
         if self.observation.network is None:
-            raise InputError(
+            raise UnsuitableMethodError(
                 f"{options.name} learns from rows whose label could have been observed and was not, and this table "
                 "has none. Add such rows or data.candidates, or use naive or ips."
             )

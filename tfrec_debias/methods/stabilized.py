@@ -1,5 +1,6 @@
 """StableDR (Li, Zheng and Wu, ICLR 2023): SNIPS, under propensities that are bent to balance the imputed errors."""
 
+from dataclasses import replace
 from functools import partial
 
 import tensorflow as tf
@@ -16,8 +17,10 @@ def stabledr(problem: Problem, options: StableDRConfig) -> Ensemble:
     problem.require_unobserved(options)
     observation, bench = problem.observation, problem.bench
     columns = {**problem.weighting(options), "untempered": observation.floored, "clickable": observation.clickable}
+    # Logged propensities are exact, and may be known only for the observed rows, so they are their own target.
+    columns["target"] = observation.floored if bench.table.config.data.propensity else problem.observed
     objective = partial(stable_losses, options=options, floor=observation.floor)
-    stage = problem.stage(options.name, problem.population, objective, **columns)
+    stage = replace(problem.stage(options.name, problem.population, objective, **columns), batch_labels=64)
     return problem.fit(in_team(stage, learners=2, helpers=[bench.logistic(stage.cache, 0.5)]), options)
 
 
@@ -32,6 +35,6 @@ def stable_losses(outputs: tf.Tensor, batch: Batch, options: StableDRConfig, flo
     return {
         "snips": tf.reduce_mean(observed) * risks.snips(logits, label, observed, tempered, weight),
         "imputation": tf.reduce_mean(weight * error),
-        "propensity": tf.reduce_mean(weight * batch["clickable"] * risks.cross_entropy(click_logits, observed)),
+        "propensity": tf.reduce_mean(weight * batch["clickable"] * risks.cross_entropy(click_logits, batch["target"])),
         "stabilization": options.stabilization * tf.reduce_sum(weight) * tf.square(gap),
     }

@@ -54,6 +54,8 @@ class Stage:
     """A fixed length, in place of early stopping."""
     overrides: Mapping[str, float] = field(default_factory=dict)
     """Settings of `training` that differ for this stage."""
+    batch_labels: int = 0
+    """For a loss that normalises over the labelled rows of a batch: how many of them a batch needs."""
     pace: float = 1.0
     """A factor on both learning rates."""
 

@@ -54,6 +54,8 @@ class Trainer:
         rates = {**self._config.rates(int(labelled.sum())), **stage.overrides}
         precision = rates["weight_decay"] * labelled.sum()
         steps = _steps_per_epoch(len(rows), training.batch_size, self._config.backbone.epoch_steps)
+        if stage.batch_labels and not training.batch_size:
+            steps = min(steps, max(int(labelled[rows].sum()) // stage.batch_labels, _FEWEST_STEPS))
         epochs = stage.epochs or self.best_epochs.get(stage.name) or (None if len(judged) else 1)
 
         seed = zlib.crc32(f"{training.seed} {stage.label}".encode()) >> 1

@@ -2,18 +2,17 @@
 
 import hashlib
 import json
-from collections.abc import Mapping
-from contextlib import closing
+from collections.abc import Iterator, Mapping
+from contextlib import closing, contextmanager
 from dataclasses import asdict
 from pathlib import Path
-from typing import Any
 
 import pyarrow as pa
 import yaml
 
 from tfrec_debias.config import Config, ExtraDebiasConfig, MethodConfig, PaperConfig
 from tfrec_debias.data.writing import write_table, write_text
-from tfrec_debias.errors import InputError
+from tfrec_debias.errors import InputError, TrainingError, UnsuitableMethodError
 from tfrec_debias.evaluation.comparison import Comparison, summarize_seeds
 from tfrec_debias.features.table import encode_config
 from tfrec_debias.training.monitor import Monitor
@@ -25,6 +24,25 @@ from tfrec_debias.workflows.tune import open_tuner
 METHODS_FILE = "methods.yaml"
 
 
+class _Field:
+    """The methods that are still in the comparison. One that cannot run leaves it, and the notes say why."""
+
+    def __init__(self, methods: dict[str, MethodConfig], monitor: Monitor) -> None:
+        self.methods, self.monitor = methods, monitor
+        self.notes: list[str] = []
+
+    @contextmanager
+    def running(self, label: str) -> Iterator[None]:
+        try:
+            yield
+        except (UnsuitableMethodError, TrainingError) as error:
+            del self.methods[label]
+            if not self.methods:
+                raise
+            self.notes.append(f"{label} is left out: {error}")
+            self.monitor.say(self.notes[-1])
+
+
 def compare(
     config: Config, methods: Mapping[str, MethodConfig], out: Path, *, seeds: int, trials: int = 0, verbose: bool = True
 ) -> Comparison:
@@ -32,14 +50,18 @@ def compare(
     monitor, numbers = Monitor(verbose=verbose), list(range(config.training.seed, config.training.seed + seeds))
     if config.data.test is None:
         config = config.replace(training={"refit": False})  # nothing could judge a refit
+    field = _Field(dict(methods), monitor)
     with study_folder.claim(out, config, "comparison"):
         if trials:
             with open_tuner(config, 1, "log_loss", monitor) as tuner:
-                journals = {label: out / "trials" / f"{numbers[0]}-{_name(m)}.log" for label, m in methods.items()}
-                methods = {label: tuner.tune(m, trials, journals[label]).config.method for label, m in methods.items()}
-        results = [_run_seed(config.replace(training={"seed": seed}), methods, out, monitor) for seed in numbers]
-        comparison = _summarize(config, methods, numbers, results, trials)
-        settings = {label: method.model_dump(mode="json", exclude_none=True) for label, method in methods.items()}
+                for label, method in methods.items():
+                    with field.running(label):
+                        journal = out / "trials" / f"{numbers[0]}-{_name(method)}.log"
+                        field.methods[label] = tuner.tune(method, trials, journal).config.method
+        for seed in numbers:
+            _run_seed(config.replace(training={"seed": seed}), field, out)
+        comparison = _summarize(config, field, numbers, out, trials)
+        settings = {label: method.model_dump(mode="json", exclude_none=True) for label, method in field.methods.items()}
         write_text(out / METHODS_FILE, yaml.safe_dump(settings, sort_keys=False, allow_unicode=True))
         write_text(out / "comparison.json", json.dumps(asdict(comparison), indent=2, ensure_ascii=False) + "\n")
         write_text(out / "comparison.md", comparison.to_markdown())
@@ -55,35 +77,37 @@ def _name(method: MethodConfig) -> str:
     return f"{method.name}-{hashlib.sha256(method.model_dump_json().encode()).hexdigest()[:10]}"
 
 
-def _run_seed(config: Config, methods: Mapping[str, MethodConfig], out: Path, monitor: Monitor) -> dict[str, Any]:
-    paths = {label: result_path(out, config.training.seed, method) for label, method in methods.items()}
-    if not all(path.exists() for path in paths.values()):
-        monitor.say(f"Seed {config.training.seed}")
-        with closing(encode_config(config)) as table:
-            test = None if config.data.test is None else Labelled.encode(table, config.data.test)
-            experiment = Experiment(table, monitor)
-            for label, method in methods.items():
-                if not paths[label].exists():
-                    _run(experiment, method, test, paths[label])
-    return {label: json.loads(path.read_bytes()) for label, path in paths.items()}
+def _run_seed(config: Config, field: _Field, out: Path) -> None:
+    paths = {label: result_path(out, config.training.seed, method) for label, method in field.methods.items()}
+    if all(path.exists() for path in paths.values()):
+        return
+    field.monitor.say(f"Seed {config.training.seed}")
+    with closing(encode_config(config)) as table:
+        test = None if config.data.test is None else Labelled.encode(table, config.data.test)
+        experiment = Experiment(table, field.monitor)
+        experiment.observe()  # its region and its weights judge every method
+        for label, path in paths.items():
+            if not path.exists():
+                with field.running(label):
+                    _run(experiment, field.methods[label], test, path)
 
 
 def _run(experiment: Experiment, method: MethodConfig, test: Labelled | None, path: Path) -> None:
     trained = experiment.train(method)
     metrics = trained.metrics
     if test is not None:
-        # Every method is judged on the same region, not on the one that it flags itself.
         scores, report = test.score(trained.scorer, experiment.observe().in_region)
         write_table(path.with_suffix(".parquet"), pa.table(scores).schema, [pa.table(scores)])
         metrics = {**metrics, "test": report, "notes": metrics["notes"] + test.notes}
     write_text(path, json.dumps(metrics, indent=2, ensure_ascii=False) + "\n")
 
 
-def _summarize(
-    config: Config, methods: Mapping[str, MethodConfig], seeds: list[int], results: list[dict[str, Any]], trials: int
-) -> Comparison:
-    task, part = config.data.task, "validation" if config.data.test is None else "test"
-    reports = {label: [result[label][part].get(task.output, {}) for result in results] for label in methods}
+def _summarize(config: Config, field: _Field, seeds: list[int], out: Path, trials: int) -> Comparison:
+    task, part, methods = config.data.task, "validation" if config.data.test is None else "test", field.methods
+    reports = {
+        label: [json.loads(result_path(out, seed, method).read_bytes())[part].get(task.output, {}) for seed in seeds]
+        for label, method in methods.items()
+    }
     shown = ["_propensity_weighted", ""] if part == "validation" else ["", "_inside_region"]
     baselines = [label for label, method in methods.items() if not isinstance(method, ExtraDebiasConfig | PaperConfig)]
     tables = {
@@ -99,4 +123,4 @@ def _summarize(
     notes += [f"Each method was tuned for {trials} trials on validation rows."] if trials else []
     if part == "validation":
         notes.append("These rows also stopped the training, so the figures are hopeful. Give data.test for fair ones.")
-    return Comparison(seeds, tables, notes)
+    return Comparison(seeds, tables, notes + field.notes)

@@ -11,7 +11,6 @@ import pyarrow as pa
 from tfrec_debias.config import Config, MethodConfig, Task
 from tfrec_debias.data.log import feature_kinds, read_features
 from tfrec_debias.data.outcomes import Outcomes
-from tfrec_debias.errors import InputError
 from tfrec_debias.evaluation.metrics import summarize
 from tfrec_debias.evaluation.populations import Report, report
 from tfrec_debias.features.table import EncodedTable
@@ -80,15 +79,6 @@ class Experiment:
         }
         return Trained(config, Scorer(task, predictor, observation.in_region, observation.network), metrics)
 
-    def validation_score(self, method: MethodConfig, metric: str) -> float:
-        """The metric on the validation rows, weighted to the population."""
-        task = self.table.config.data.task
-        populations = self.train(method).metrics["validation"][task.output]
-        score = populations[f"{task.observed_rows}_propensity_weighted"][metric]
-        if score is None:
-            raise InputError(f"The validation rows hold only one label, so they have no {metric}. Give more of them.")
-        return float(score)
-
     def score(self, trained: Trained, table: Any) -> Scores:
         """Scores a table without exporting."""
         reader, kinds = self.table.reader, feature_kinds(trained.config)
@@ -97,9 +87,7 @@ class Experiment:
 
     def export(self, trained: Trained, path: Path) -> Graph:
         config, data = trained.config, trained.config.data
-        tables = {name: "/<table>" for name in ("train", "validation", "test") if getattr(data, name) is not None}
-        if data.candidates is not None and not data.all_pairs:
-            tables["candidates"] = "/<table>"
+        tables = dict.fromkeys(data.tables, "/<table>")
         joins = [{"table": "/<table>", "key": join.key} for join in data.join]
         manifest = Manifest(
             format=FORMAT,
@@ -130,6 +118,8 @@ class Experiment:
         outcomes = Outcomes(**{name: column[rows] for name, column in vars(log.outcomes).items()})
         user, blocked = (None if column is None else column[rows] for column in (log.user, log.blocked))
         result = report(self.table.config, scores, outcomes, user=user, blocked=blocked)
-        weighted = summarize(outcomes.label, scores[task.output], sample_weight=problem.judge.weight[rows])
+        # Methods that share an experiment are judged by the same weights, whatever region each has chosen.
+        inverse = self._observations.get(None, problem.observation).inverse_propensity[rows]
+        weighted = summarize(outcomes.label, scores[task.output], sample_weight=outcomes.weight * inverse)
         result[task.output][f"{task.observed_rows}_propensity_weighted"] = weighted
         return result

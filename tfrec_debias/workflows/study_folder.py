@@ -4,6 +4,7 @@ import hashlib
 import json
 from collections.abc import Iterator
 from contextlib import contextmanager
+from importlib.metadata import version
 from pathlib import Path
 from typing import Any
 
@@ -20,7 +21,7 @@ _IDENTITY = "study.json"
 
 @contextmanager
 def claim(folder: Path, config: Config, kind: str, **other_settings: Any) -> Iterator[None]:
-    identity = {**_describe(config), **other_settings}
+    identity = {"version of tfrec-debias": version("tfrec-debias"), **_describe(config), **other_settings}
     with run_folder.lock(folder, kind):
         if (folder / _IDENTITY).exists():
             earlier = json.loads((folder / _IDENTITY).read_bytes())
@@ -35,8 +36,7 @@ def claim(folder: Path, config: Config, kind: str, **other_settings: Any) -> Ite
 def _describe(config: Config) -> dict[str, Any]:
     """Every setting but the method and the seed, with a digest in place of each table."""
     sections, data = config.model_dump(mode="json", exclude={"method": True, "training": {"seed"}}), config.data
-    tables = {name: getattr(data, name) for name in ("train", "validation", "test", "candidates")}
-    sections["data"] |= {name: _digest(table) for name, table in tables.items() if not isinstance(table, str | None)}
+    sections["data"] |= {name: _digest(table) for name, table in data.tables.items()}
     sections["data"]["join"] = [{"table": _digest(join.table), "key": join.key} for join in data.join]
     return {f"{name}.{key}": value for name, section in sections.items() for key, value in section.items()}
 

@@ -12,17 +12,18 @@ from optuna.distributions import BaseDistribution, CategoricalDistribution, Floa
 from optuna.storages import JournalStorage
 from optuna.storages.journal import JournalFileBackend, JournalFileOpenLock
 from optuna.study import StudyDirection
-from optuna.trial import TrialState
+from optuna.trial import FrozenTrial, TrialState
 
 from tfrec_debias.config import Among, Between, Config, MethodConfig
 from tfrec_debias.config.methods import parse_method
 from tfrec_debias.config.search import search_space
 from tfrec_debias.data.writing import write_text
-from tfrec_debias.errors import TrainingError
+from tfrec_debias.errors import InputError, TrainingError
 from tfrec_debias.features.table import encode_config
 from tfrec_debias.training.monitor import Monitor
 from tfrec_debias.workflows import study_folder
 from tfrec_debias.workflows.experiment import Experiment
+from tfrec_debias.workflows.labelled import Labelled
 
 BEST = "best.yaml"
 Criterion = Literal["log_loss", "auc"]
@@ -64,36 +65,50 @@ class Tuner:
 
     def __init__(self, config: Config, seeds: int, criterion: Criterion, monitor: Monitor, tables: ExitStack) -> None:
         self._config, self._seeds, self._criterion = config, seeds, criterion
+        self._direction = StudyDirection.MAXIMIZE if criterion == "auc" else StudyDirection.MINIMIZE
         self._monitor, self._tables = monitor, tables
-        self._experiments: list[Experiment] = []
+        self._judges: list[_Judge] = []
 
     def tune(self, method: MethodConfig, trials: int, journal: Path) -> Tuned:
+        """The best of the first `trials` trials, of which `journal` may hold some or all."""
         space = {name: _distribution(mark) for name, mark in search_space(method).items()}
-        journal.parent.mkdir(exist_ok=True)
-        # The folder is ours alone, so any lock on the journal was left by a killed job.
-        journal.with_name(f"{journal.name}.lock").unlink(missing_ok=True)
-        storage = JournalStorage(JournalFileBackend(str(journal), JournalFileOpenLock(str(journal))))
-        direction = StudyDirection.MAXIMIZE if self._criterion == "auc" else StudyDirection.MINIMIZE
-        study = optuna.create_study(storage=storage, study_name="search", direction=direction, load_if_exists=True)
-        while (done := len(study.trials)) < (trials if space else 1):
-            params, options = self._propose(study, method, space)
+        study = self._open(journal) if journal.exists() else None
+        while (done := len(study.trials) if study else 0) < (trials if space else 1):
+            params, options = self._propose(study.trials if study else [], method, space)
             try:
-                score, state = self._score(options), TrialState.COMPLETE
+                score, state = float(np.mean([judge(options) for judge in self._prepared()])), TrialState.COMPLETE
             except TrainingError:
                 if not done:
                     raise
                 score, state = None, TrialState.FAIL
-            attributes = {"method": options.model_dump(mode="json")}
+            study, attributes = study or self._open(journal), {"method": options.model_dump(mode="json")}
             study.add_trial(
                 optuna.create_trial(state=state, value=score, params=params, distributions=space, user_attrs=attributes)
             )
             result = "diverged" if score is None else f"validation {self._criterion} {score:.5f}"
             self._monitor.say(f"{method.name}, trial {done + 1} of {trials}: {result}, best {study.best_value:.5f}")
-        best = self._config.replace(method=parse_method(study.best_trial.user_attrs["method"]))
-        return Tuned(best, study.best_value, study.trials[0].values[0], len(study.trials))
+        assert study
+        counted = self._scratch(study.trials[:trials])
+        best = self._config.replace(method=parse_method(counted.best_trial.user_attrs["method"]))
+        return Tuned(best, counted.best_value, counted.trials[0].values[0], len(counted.trials))
+
+    def _open(self, journal: Path) -> optuna.Study:
+        journal.parent.mkdir(exist_ok=True)
+        # The folder is ours alone, so any lock on the journal was left by a killed job.
+        journal.with_name(f"{journal.name}.lock").unlink(missing_ok=True)
+        storage = JournalStorage(JournalFileBackend(str(journal), JournalFileOpenLock(str(journal))))
+        return optuna.create_study(storage=storage, study_name="search", direction=self._direction, load_if_exists=True)
+
+    def _scratch(self, trials: list[FrozenTrial]) -> optuna.Study:
+        """A study in memory, so that a killed job leaves no trial half done, and a resumed one proposes the same."""
+        seed = self._config.training.seed + len(trials)
+        sampler = optuna.samplers.TPESampler(n_startup_trials=1, multivariate=True, seed=seed)
+        study = optuna.create_study(direction=self._direction, sampler=sampler)
+        study.add_trials(trials)
+        return study
 
     def _propose(
-        self, study: optuna.Study, method: MethodConfig, space: dict[str, BaseDistribution]
+        self, done: list[FrozenTrial], method: MethodConfig, space: dict[str, BaseDistribution]
     ) -> tuple[dict[str, Any], MethodConfig]:
         """The method as given; then each other start, which can matter most; and then what Optuna expects of most."""
         given = {name: self._nearest(method, name, distribution) for name, distribution in space.items()}
@@ -104,16 +119,10 @@ class Tuner:
             for choice in distribution.choices  # type: ignore[attr-defined]
             if choice != given[name]
         ]
-        done = len(study.trials)
-        if done <= len(starts):
-            changes = [{}, *starts][done]
+        if len(done) <= len(starts):
+            changes = [{}, *starts][len(done)]
             return given | changes, _with(method, changes)
-        # A scratch study, so that a killed job leaves no trial half done, and a resumed one proposes the same.
-        seed = self._config.training.seed + done
-        sampler = optuna.samplers.TPESampler(n_startup_trials=1, multivariate=True, seed=seed)
-        scratch = optuna.create_study(direction=study.direction, sampler=sampler)
-        scratch.add_trials(study.trials)
-        params = scratch.ask(space).params
+        params = self._scratch(done).ask(space).params
         return params, _with(method, {name: _rounded(value) for name, value in params.items()})
 
     def _nearest(self, method: MethodConfig, name: str, distribution: BaseDistribution) -> Any:
@@ -122,24 +131,39 @@ class Tuner:
         for key in name.split("."):
             value = getattr(value, key)
         if value is None:
-            value = self._config.rates(int(self._prepared()[0].table.log.outcomes.observed.sum())).get(key)
+            value = self._config.rates(int(self._prepared()[0].experiment.table.log.outcomes.observed.sum())).get(key)
         if isinstance(distribution, FloatDistribution):
             return float(np.clip(value or 0, distribution.low, distribution.high))
         assert isinstance(distribution, CategoricalDistribution)
         return value if value in distribution.choices else distribution.choices[0]
 
-    def _score(self, method: MethodConfig) -> float:
-        scores = [experiment.validation_score(method, self._criterion) for experiment in self._prepared()]
-        return float(np.mean(scores))
-
-    def _prepared(self) -> list[Experiment]:
-        for offset in range(len(self._experiments), self._seeds):
+    def _prepared(self) -> list["_Judge"]:
+        for offset in range(len(self._judges), self._seeds):
             config = self._config.replace(training={"seed": self._config.training.seed + offset, "refit": False})
-            table = self._tables.enter_context(closing(encode_config(config)))
-            self._experiments.append(Experiment(table, Monitor(verbose=False)))
-            for note in self._experiments[0].notes if not offset else ():
+            experiment = Experiment(self._tables.enter_context(closing(encode_config(config))), Monitor(verbose=False))
+            self._judges.append(_Judge(experiment, self._criterion))
+            for note in () if offset else experiment.notes:
                 self._monitor.say(f"Note: {note}")
-        return self._experiments
+        return self._judges
+
+
+class _Judge:
+    """Scores a method on rows that were shown at random, or else on validation rows weighted to the population."""
+
+    def __init__(self, experiment: Experiment, criterion: Criterion) -> None:
+        self.experiment, self._criterion, table = experiment, criterion, experiment.table
+        unbiased = table.config.data.unbiased_validation
+        self._unbiased = None if unbiased is None else Labelled.encode(table, unbiased)
+
+    def __call__(self, method: MethodConfig) -> float:
+        task, in_region = self.experiment.table.config.data.task, self.experiment.observe().in_region
+        trained = self.experiment.train(method)
+        report, rows = trained.metrics["validation"], f"{task.observed_rows}_propensity_weighted"
+        if self._unbiased:
+            report, rows = self._unbiased.score(trained.scorer, in_region)[1], task.observed_rows
+        if (score := report.get(task.output, {}).get(rows, {}).get(self._criterion)) is None:
+            raise InputError(f"The validation rows have too few labels for a {self._criterion}. Give more of them.")
+        return float(score)
 
 
 def _distribution(mark: Between | Among) -> BaseDistribution:
