@@ -20,7 +20,7 @@ from tfrec_debias.config.methods import PAPER_PERCENTILES, PAPER_TAUS
 from tfrec_debias.evaluation.metrics import heading
 
 LOADERS = {"coat": td.datasets.load_coat, "yahoo": td.datasets.load_yahoo_r3, "kuairec": td.datasets.load_kuairec}
-TABLE_1 = [name for name in METHODS if name not in ("esmm", "dr")]
+TABLE_1 = [name for name in METHODS if name not in ("esmm", "dr", "catboost", "stack")]
 PAPER, RIVAL = "extradebias-paper", "dce-dr"
 PARTS = ["table1", "table2", "figure2", "figure3"]
 SWEEPS = {"figure2": ("percentile", "Q, %", PAPER_PERCENTILES), "figure3": ("tau", "tau", PAPER_TAUS)}

@@ -3,6 +3,7 @@ import pytest
 from scipy.special import expit
 from sklearn.metrics import roc_auc_score
 
+from tfrec_debias.config import EvaluationConfig
 from tfrec_debias.config.keywords import to_config
 from tfrec_debias.data.outcomes import Outcomes
 from tfrec_debias.evaluation.calibration import fit_intercept, fit_platt
@@ -67,3 +68,10 @@ def test_every_metric_names_its_population():
         ("cvr", "clicked_inside_region"): 1,
         ("ctr", "shown_outside_region"): 3,
     }
+
+
+def test_gini_and_lift_by_hand_with_a_tie_at_the_cut():
+    label, score = np.array([1, 0, 1, 0, 0, 0, 0, 0, 1, 0]), np.array([9, 8, 8, 6, 5, 4, 3, 2, 1, 0]) / 10
+    metrics = summarize(label, score, ranking=EvaluationConfig(lift_percents=[10, 20, 100]))
+    assert [metrics[f"lift_at_{k}%"] for k in (10, 20, 100)] == pytest.approx([1 / 0.3, 0.75 / 0.3, 1])
+    assert metrics["gini"] == pytest.approx(2 * (7 + 6.5 + 1) / 21 - 1)

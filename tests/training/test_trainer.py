@@ -12,6 +12,7 @@ from tfrec_debias.evaluation.metrics import log_loss
 from tfrec_debias.features import encode
 from tfrec_debias.methods.workbench import Workbench
 from tfrec_debias.training.monitor import Monitor
+from tfrec_debias.training.optimizers import Schedule
 from tfrec_debias.training.trainer import Trainer
 
 
@@ -75,3 +76,18 @@ def test_weight_decay_is_a_gaussian_prior_on_each_id_however_often_it_occurs():
     logits = bench.scores(bench.trainer.fit(replace(stage, epochs=60)), np.array([0, 400, 440]))
     exact = LogisticRegression(C=1 / 3).fit(np.eye(3)[ids], label).decision_function(np.eye(3))
     np.testing.assert_allclose(logits, exact, atol=0.15)
+
+
+def test_one_cycle_rises_for_a_tenth_and_falls_to_zero():
+    schedule = Schedule(2.0, cycle_epochs=10)
+    schedule.epoch_steps.assign(10)
+    assert [float(schedule(step)) for step in (0, 5, 10, 55, 100)] == pytest.approx([0.08, 1.04, 2, 1, 0], abs=1e-6)
+
+
+def test_adamw_with_clipping_learns_and_restarts_cleanly(setting):
+    bench, stage = setting
+    config = bench.table.config.replace(training={"optimizer": "adamw", "clip_norm": 5, "max_epochs": 2})
+    trainer = Trainer(config, bench.trainer.held_out, Monitor(verbose=False))
+    first, again = (bench.scores(trainer.fit(replace(stage, epochs=1)), np.arange(4_000)) for _ in range(2))
+    np.testing.assert_array_equal(first, again)
+    assert log_loss(stage.judge.label, expit(first)) < 0.62

@@ -69,7 +69,7 @@ def test_compare_shares_propensities_continues_and_agrees_with_a_run(config, spy
     printed = invoke("compare", config, "--methods", "naive,ips", "--seeds", 2, "--out", out)
     assert spy.calls == ["propensity", "naive", "ips"] * 2
     assert "users without a positive are left out" in printed
-    assert "| method | AUC | user AUC | Recall@5 | NDCG@5 | KS | log loss |" in (out / "comparison.md").read_text()
+    assert "| method | AUC | user AUC | Recall@5 | NDCG@5 | Gini |" in (out / "comparison.md").read_text()
 
     saved = json.loads(
         invoke("compare", config, "--methods", out / "methods.yaml", "--seeds", 2, "--out", out, "--json")
@@ -147,7 +147,11 @@ def test_a_config_with_another_backbone_is_no_contestant(config, tmp_path):
         td.compare(config, backbone="dcn", methods=config, out=tmp_path / "out")
 
 
-@pytest.mark.parametrize("name", METHODS)
+def test_the_options_of_a_stacks_bases_are_searched():
+    assert {"bases.0.pretrain", "bases.1.depth"} < set(search_space(parse_method("stack")))
+
+
+@pytest.mark.parametrize("name", [name for name in METHODS if name not in ("catboost", "stack")])
 def test_every_search_space_covers_the_papers_grid_and_holds_only_valid_options(name):
     method = parse_method(name)
     method = getattr(method, "teacher", method)

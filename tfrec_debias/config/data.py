@@ -10,7 +10,9 @@ from zoneinfo import ZoneInfo, ZoneInfoNotFoundError
 from pydantic import (
     BeforeValidator,
     Field,
+    NonNegativeInt,
     PlainSerializer,
+    PositiveFloat,
     PositiveInt,
     ValidationInfo,
     field_validator,
@@ -178,11 +180,21 @@ class FeaturesConfig(Section):
     multi_valued: Names = []
     """Lists of categories, as list columns or comma-separated text."""
     crosses: list[Annotated[list[str], Field(min_length=2)]] = []
-    """Groups of categorical or calendar features whose combination gets its own embedding."""
+    """Groups of categorical, calendar or numeric features whose combination gets its own embedding."""
+    screened_crosses: NonNegativeInt = 0
+    """Add this many crosses: the pairs of features whose groups differ most in their label rate."""
+    screening_min_rows: PositiveInt = 100
+    """A group of fewer rows does not count in that screening."""
+    rates: list[Annotated[Names, Field(min_length=1)]] = []
+    """Groups of categorical or calendar features whose past label rate becomes a feature, as `[user_id, hour]`."""
+    rate_smoothing: tuple[PositiveFloat, PositiveFloat] = (1.0, 3.0)
+    """Alpha and beta, in a group's rate (positives + alpha) / (rows + beta)."""
     user_crosses: bool | None = None
     """Cross the user with each small category that varies within users, such as a colour. Without it: for ratings."""
     calendar: Annotated[list[Literal["hour", "weekday"]], BeforeValidator(_as_list)] = []
     """`hour`, `weekday` or both, from `data.time`."""
+    cyclic: bool = False
+    """Add the sine and the cosine of each `calendar` feature."""
     propensity_only: Names = []
     """Columns that confound clicks but are unknown at serving, such as the position."""
     hashed: dict[str, PositiveInt] = {}
@@ -204,12 +216,23 @@ class FeaturesConfig(Section):
             if count > 1:
                 raise ValueError(f"{name!r} is listed {count} times; list each feature once")
         for name in (name for cross in self.crosses for name in cross):
-            if name not in (*self.categorical, *self.calendar):
+            if name not in (*self.categorical, *self.calendar, *self.numeric):
                 raise ValueError(f"the cross uses {name!r}; list it under `categorical` too")
+        for name in (name for group in self.rates for name in group):
+            if name not in (*self.categorical, *self.calendar):
+                raise ValueError(f"a rate is grouped by {name!r}; list it under `categorical` or `calendar` too")
+        if self.rate_smoothing[0] >= self.rate_smoothing[1]:
+            raise ValueError("in `rate_smoothing`, alpha must be less than beta")
+        if self.cyclic and not self.calendar:
+            raise ValueError("`cyclic` applies to the `calendar` features, and there is none")
         for name in self.hashed:
             if name not in self.categorical + self.multi_valued:
                 raise ValueError(f"{name!r} is hashed; list it under `categorical` or `multi_valued` too")
         return self
+
+    @property
+    def embedded(self) -> list[str]:
+        return [*self.categorical, *self.calendar, *self.multi_valued]
 
     @property
     def columns(self) -> list[str]:

@@ -10,8 +10,15 @@ import yaml
 from pydantic import Field, ValidationError, ValidationInfo, field_validator, model_validator
 
 from tfrec_debias.config.data import DataConfig, FeaturesConfig, Task
-from tfrec_debias.config.methods import METHODS, Method
-from tfrec_debias.config.model import BACKBONES, AnyBackbone, DCNConfig, EvaluationConfig, MFConfig, TrainingConfig
+from tfrec_debias.config.methods import METHODS, Method, StackConfig
+from tfrec_debias.config.model import (
+    BACKBONES,
+    AnyBackbone,
+    EvaluationConfig,
+    MFConfig,
+    NCFConfig,
+    TrainingConfig,
+)
 from tfrec_debias.config.section import Section
 from tfrec_debias.errors import InputError
 
@@ -25,7 +32,7 @@ class Config(Section):
     data: DataConfig
     features: FeaturesConfig
     method: Method = Field(None, validate_default=True)
-    backbone: AnyBackbone = DCNConfig()
+    backbone: AnyBackbone = Field(None, validate_default=True)
     training: TrainingConfig = TrainingConfig()
     evaluation: EvaluationConfig = EvaluationConfig()
 
@@ -47,6 +54,15 @@ class Config(Section):
         )
         return {"name": "naive" if nothing_unobserved else "extradebias", **(method or {})}
 
+    @field_validator("backbone", mode="before")
+    @classmethod
+    def _default_backbone(cls, backbone: Any, info: ValidationInfo) -> Any:
+        if backbone is not None and not isinstance(backbone, dict):
+            return backbone
+        features = info.data.get("features")
+        paired = isinstance(info.data.get("method"), StackConfig) and features and len(features.embedded) > 1
+        return {"name": "ncf" if paired else "dcn", **(backbone or {})}
+
     @model_validator(mode="after")
     def _consistent(self) -> Self:
         data, features = self.data, self.features
@@ -59,9 +75,14 @@ class Config(Section):
             raise ValueError(f"{data.time!r} feeds features.calendar; remove it from the other features")
         if features.user_crosses and data.user not in features.categorical:
             raise ValueError("features.user_crosses needs data.user, listed under `categorical`")
-        embedded = [*features.categorical, *features.multi_valued, *features.calendar]
-        if isinstance(self.backbone, MFConfig) and len(embedded) < 2:
-            raise ValueError("the mf backbone multiplies the vectors of two or more categorical features; use dcn")
+        if isinstance(self.backbone, MFConfig | NCFConfig) and len(features.embedded) < 2:
+            raise ValueError(
+                f"{self.backbone.name} multiplies the vectors of two or more categorical features; use dcn"
+            )
+        exposure = self.training.exposure
+        for name in [exposure.of, *exposure.given] if exposure else []:
+            if name not in (*features.categorical, *features.calendar, *features.propensity_only):
+                raise ValueError(f"training.exposure uses {name!r}; list it under `categorical` or `propensity_only`")
         return self
 
     @classmethod
@@ -83,8 +104,8 @@ class Config(Section):
             if isinstance(value, Mapping) and name in settings:
                 value = _updated(dict(settings[name]), value, name)
             settings[name] = value
-        if "method" not in {*sections, *self.model_fields_set}:
-            del settings["method"]  # the default depends on the data
+        for name in {"method", "backbone"} - {*sections, *self.model_fields_set}:
+            del settings[name]  # its default depends on the other sections
         return type(self)(**settings)
 
     def rates(self, labels: int) -> dict[str, float]:

@@ -8,6 +8,7 @@ from tfrec_debias.config import options
 from tfrec_debias.config.options import IPSConfig, MethodConfig, NetworkConfig, RatesConfig
 from tfrec_debias.config.search import Among
 from tfrec_debias.config.section import parse_named
+from tfrec_debias.config.stacking import CatBoostConfig, MetaConfig
 
 PAPER_PERCENTILES = (0.1, 0.5, 1.0, 5.0, 10.0)
 PAPER_TAUS = (0.01, 0.05, 0.1, 0.5, 1.0, 5.0, 10.0)
@@ -26,6 +27,33 @@ def _parse(method: Any, info: ValidationInfo) -> Any:
 
 
 Method = Annotated[SerializeAsAny[MethodConfig], BeforeValidator(_parse)]
+
+
+class StackConfig(MethodConfig):
+    bases: list[Method] = Field([IPSConfig(name="snips"), CatBoostConfig(name="catboost")], min_length=1)
+    """The base models, each a name or a mapping with its options. Networks use the config's backbone."""
+    meta: MetaConfig = MetaConfig()
+    """The meta-learner."""
+
+    @field_validator("bases")
+    @classmethod
+    def _distinct_baselines(cls, bases: list[MethodConfig]) -> list[MethodConfig]:
+        if not all(isinstance(base, NetworkConfig | CatBoostConfig) for base in bases):
+            raise ValueError("a base cannot be a stack or ExtraDebias; make the stack ExtraDebias's teacher instead")
+        if len({base.name for base in bases}) < len(bases):
+            raise ValueError("each base must be another method; for copies of a network, use its `members`")
+        return bases
+
+    @field_validator("meta", mode="before")
+    @classmethod
+    def _from_name(cls, meta: Any) -> Any:
+        return {"name": meta} if isinstance(meta, str) else meta
+
+
+def needs_catboost(method: MethodConfig) -> bool:
+    if isinstance(method, StackConfig):
+        return method.meta.name == "catboost" or any(map(needs_catboost, method.bases))
+    return needs_catboost(method.teacher) if isinstance(method, ExtraDebiasConfig) else method.name == "catboost"
 
 
 _TEACHER = IPSConfig(name="ips", members=6, pretrain=True, weight_power=0.5)
@@ -53,7 +81,7 @@ class ExtraDebiasConfig(MethodConfig):
     @field_validator("teacher")
     @classmethod
     def _another_method(cls, teacher: MethodConfig) -> MethodConfig:
-        if not isinstance(teacher, NetworkConfig):
+        if isinstance(teacher, ExtraDebiasConfig | PaperConfig):
             raise ValueError("ExtraDebias cannot teach itself; choose another method, such as ips or dr")
         return teacher
 
@@ -89,6 +117,8 @@ METHODS: dict[str, type[MethodConfig]] = {
     "dr-v2": options.V2Config,
     "akbdr": options.AKBConfig,
     "dce-dr": options.DCEConfig,
+    "catboost": CatBoostConfig,
+    "stack": StackConfig,
     "extradebias-paper": PaperConfig,
     "extradebias": ExtraDebiasConfig,
 }

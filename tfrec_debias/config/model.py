@@ -1,6 +1,6 @@
 """The `backbone`, `training` and `evaluation` sections."""
 
-from typing import Annotated, Any, ClassVar, Literal
+from typing import Annotated, ClassVar, Literal, Self
 
 from pydantic import (
     BeforeValidator,
@@ -10,8 +10,10 @@ from pydantic import (
     PositiveFloat,
     PositiveInt,
     SerializeAsAny,
+    model_validator,
 )
 
+from tfrec_debias.config.data import Names
 from tfrec_debias.config.section import Section, parse_named
 
 
@@ -22,7 +24,7 @@ class BackboneConfig(Section):
     epoch_steps: ClassVar[int] = 128
 
     name: str = "dcn"
-    """The network: `dcn` or `mf`."""
+    """The network: `dcn`, `mf` or `ncf`."""
     embedding_dim: PositiveInt = 8
     """The width of each feature's embedding."""
 
@@ -49,16 +51,36 @@ class MFConfig(BackboneConfig):
     """Scale the vectors to unit length."""
 
 
-BACKBONES: dict[str, type[BackboneConfig]] = {"dcn": DCNConfig, "mf": MFConfig}
+class NCFConfig(BackboneConfig):
+    hidden_units: list[PositiveInt] = [256, 128, 64, 32]
+    """The widths of the MLP."""
+    dropout: float = Field(0.2, ge=0, lt=1)
+    """The share of each of its layers that a training step drops."""
 
 
-def _parse_backbone(backbone: Any) -> Any:
-    if backbone is None or isinstance(backbone, dict):
-        backbone = {"name": "dcn", **(backbone or {})}
-    return parse_named(backbone, BACKBONES, "backbone")
+BACKBONES: dict[str, type[BackboneConfig]] = {"dcn": DCNConfig, "mf": MFConfig, "ncf": NCFConfig}
 
 
-AnyBackbone = Annotated[SerializeAsAny[BackboneConfig], BeforeValidator(_parse_backbone)]
+AnyBackbone = Annotated[
+    SerializeAsAny[BackboneConfig], BeforeValidator(lambda backbone: parse_named(backbone, BACKBONES, "backbone"))
+]
+
+
+class Exposure(Section):
+    of: str
+    """The feature that the platform chooses, such as the placement. It may be `propensity_only`."""
+    given: Names = []
+    """The categorical or calendar features that it chooses by."""
+    clip: tuple[PositiveFloat, PositiveFloat] = (0.2, 5.0)
+    """The least and the greatest inverse propensity."""
+    epsilon: float = Field(1e-6, gt=0, le=1)
+    """The least propensity."""
+
+    @model_validator(mode="after")
+    def _ordered(self) -> Self:
+        if self.clip[0] > self.clip[1]:
+            raise ValueError("`clip` must give the least weight first")
+        return self
 
 
 class TrainingConfig(Section):
@@ -66,12 +88,16 @@ class TrainingConfig(Section):
     """Seeds the split, the initial weights and the order of rows."""
     batch_size: PositiveInt | None = None
     """Rows a step. Without it, each stage picks one of up to 4,096 from its size."""
+    optimizer: Literal["adagrad_adam", "adamw"] = "adagrad_adam"
+    """`adamw` trains every weight, in one cycle over `max_epochs`, and applies `weight_decay` in its own way."""
+    clip_norm: PositiveFloat | None = None
+    """Scale down a gradient of the mean loss that is longer than this."""
     learning_rate: PositiveFloat = 0.015
     """Adam's rate for the dense layers at the start of each epoch, over which it falls to zero."""
     embedding_learning_rate: PositiveFloat | None = None
-    """Adagrad's rate, for the embedding rows. Without it: 0.3 for `dcn` and 0.2 for `mf`."""
+    """Adagrad's rate, for the embedding rows. Without it: 0.3, or 0.2 for `mf`."""
     weight_decay: NonNegativeFloat | None = None
-    """Adds half this times the squared embeddings to the mean loss. Without it: 0 for `dcn`, 2 / labels for `mf`."""
+    """Adds half this times the squared embeddings to the mean loss. Without it: 0, or 2 / labels for `mf`."""
     max_epochs: PositiveInt = 30
     """The most passes that a stage makes over its rows."""
     patience: PositiveInt = 2
@@ -80,6 +106,10 @@ class TrainingConfig(Section):
     """What learns the propensities. The ExtraDebias paper's is `logistic`, which offers nothing to `pretrain` from."""
     propensity_floor: float = Field(0.1, ge=0, le=1)
     """Clip propensities from below at this share of their mean."""
+    exposure: Exposure | None = None
+    """Weight rows also by how rarely the platform makes their choice, as in `{of: placement, given: [hour]}`."""
+    calibrate: bool = False
+    """Platt-scale the predicted rate on the validation rows."""
     refit: bool = True
     """After validation, train again on all rows, for as long as early stopping chose."""
 
@@ -89,6 +119,9 @@ class EvaluationConfig(Section):
     """The K of Recall@K and NDCG@K, which rank each user's own rows."""
     users_without_positives: Literal["drop", "keep"] = "drop"
     """Leave such users out of both, or `keep` them with recall 0 and NDCG 1, as most debiasing papers do."""
+
+    lift_percents: list[Annotated[float, Field(gt=0, le=100)]] = [10, 20]
+    """Lift@K% is the label rate of the best-scored K% of rows, over that of all rows."""
 
     def describe(self) -> str:
         kept = self.users_without_positives == "keep"

@@ -20,11 +20,14 @@ class Among:
 
 
 def search_space(options: BaseModel) -> dict[str, Between | Among]:
-    """The marked options by name. Those of a teacher are named as in `teacher.pretrain`."""
+    """The marked options by name. Inner ones are named as in `teacher.pretrain` or `bases.0.pretrain`."""
     space: dict[str, Between | Among] = {}
     for name, field in type(options).model_fields.items():
-        if isinstance(inner := getattr(options, name), BaseModel):
-            space |= {f"{name}.{key}": mark for key, mark in search_space(inner).items()}
+        value = getattr(options, name)
+        inner = {f"{name}.{place}": part for place, part in enumerate(value)} if isinstance(value, list) else {name: value}
+        for prefix, part in inner.items():
+            if isinstance(part, BaseModel):
+                space |= {f"{prefix}.{key}": mark for key, mark in search_space(part).items()}
         for mark in field.metadata:
             if isinstance(mark, Between | Among):
                 space[name] = mark

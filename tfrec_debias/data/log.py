@@ -32,6 +32,7 @@ class Log:
     validation: np.ndarray
     candidate: np.ndarray
     candidate_rate: float
+    time: np.ndarray | None
     user: np.ndarray | None
     blocked: np.ndarray | None  # by the `blocked` rule
     notes: list[str]
@@ -96,8 +97,8 @@ def read_log(config: Config, reader: Reader, folder: Path) -> Log:
     validation = _split(data, outcomes, arrays.get("time"), train_rows, logged_rows, seed)
     _require_both_labels(data, outcomes, validation, train.name)
     candidate = np.arange(spool.rows) >= logged_rows
-    user, blocked = arrays.get("user"), arrays.get("blocked")
-    return Log(spool.path, spool.kinds, outcomes, validation, candidate, candidate_rate, user, blocked, spool.notes)
+    roles = {role: arrays.get(role) for role in ("time", "user", "blocked")}
+    return Log(spool.path, spool.kinds, outcomes, validation, candidate, candidate_rate, **roles, notes=spool.notes)
 
 
 class _Spool:

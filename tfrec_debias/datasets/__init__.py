@@ -3,5 +3,6 @@
 from tfrec_debias.datasets.kuairand import load_kuairand
 from tfrec_debias.datasets.ratings import Ratings, load_coat, load_kuairec, load_yahoo_r3
 from tfrec_debias.datasets.simulator import simulate
+from tfrec_debias.datasets.taobao import load_taobao
 
-__all__ = ["Ratings", "load_coat", "load_kuairand", "load_kuairec", "load_yahoo_r3", "simulate"]
+__all__ = ["Ratings", "load_coat", "load_kuairand", "load_kuairec", "load_taobao", "load_yahoo_r3", "simulate"]

@@ -1,5 +1,7 @@
 """Exact metrics of a predicted rate. A metric that the rows do not define is None."""
 
+from collections.abc import Sequence
+
 import numpy as np
 from scipy.special import xlogy
 from sklearn.metrics import roc_curve
@@ -8,7 +10,16 @@ from tfrec_debias.config import EvaluationConfig
 from tfrec_debias.evaluation.ranking import recall_and_ndcg
 
 Metrics = dict[str, float | None]
-_WORDS = {"auc": "AUC", "ks": "KS", "ndcg": "NDCG", "recall": "Recall", "predicted": "pred", "over": "/"}
+_WORDS = {
+    "auc": "AUC",
+    "ks": "KS",
+    "ndcg": "NDCG",
+    "recall": "Recall",
+    "gini": "Gini",
+    "lift": "Lift",
+    "predicted": "pred",
+    "over": "/",
+}
 
 
 def heading(metric: str) -> str:
@@ -42,6 +53,17 @@ def user_auc(y_true: np.ndarray, y_score: np.ndarray, user: np.ndarray) -> float
     return float(np.average(wins[ranked] / pairs[ranked], weights=rows[ranked]))
 
 
+def lifts(
+    y_true: np.ndarray, y_score: np.ndarray, percents: Sequence[float], *, sample_weight: np.ndarray | None = None
+) -> list[float | None]:
+    """The label rate of each top percentage of the weight, over that of all rows. A tie at the cut counts in part."""
+    weight = np.ones(len(y_true)) if sample_weight is None else sample_weight
+    level = np.unique(-y_score, return_inverse=True)[1]
+    reached, found = (np.append(0, np.bincount(level, each).cumsum()) for each in (weight, weight * y_true))
+    shares = np.divide(percents, 100)
+    return [float(np.interp(s * reached[-1], reached, found) / found[-1] / s) if found[-1] else None for s in shares]
+
+
 def log_loss(y_true: np.ndarray, y_score: np.ndarray, *, sample_weight: np.ndarray | None = None) -> float:
     """The mean cross-entropy. `y_true` may be a rate."""
     y_true, y_score = y_true.astype(np.float64), y_score.astype(np.float64).clip(1e-7, 1 - 1e-7)
@@ -61,8 +83,12 @@ def summarize(
     predicted, actual = (float(np.average(x.astype(np.float64), weights=sample_weight)) for x in (y_score, y_true))
     ranks: Metrics = {}
     if ranking:
-        values = (None, None) if user is None else recall_and_ndcg(y_true, y_score, user, **dict(ranking))
+        convention = ranking.model_dump(include={"k", "users_without_positives"})
+        values = (None, None) if user is None else recall_and_ndcg(y_true, y_score, user, **convention)
         ranks = dict(zip([f"recall_at_{ranking.k}", f"ndcg_at_{ranking.k}"], values, strict=True))
+        ranks["gini"] = None if auc is None else 2 * auc - 1
+        names = [f"lift_at_{percent:g}%" for percent in ranking.lift_percents]
+        ranks |= zip(names, lifts(y_true, y_score, ranking.lift_percents, sample_weight=sample_weight), strict=True)
     return {
         "rows": len(y_true),
         "positives": int(y_true.sum()),

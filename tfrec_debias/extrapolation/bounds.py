@@ -104,7 +104,9 @@ def _scan_chosen(
         for sign, least, order, start in zip(_SIGNS, found, orders, starts, strict=True):
             ends = start[first : first + _CLUSTERS_AT_ONCE + 1]
             places = order[ends[0] : ends[-1]]
-            least[places] = _scan_clusters(asking, places // probes, ends - ends[0], members, sign * values[rows], edges)
+            least[places] = _scan_clusters(
+                asking, places // probes, ends - ends[0], members, sign * values[rows], edges
+            )
 
     _in_threads(scan, range(0, len(clusters), _CLUSTERS_AT_ONCE))
     return [sign * least.reshape(-1, probes).min(axis=1) for sign, least in zip(_SIGNS, found, strict=True)]

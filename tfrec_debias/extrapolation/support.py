@@ -37,7 +37,7 @@ class Support:
                 np.minimum(low, batch["dense"].min(axis=0)),
                 np.maximum(high, batch["dense"].max(axis=0)),
             )
-        low[2 * count :], high[2 * count :] = 0, 1
+        low[2 * count :], high[2 * count :] = -np.inf, np.inf  # flags and computed features have no edge
         return cls(low, high, np.zeros((2, count), np.float32), np.full((2, count), _LEAST_SLOPE, np.float32))
 
     def with_slopes(self, teacher: Callable[[Any], Any], cache: Cache, rows: np.ndarray, *, trend: bool) -> Self:

@@ -136,7 +136,7 @@ def signature(layout: Layout) -> dict[str, tf.TensorSpec]:
 
 
 def _map(path: Path, dtype: type, shape: tuple[int, int]) -> np.ndarray:
-    return np.asarray(np.memmap(path, dtype, "r", shape=shape)) if shape[1] else np.zeros(shape, dtype)
+    return np.asarray(np.memmap(path, dtype, "r+", shape=shape)) if shape[1] else np.zeros(shape, dtype)
 
 
 def _shuffled(rows: np.ndarray, random: np.random.Generator) -> np.ndarray:

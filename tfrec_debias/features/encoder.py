@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Mapping
 from dataclasses import asdict
-from math import prod
+from math import prod, tau
 from typing import Any, Self
 
 import numpy as np
@@ -13,13 +13,14 @@ from tfrec_debias._keras import keras, serializable
 from tfrec_debias.data.kinds import SPELLINGS
 from tfrec_debias.features import calendar
 from tfrec_debias.features.layout import PADDING, Field, Layout
+from tfrec_debias.features.lookup import SortedTable
 from tfrec_debias.features.numeric import NumericEncoding
-from tfrec_debias.features.statistics import Scale, Statistics, Vocabulary
+from tfrec_debias.features.statistics import GroupRates, Scale, Statistics, Vocabulary
 
 Features = dict[str, tf.Tensor]
 """`ids` and `dense`, as `Layout` describes them."""
 
-_CROSS_PRIME = 2_147_483_647
+_CROSS_PRIME, _CROSS_BINS = 2_147_483_647, 10
 
 
 @serializable
@@ -35,6 +36,8 @@ class Encoder(keras.layers.Layer):
         self.statistics = statistics
         self.layout = _layout(statistics)
         self.numeric = NumericEncoding(list(statistics.numeric.values()))
+        self.crossable = _level_counts(statistics)
+        self._rates = [SortedTable(rates.keys, rates.logits) for rates in statistics.rates]
         vocabularies = [self.vocabulary(field.name) for field in self.layout.fields]
         self._buckets = np.array([v.buckets if v else 0 for v in vocabularies], np.int64)
         self._prefixes = np.array([f"{index}:" for index in range(len(vocabularies))], object)
@@ -82,26 +85,42 @@ class Encoder(keras.layers.Layer):
         ]
         return self._assemble(ids, lists, lambda name: batch[name].to_numpy(zero_copy_only=False))
 
+    def level(self, name: str, features: Features) -> tf.Tensor:
+        """A `crossable` feature as a number from 0: its id within its field, or a number's quantile bin."""
+        numeric = self.layout.numeric
+        if name in numeric:
+            rank = features["dense"][:, len(numeric) + numeric.index(name)]
+            return tf.minimum(tf.cast(rank * _CROSS_BINS, tf.int64), _CROSS_BINS - 1)
+        field = list(self.crossable).index(name)
+        return tf.cast(features["ids"][:, field] - self.layout.first_rows[field], tf.int64)
+
+    def group_key(self, names: list[str], features: Features) -> tf.Tensor:
+        key = 0
+        for name in names:
+            key = key * self.crossable[name] + self.level(name, features)
+        return key
+
     def _assemble(self, ids: list[tf.Tensor], lists: list[tf.Tensor], column: Callable[[str], Any]) -> Features:
-        statistics, first_rows = self.statistics, self.layout.first_rows
-        names = [*statistics.categorical, *statistics.calendar]
+        statistics, computed = self.statistics, []
         if statistics.time:
             parts = calendar.local_calendar(column(statistics.time), statistics.time_zone)
-            for part in statistics.calendar:
-                ids = [*ids, tf.cast(parts[part], tf.int32)[:, None] + first_rows[names.index(part)] + 1]
-        if statistics.crosses:
-            single = tf.concat(ids, 1)
-            ids = [single] + [
-                self._cross(single, [names.index(name) for name in cross], len(names) + index)
-                for index, cross in enumerate(statistics.crosses)
-            ]
-        ids = ids + lists
-        if not statistics.numeric:
-            return {"ids": tf.concat(ids, 1), "dense": tf.zeros([tf.shape(ids[0])[0], 0])}
-        dense = self.numeric(tf.stack([column(name) for name in statistics.numeric], 1))
+            for field, part in enumerate(statistics.calendar, len(statistics.categorical)):
+                ids = [*ids, tf.cast(parts[part], tf.int32)[:, None] + self.layout.first_rows[field] + 1]
+                if statistics.cyclic:
+                    angle = tf.cast(parts[part], tf.float32) * (tau / calendar.SIZES[part])
+                    computed += [tf.sin(angle), tf.cos(angle)]
+        if statistics.numeric:
+            dense = self.numeric(tf.stack([column(name) for name in statistics.numeric], 1))
+        else:
+            dense = tf.zeros([tf.shape([*ids, *lists][0])[0], 0])
+        plain = {"ids": tf.concat(ids, 1) if ids else tf.zeros([tf.shape(dense)[0], 0], tf.int32), "dense": dense}
+        first_cross = len(statistics.categorical) + len(statistics.calendar)
+        crosses = [self._cross(cross, plain, field) for field, cross in enumerate(statistics.crosses, first_cross)]
+        for rates, table in zip(statistics.rates, self._rates, strict=True):
+            computed.append(table(self.group_key(rates.columns, plain)))
         return {
-            "ids": tf.concat(ids, 1) if ids else tf.zeros([tf.shape(dense)[0], 0], tf.int32),
-            "dense": dense,
+            "ids": tf.concat([plain["ids"], *crosses, *lists], 1),
+            "dense": tf.concat([dense, *(values[:, None] for values in computed)], 1),
         }
 
     def _lookup(self, tokens: tf.Tensor, first_field: int) -> tf.Tensor:
@@ -138,19 +157,18 @@ class Encoder(keras.layers.Layer):
         padded = tf.fill([tf.shape(text)[0], field.slots], PADDING)
         return tf.tensor_scatter_nd_update(padded, tf.boolean_mask(tf.stack([row, slot], 1), kept), ids[kept])
 
-    def _cross(self, ids: tf.Tensor, members: list[int], field: int) -> tf.Tensor:
-        """Numbers the combinations of the members' ids, wrapping round if there are more than rows."""
-        fields, first_rows = self.layout.fields, self.layout.first_rows
-        buckets = fields[field].rows - 1
-        exact = buckets == prod(fields[member].rows for member in members)
-        number = tf.zeros_like(ids[:, 0], tf.int64)
-        for member in members:
-            base = fields[member].rows if exact else 1_103_515_245
-            number = (number * base + tf.cast(ids[:, member] - first_rows[member], tf.int64)) % _CROSS_PRIME
-        return tf.cast(number % buckets, tf.int32)[:, None] + first_rows[field] + 1
+    def _cross(self, members: list[str], features: Features, field: int) -> tf.Tensor:
+        """Numbers the combinations of the members' levels, wrapping round if there are more than rows."""
+        buckets = self.layout.fields[field].rows - 1
+        exact, number = buckets == prod(self.crossable[name] for name in members), 0
+        for name in members:
+            base = self.crossable[name] if exact else 1_103_515_245
+            number = (number * base + self.level(name, features)) % _CROSS_PRIME
+        return tf.cast(number % buckets, tf.int32)[:, None] + self.layout.first_rows[field] + 1
 
     def get_config(self) -> dict[str, Any]:
-        return {**super().get_config(), "statistics": asdict(self.statistics)}
+        rates = [[rates.columns, rates.keys.tolist(), rates.logits.tolist()] for rates in self.statistics.rates]
+        return {**super().get_config(), "statistics": {**asdict(self.statistics), "rates": rates}}
 
     @classmethod
     def from_config(cls, config: dict[str, Any]) -> Self:
@@ -158,6 +176,7 @@ class Encoder(keras.layers.Layer):
         statistics = dict(config.pop("statistics"))
         for group, kind in (("categorical", Vocabulary), ("multi_valued", Vocabulary), ("numeric", Scale)):
             statistics[group] = {name: kind(**values) for name, values in statistics[group].items()}
+        statistics["rates"] = [GroupRates(names, *map(np.array, table)) for names, *table in statistics["rates"]]
         return cls(Statistics(**statistics), **config)
 
 
@@ -173,14 +192,23 @@ def _respell(tokens: tf.Tensor) -> tf.Tensor:
     return tokens
 
 
+def _level_counts(statistics: Statistics) -> dict[str, int]:
+    """Of each feature that can be crossed, the fields first."""
+    counts = {name: vocabulary.size + 1 for name, vocabulary in statistics.categorical.items()}
+    counts |= {part: calendar.SIZES[part] + 1 for part in statistics.calendar}
+    return counts | dict.fromkeys(statistics.numeric, _CROSS_BINS)
+
+
 def _layout(statistics: Statistics) -> Layout:
-    fields = {name: Field(name, vocabulary.size + 1) for name, vocabulary in statistics.categorical.items()}
-    fields |= {part: Field(part, calendar.SIZES[part] + 1) for part in statistics.calendar}
+    levels = _level_counts(statistics)
+    fields = [Field(name, levels[name]) for name in [*statistics.categorical, *statistics.calendar]]
     most = min(max(2 * statistics.rows, 1_000), 2_000_000)
     crosses = [
-        Field(" x ".join(cross), min(prod(fields[name].rows for name in cross), most) + 1, is_cross=True)
+        Field(" x ".join(cross), min(prod(levels[name] for name in cross), most) + 1, is_cross=True)
         for cross in statistics.crosses
     ]
+    computed = [f"{wave}({part})" for part in statistics.calendar if statistics.cyclic for wave in ("sin", "cos")]
+    computed += [f"rate({', '.join(rates.columns)})" for rates in statistics.rates]
     lists = [Field(name, v.size + 1, v.slots, is_list=True) for name, v in statistics.multi_valued.items()]
     flagged = tuple(name for name, scale in statistics.numeric.items() if scale.has_missing)
-    return Layout((*fields.values(), *crosses, *lists), tuple(statistics.numeric), flagged)
+    return Layout((*fields, *crosses, *lists), tuple(statistics.numeric), flagged, tuple(computed))

@@ -27,17 +27,19 @@ class Layout:
     """Encoded features are two matrices.
 
     `ids` [batch, slots] holds rows of one fused table, field after field. `dense` [batch, width]
-    holds each numeric feature's scaled value, then its quantile rank, then the missing flags.
+    holds each numeric feature's scaled value, then its quantile rank, then the missing flags,
+    and then the `computed` features.
     """
 
     fields: tuple[Field, ...]
     numeric: tuple[str, ...] = ()
     flagged: tuple[str, ...] = ()  # the numeric features that have a missing flag
+    computed: tuple[str, ...] = ()  # sines and cosines, and then the logits of group rates
 
     @classmethod
     def from_config(cls, config: Mapping[str, Any]) -> Self:
         fields = tuple(Field(**field) for field in config["fields"])
-        return cls(fields, tuple(config["numeric"]), tuple(config["flagged"]))
+        return cls(fields, tuple(config["numeric"]), tuple(config["flagged"]), tuple(config["computed"]))
 
     @cached_property
     def first_rows(self) -> np.ndarray:
@@ -63,4 +65,4 @@ class Layout:
 
     @property
     def dense_width(self) -> int:
-        return 2 * len(self.numeric) + len(self.flagged)
+        return 2 * len(self.numeric) + len(self.flagged) + len(self.computed)

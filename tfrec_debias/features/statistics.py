@@ -41,12 +41,23 @@ class Scale:
 
 
 @dataclass(frozen=True)
+class GroupRates:
+    """The logit of the label rate for each combination of `columns`, and last for any other."""
+
+    columns: list[str]
+    keys: np.ndarray
+    logits: np.ndarray
+
+
+@dataclass(frozen=True)
 class Statistics:
     categorical: dict[str, Vocabulary]
     multi_valued: dict[str, Vocabulary]
     numeric: dict[str, Scale]
     calendar: list[str]
+    cyclic: bool
     crosses: list[list[str]]
+    rates: list[GroupRates]
     time: str | None
     time_zone: str
     rows: int
@@ -75,6 +86,9 @@ def fit_statistics(log: Log, config: Config, *, confounders: bool = False) -> St
         },
         calendar=[] if confounders else list(features.calendar),
         crosses=[] if confounders else features.crosses + _user_crosses(log, config, categorical),
+        cyclic=features.cyclic and not confounders,
+        # Rates are grouped by encoded ids, so they are filled in later.
+        rates=[] if confounders else [GroupRates(group, np.zeros(0, int), np.zeros(1)) for group in features.rates],
         time=config.data.time if features.calendar and not confounders else None,
         time_zone=config.data.time_zone,
         rows=int(train.sum()),

@@ -1,6 +1,6 @@
 """A table that has been read, checked, split and encoded."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from os import PathLike
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -15,6 +15,8 @@ from tfrec_debias.data.log import Log, read_log
 from tfrec_debias.data.reader import Reader
 from tfrec_debias.features.cache import Cache
 from tfrec_debias.features.encoder import Encoder
+from tfrec_debias.features.rates import RateLearner
+from tfrec_debias.features.screening import Screened, screen_crosses
 from tfrec_debias.features.statistics import fit_statistics
 
 
@@ -30,6 +32,7 @@ class EncodedTable:
     log: Log
     encoder: Encoder
     cache: Cache  # with the `propensity_only` features as its last fields
+    screening: list[Screened]  # the ranking of crosses, if the config asks for one
     _folder: TemporaryDirectory[str] = field(repr=False)
 
     def dataset(
@@ -59,15 +62,36 @@ def encode_config(config: Config, folder: str | PathLike[str] | None = None) -> 
     try:
         reader = Reader.for_config(config)
         log = read_log(config, reader, Path(temporary.name))
-        encoder = Encoder(fit_statistics(log, config))
+        encoder, screening = _with_screened_crosses(Encoder(fit_statistics(log, config)), log, config)
         confounders = (
             Encoder(fit_statistics(log, config, confounders=True)) if config.features.propensity_only else None
         )
         cache = Cache.write(log, encoder, Path(temporary.name), confounders)
+        encoder = _with_rates(encoder, log, config, cache)
     except BaseException:
         temporary.cleanup()
         raise
-    return EncodedTable(config, reader, log, encoder, cache, temporary)
+    return EncodedTable(config, reader, log, encoder, cache, screening, temporary)
+
+
+def _with_screened_crosses(encoder: Encoder, log: Log, config: Config) -> tuple[Encoder, list[Screened]]:
+    if not (count := config.features.screened_crosses):
+        return encoder, []
+    ranking, crosses = screen_crosses(log, encoder, config.features.screening_min_rows), encoder.statistics.crosses
+    new = [entry["cross"] for entry in ranking if set(entry["cross"]) not in map(set, crosses)]
+    return Encoder(replace(encoder.statistics, crosses=crosses + new[:count])), ranking
+
+
+def _with_rates(encoder: Encoder, log: Log, config: Config, cache: Cache) -> Encoder:
+    """Also writes each row's rates into the cache: the one place where training does not see what serving would."""
+    if not (groups := config.features.rates):
+        return encoder
+    learner, tables = RateLearner(log, config), []
+    for column, group in enumerate(groups, -len(groups)):
+        keys = encoder.group_key(group, {"ids": cache.ids}).numpy()
+        table, cache.dense[:, column] = learner.fit(group, keys)
+        tables.append(table)
+    return Encoder(replace(encoder.statistics, rates=tables))
 
 
 def encode(table: Any, **settings: Any) -> EncodedTable:

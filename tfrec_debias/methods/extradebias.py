@@ -1,6 +1,7 @@
 """ExtraDebias (Xiao et al., SIGIR 2026) with bounds on logits, which keeps rare labels calibrated."""
 
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 
@@ -13,6 +14,7 @@ from tfrec_debias.features.cache import spread_evenly
 from tfrec_debias.losses import ExtraDebiasLoss
 from tfrec_debias.methods.problem import Ensemble, Problem
 from tfrec_debias.methods.student import Extrapolator, Targets, student_stage
+from tfrec_debias.methods.workbench import weighted_cross_entropy
 
 # The most rows that each part reads. Fewer anchors can only widen the bounds.
 _STUDENT_ROWS, _REGION_ROWS, _PROBE_ROWS = 2_000_000, 400_000, 10_000
@@ -23,7 +25,7 @@ _Z_90 = 1.645
 
 def extradebias(problem: Problem, options: ExtraDebiasConfig) -> Extrapolator:
     bench, observation = problem.bench, problem.observation
-    teacher: Ensemble = problem.learn(problem, options.teacher)
+    teacher = _as_networks(problem, problem.learn(problem, options.teacher))
 
     # A range needs no labels, so the validation rows count for it too.
     support = Support.of(bench.cache(), observation.open & bench.table.log.outcomes.shown)
@@ -36,6 +38,16 @@ def extradebias(problem: Problem, options: ExtraDebiasConfig) -> Extrapolator:
     targets = _targets(problem, options, teacher, geometry)
     stage = student_stage(problem, targets, ExtraDebiasLoss(), start=teacher.members[0])
     return Extrapolator(bench.trainer.fit(replace(stage, epochs=_STUDENT_EPOCHS)), support, teacher)
+
+
+def _as_networks(problem: Problem, teacher: Any) -> Ensemble:
+    """Distances need an embedding, so a teacher without one is first distilled into the backbone."""
+    if isinstance(teacher, Ensemble):
+        return teacher
+    rows = problem.observation.open & problem.visible
+    columns = {"label": problem.rates(teacher.rate), "weight": np.ones(len(rows), np.float32)}
+    stage = problem.stage("distilled", rows, weighted_cross_entropy, **columns)
+    return Ensemble([problem.bench.trainer.fit(replace(stage, member=problem.first_member))])
 
 
 def _geometry(problem: Problem, teacher: Ensemble) -> Geometry:
@@ -54,7 +66,7 @@ def _tau_on_hidden_rows(problem: Problem, options: ExtraDebiasConfig, teacher: E
         return 1.0
 
     problem = problem.without(hidden)
-    blind: Ensemble = problem.learn(problem, options.teacher.model_copy(update={"members": 1}))
+    blind = _as_networks(problem, problem.learn(problem, options.teacher.model_copy(update={"members": 1})))
     space, queries, anchors = _geometry(problem, blind), spread_evenly(hidden, _HIDDEN_QUERIES), inside[~hidden[inside]]
     return choose_tau(
         queries=bench.scores(space, queries),

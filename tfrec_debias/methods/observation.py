@@ -9,6 +9,7 @@ from tfrec_debias.config import Task
 from tfrec_debias.errors import InputError
 from tfrec_debias.evaluation.metrics import effective_sample_size, summarize
 from tfrec_debias.extrapolation.rules import describe
+from tfrec_debias.methods.exposure import exposure_weights
 from tfrec_debias.methods.propensity import PROPENSITY, PropensityLearner
 from tfrec_debias.methods.region import find_region, rows_matching
 from tfrec_debias.methods.workbench import Workbench, unit_mean
@@ -26,12 +27,14 @@ class Observation:
         open: The paper's D_in: the rest of the population.
         clickable: The rows that are evidence of what gets observed: those outside the region's area.
         floored: P(label observed): calibrated, out of sample, and at least `floor`, in the region too.
+        exposure_weight: A further weight from `training.exposure`, with mean 1 over the shown rows.
         in_region: Tells the region in the served model.
         network: Gives the served model's logit of being observed; None if every open row is.
     """
 
     def __init__(self, bench: Workbench, percentile: float | None = None) -> None:
         self._table = table = bench.table
+        self.exposure_weight: np.ndarray | float = 1.0
         log, observed = table.log, table.log.outcomes.observed
         learner = PropensityLearner(bench)
         found = find_region(learner, percentile)
@@ -52,9 +55,15 @@ class Observation:
         mean = np.average(unclipped[self.open], weights=self.population_weight[self.open])
         self.floor = max(table.config.training.propensity_floor * float(mean), _LEAST_PROPENSITY)
         self.floored = np.where(self.region, self.floor, np.maximum(unclipped, self.floor)).astype(np.float32)
-        self.inverse_propensity = observed / self.floored
+        self.clipped = unclipped < self.floor
+        if exposure := table.config.training.exposure:
+            weight, clipped = exposure_weights(
+                table.cache, log.outcomes.shown & self.clickable & bench.training, exposure
+            )
+            self.exposure_weight, self.clipped = weight, self.clipped | clipped
+        self.inverse_propensity = observed * self.exposure_weight / self.floored
 
-        self.summary = self._summarize(unclipped)
+        self.summary = self._summarize()
         judged = self.clickable & log.validation & (learner.weight > 0)
         if logits is not None and judged.any():
             metrics = summarize(observed[judged], expit(logits[judged]), sample_weight=learner.weight[judged])
@@ -66,7 +75,7 @@ class Observation:
             bench.trainer.begin_refit()
         self.network = None if logits is None else learner.fit_served(self.clickable)
 
-    def _summarize(self, unclipped: np.ndarray) -> dict[str, Any]:
+    def _summarize(self) -> dict[str, Any]:
         """The figures that show how well the observed rows cover the population."""
         table, outcomes = self._table, self._table.log.outcomes
         weight = self.population_weight.astype(np.float64) * self.population
@@ -77,7 +86,7 @@ class Observation:
             "observed_rows": int(outcomes.observed.sum()),
             "effective_sample_size": effective_sample_size(outcomes.weight * self.inverse_propensity),
             "propensity_floor": self.floor,
-            "clipped_share": float((unclipped[outcomes.observed] < self.floor).mean()),
+            "clipped_share": float(self.clipped[outcomes.observed].mean()),
             "region_share": float(in_region.sum() / weight.sum()),
             "rules": [
                 {"rule": describe(rule, table.encoder), "coverage": float(share)}

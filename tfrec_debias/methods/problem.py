@@ -1,7 +1,7 @@
 """What a recipe works with, and what it returns."""
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any, Self
 
 import numpy as np
@@ -51,6 +51,8 @@ class Problem:
     """Runs another method, for one that builds on it."""
     visible: np.ndarray
     first_member: int = 0
+    kept: dict[str, Any] = field(default_factory=dict)
+    """What a method learned from the validation rows, for its refit."""
 
     @property
     def label(self) -> np.ndarray:
@@ -79,8 +81,13 @@ class Problem:
 
     def weighting(self, options: IPSConfig, propensity: np.ndarray | None = None) -> dict[str, np.ndarray]:
         """The columns `propensity` and `weight`, under which an observed row counts as 1 on average, as for naive."""
-        propensity = (self.observation.floored if propensity is None else propensity) ** options.weight_power
-        weight = self.observation.population_weight
+        observation, power = self.observation, options.weight_power
+        propensity = (observation.floored if propensity is None else propensity) ** power
+        weight = observation.population_weight
+        if self.observation.network is None:  # all rows are observed, so DR's imputed term needs weights of mean 1
+            propensity = propensity / observation.exposure_weight**power
+        else:
+            weight = weight * observation.exposure_weight**power
         return {"propensity": propensity, "weight": weight / np.mean((weight / propensity)[self.observed])}
 
     def rates(self, network: Callable[..., Any]) -> np.ndarray:
@@ -98,7 +105,7 @@ class Problem:
 
     def without(self, rows: np.ndarray) -> Self:
         """The same problem with `rows` hidden, and with other seeds."""
-        return replace(self, visible=self.visible & ~rows, first_member=self.first_member + 100)
+        return replace(self, visible=self.visible & ~rows, first_member=self.first_member + 100, kept={})
 
     def stage(
         self, name: str, rows: np.ndarray, objective: Objective, *other_rates: float, **columns: np.ndarray

@@ -6,6 +6,7 @@ from typing import Any
 from tfrec_debias.config import METHODS, MethodConfig, NetworkConfig
 from tfrec_debias.methods import (
     balancing,
+    boosted,
     bottleneck,
     calibrated,
     doubly_robust,
@@ -13,6 +14,7 @@ from tfrec_debias.methods import (
     multitask,
     paper,
     stabilized,
+    stack,
     tri_training,
     weighting,
 )
@@ -40,6 +42,8 @@ RECIPES: dict[str, Recipe] = {
     "dr-v2": multitask.multitask_dr,
     "akbdr": balancing.akbdr,
     "dce-dr": calibrated.dce_dr,
+    "catboost": boosted.catboost,
+    "stack": stack.stack,
     "extradebias-paper": paper.extradebias_paper,
     "extradebias": extradebias.extradebias,
 }

@@ -8,7 +8,7 @@ import numpy as np
 import tensorflow as tf
 from scipy.special import logit
 
-from tfrec_debias.backbones import MF, NETWORKS, Backbone
+from tfrec_debias.backbones import MF, NCF, NETWORKS, Backbone
 from tfrec_debias.features.cache import Cache
 from tfrec_debias.features.table import EncodedTable
 from tfrec_debias.losses import risks
@@ -53,8 +53,11 @@ class Workbench:
 
     def backbone(self, cache: Cache, *rates: float) -> Callable[[int], Backbone]:
         """Builds, from a seed, a network with one tower for each of `rates`, which it starts by predicting."""
-        config = self.table.config.backbone
-        return _builder(NETWORKS[config.name], cache, rates, config.model_dump(exclude={"name"}))
+        config = self.table.config
+        kind, options = NETWORKS[config.backbone.name], config.backbone.model_dump(exclude={"name"})
+        if kind is NCF and {config.data.user, config.data.item} <= set(config.features.categorical):
+            options["pair"] = [config.data.user, config.data.item]
+        return _builder(kind, cache, rates, options)
 
     def logistic(self, cache: Cache, *rates: float) -> Callable[[int], Backbone]:
         """The same for a logistic regression on the features."""

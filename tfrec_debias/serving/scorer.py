@@ -30,9 +30,14 @@ class Scorer:
     in_region: Network
     observed: Network | None = None
     """The logit of the label being observed, as if nothing were blocked."""
+    platt: tuple[float, float] | None = None
+    """A slope and an intercept for the rate's logit."""
 
     def __call__(self, features: Mapping[str, Any]) -> dict[str, tf.Tensor]:
         logits, in_region = self.predictor(features), self.in_region(features)
+        if self.platt:
+            slope, intercept = self.platt
+            logits |= {name: slope * logits[name] + intercept for name in ("rate", "lower", "upper") if name in logits}
         outputs = {self.task.output: tf.sigmoid(logits["rate"])}
         observed = logits.get("observed", self.observed(features) if self.observed else None)
         if observed is not None:

@@ -8,52 +8,34 @@ import tensorflow as tf
 
 from tfrec_debias._keras import keras, tfrs
 from tfrec_debias.backbones import FeatureEmbedding
+from tfrec_debias.config import TrainingConfig
 from tfrec_debias.extrapolation.geometry import first_logit
 from tfrec_debias.features.cache import signature
+from tfrec_debias.training.optimizers import Optimizers
 from tfrec_debias.training.stage import Stage
-
-_INITIAL_ACCUMULATOR = 0.5
-
-
-class _Sawtooth(keras.optimizers.schedules.LearningRateSchedule):
-    """Falls from `peak` to nearly zero over each period, so that validation sees settled weights."""
-
-    def __init__(self, peak: float) -> None:
-        self.peak, self.period = peak, tf.Variable(1.0, trainable=False)
-
-    def __call__(self, step: tf.Tensor) -> tf.Tensor:
-        return self.peak * (1 - tf.cast(step, tf.float32) % self.period / self.period)
 
 
 class StageModel(tfrs.Model):
-    """Trains the embedding rows of a batch by Adagrad and the dense layers by Adam.
+    """Minimises the sum of a stage's losses.
 
     It is compiled once and then lent to one network after another, because tracing a step takes
     longer than a small stage does.
     """
 
-    def __init__(self, network: keras.Model, stage: Stage, rates: Mapping[str, float], *, decays: bool) -> None:
+    def __init__(
+        self, network: keras.Model, stage: Stage, training: TrainingConfig, rates: Mapping[str, float], *, decays: bool
+    ) -> None:
         super().__init__()
         self.network, self._objective = network, stage.objective
-        self._schedule = _Sawtooth(stage.pace * rates["learning_rate"])
+        self._clip_norm = training.clip_norm
         self._means: dict[str, keras.metrics.Mean] = {}
         self._decay = tf.Variable(tf.zeros(stage.cache.layout.table_rows), trainable=False) if decays else None
         self._inputs = signature(stage.cache.layout)
         tables = {layer.table.ref() for layer in network.submodules if isinstance(layer, FeatureEmbedding)}
-        self._sparse = sparse = [weight for weight in network.trainable_weights if weight.ref() in tables]
+        self._sparse = [weight for weight in network.trainable_weights if weight.ref() in tables]
         dense = [weight for weight in network.trainable_weights if weight.ref() not in tables]
-        # The legacy optimizers update a variable in one fused kernel.
-        optimizers = keras.optimizers.legacy
-        optimizer = tfrs.experimental.optimizers.CompositeOptimizer(
-            [
-                (
-                    optimizers.Adagrad(stage.pace * rates["embedding_learning_rate"], _INITIAL_ACCUMULATOR),
-                    lambda: sparse,
-                ),
-                (optimizers.Adam(self._schedule), lambda: dense),
-            ]
-        )
-        self.compile(optimizer=optimizer)
+        self._optimizers = Optimizers(training, rates, stage.pace, list(self._sparse), dense)
+        self.compile(optimizer=self._optimizers.combined)
 
     @cached_property
     def first_logits(self) -> Callable[[Mapping[str, tf.Tensor]], tf.Tensor]:
@@ -66,15 +48,11 @@ class StageModel(tfrs.Model):
         if self._decay is not None:
             self._decay.assign(tf.zeros_like(self._decay) if decay is None else decay.astype(np.float32))
         copy_weights(network, self.network)
-        self._schedule.period.assign(epoch_steps)
-        for optimizer, start in zip(self.optimizer.optimizers, (_INITIAL_ACCUMULATOR, 0.0), strict=True):
-            for state in optimizer.weights:
-                state.assign(tf.fill(state.shape, start) if state.dtype.is_floating else 0)
+        self._optimizers.restart(epoch_steps)
 
     def compute_loss(self, inputs: Mapping[str, tf.Tensor], training: bool = False) -> tf.Tensor:
         outputs = self.network({"ids": inputs["ids"], "dense": inputs["dense"]}, training=training)
-        epoch = tf.cast(self.optimizer.optimizers[1].iterations, tf.float32) / self._schedule.period
-        terms = self._objective(outputs, {**inputs, "epoch": epoch})
+        terms = self._objective(outputs, {**inputs, "epoch": self._optimizers.epoch})
         if self._decay is not None:
             lengths = tf.add_n([tf.reduce_sum(tf.square(tf.gather(table, inputs["ids"])), 2) for table in self._sparse])
             terms["weight_decay"] = tf.reduce_mean(tf.reduce_sum(tf.gather(self._decay, inputs["ids"]) * lengths, 1))
@@ -87,11 +65,14 @@ class StageModel(tfrs.Model):
     @tf.autograph.experimental.do_not_convert  # there is no control flow to convert, and trying is slow
     def train_step(self, inputs: Mapping[str, tf.Tensor]) -> dict[str, tf.Tensor]:
         """Unlike the base class's, it reports means over the epoch and not the last batch."""
+        rows, weights = tf.cast(tf.shape(inputs["ids"])[0], tf.float32), self.network.trainable_weights
         with tf.GradientTape() as tape:
             # A sum over rows, so that what one row teaches its id does not depend on the batch size.
-            loss = self.compute_loss(inputs, training=True) * tf.cast(tf.shape(inputs["ids"])[0], tf.float32)
-        weights = self.network.trainable_weights
-        self.optimizer.apply_gradients(zip(tape.gradient(loss, weights), weights, strict=True))
+            loss = self.compute_loss(inputs, training=True) * rows
+        gradients = tape.gradient(loss, weights)
+        if self._clip_norm:
+            gradients, _ = tf.clip_by_global_norm(gradients, self._clip_norm * rows)
+        self.optimizer.apply_gradients(zip(gradients, weights, strict=True))
         return {name: mean.result() for name, mean in self._means.items()}
 
 

@@ -13,6 +13,7 @@ from tfrec_debias._keras import keras
 from tfrec_debias._memory import reuse_freed_memory
 from tfrec_debias.config import Config
 from tfrec_debias.errors import TrainingError
+from tfrec_debias.evaluation.metrics import Metrics
 from tfrec_debias.features.cache import Cache, signature, spread_evenly
 from tfrec_debias.training.monitor import Monitor, Values
 from tfrec_debias.training.stage import Stage
@@ -36,14 +37,18 @@ class Trainer:
         reuse_freed_memory()
         self.held_out, self.monitor = validation, monitor
         self.best_epochs: dict[str, int] = {}
+        self.curves: dict[str, list[Metrics]] = {}  # by stage: the validation metrics of each epoch
         self._config, self._scope, self._prefix = config, scope, ""
-        self._models: dict[str, StageModel] = {}
+        self._models: dict[tuple[Any, ...], StageModel] = {}
 
     def begin_refit(self) -> None:
         self.held_out, self._prefix = np.zeros_like(self.held_out), "refit/"
 
     def record(self, run: str, values: Values, step: int = 0) -> None:
         self.monitor.record(self._scope + self._prefix + run, values, step)
+
+    def report(self, run: str, rows: int, result: str, started: float) -> None:
+        self.monitor.say(f"  {self._prefix}{run}: {rows:,} rows, {result}, {time.perf_counter() - started:.1f} s")
 
     def fit(self, stage: Stage) -> keras.Model:
         """A new network, with the weights of its best epoch."""
@@ -52,7 +57,7 @@ class Trainer:
         labelled = stage.judge.rows & (stage.judge.weight > 0) if stage.judge else np.zeros_like(stage.rows)
         judged = spread_evenly(labelled & self.held_out, _JUDGED_ROWS)
         rates = {**self._config.rates(int(labelled.sum())), **stage.overrides}
-        precision = rates["weight_decay"] * labelled.sum()
+        precision = 0 if training.optimizer == "adamw" else rates["weight_decay"] * labelled.sum()
         steps = _steps_per_epoch(len(rows), training.batch_size, self._config.backbone.epoch_steps)
         if stage.batch_labels and not training.batch_size:
             steps = min(steps, max(int(labelled[rows].sum()) // stage.batch_labels, _FEWEST_STEPS))
@@ -60,9 +65,9 @@ class Trainer:
 
         seed = zlib.crc32(f"{training.seed} {stage.label}".encode()) >> 1
         network = stage.network(seed)
-        if stage.name not in self._models:
-            self._models[stage.name] = StageModel(stage.network(seed), stage, rates, decays=precision > 0)
-        model = self._models[stage.name]
+        if (key := (stage.name, *stage.overrides.items())) not in self._models:
+            self._models[key] = StageModel(stage.network(seed), stage, training, rates, decays=precision > 0)
+        model = self._models[key]
         # Spread over a row's occurrences, the penalty keeps the gradient sparse and still sums to a Gaussian prior.
         decay = precision / 2 / np.maximum(stage.cache.id_counts(rows), 1) if precision else None
         model.restart_from(network, steps, decay)
@@ -80,10 +85,7 @@ class Trainer:
 
         self.best_epochs.setdefault(stage.name, watcher.kept_epoch)
         quality = f", validation log loss {watcher.kept_losses.mean():.4f}" if len(judged) else ""
-        self.monitor.say(
-            f"  {self._prefix}{stage.label}: {len(rows):,} rows, epoch {watcher.kept_epoch}{quality}, "
-            f"{time.perf_counter() - started:.1f} s"
-        )
+        self.report(stage.label, len(rows), f"epoch {watcher.kept_epoch}{quality}", started)
         return network
 
 
@@ -136,6 +138,7 @@ class _Watcher(keras.callbacks.Callback):
         stage, losses = self._stage, np.zeros(0)
         if stage.judge and len(self._judged):
             losses, metrics = stage.judge(_run(self.model.first_logits, stage.cache, self._judged), self._judged)
+            self._trainer.curves.setdefault(stage.label, []).append(metrics)
             values = {f"validation/{name}": value for name, value in metrics.items()}
             self._trainer.record(stage.label, values, self._epoch * self.params["steps"])
         if self.patience is None or not self.kept_epoch or losses.mean() < self.kept_losses.mean():

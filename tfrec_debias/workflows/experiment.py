@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 from importlib.metadata import version
+from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
@@ -9,19 +10,22 @@ import numpy as np
 import pyarrow as pa
 
 from tfrec_debias.config import Config, MethodConfig, Task
+from tfrec_debias.config.methods import needs_catboost
 from tfrec_debias.data.log import feature_kinds, read_features
 from tfrec_debias.data.outcomes import Outcomes
+from tfrec_debias.errors import UnsuitableMethodError
+from tfrec_debias.evaluation.calibration import fit_platt
 from tfrec_debias.evaluation.metrics import summarize
 from tfrec_debias.evaluation.populations import Report, report
 from tfrec_debias.features.table import EncodedTable
 from tfrec_debias.methods.observation import Observation
 from tfrec_debias.methods.problem import Problem
 from tfrec_debias.methods.registry import learn
-from tfrec_debias.methods.workbench import Workbench
+from tfrec_debias.methods.workbench import Workbench, unit_mean
 from tfrec_debias.serving.export import export
 from tfrec_debias.serving.graph import Graph, to_arrays
 from tfrec_debias.serving.manifest import FORMAT, Manifest
-from tfrec_debias.serving.scorer import Scorer
+from tfrec_debias.serving.scorer import Predictor, Scorer
 from tfrec_debias.training.monitor import Monitor
 from tfrec_debias.training.trainer import Trainer
 from tfrec_debias.workflows.checks import check_features, check_rule
@@ -33,6 +37,11 @@ _TASKS = {
     Task.CLICKS: "Predicting ctr from shown rows, for those rows and any that were not shown.",
 }
 _SAMPLE_ROWS = 64
+
+
+def check_installed(method: MethodConfig) -> None:
+    if needs_catboost(method) and not find_spec("catboost"):
+        raise UnsuitableMethodError(f'{method.name} needs CatBoost. In your clone, run: pip install ".[stacking]"')
 
 
 @dataclass(frozen=True)
@@ -56,13 +65,15 @@ class Experiment:
 
         `scope` prefixes the names of its TensorBoard runs.
         """
-        config = self.table.config.replace(method=method)
+        check_installed(method)
+        config = self.table.config.replace(method=method, backbone=self.table.config.backbone)
         observation, task = self.observe(getattr(method, "percentile", None)), config.data.task
         self._monitor.say(f"Training {method.name}")
         bench = self._workbench(scope)
         problem = Problem(bench, observation, {}, learn, np.ones(len(self.table.log), bool))
         predictor = learn(problem, method)
-        validation = self._validate(problem, Scorer(task, predictor, observation.in_region))
+        platt = _fit_platt(problem, predictor) if config.training.calibrate else None
+        validation = self._validate(problem, Scorer(task, predictor, observation.in_region, platt=platt))
         if config.training.refit:
             bench.trainer.begin_refit()
             predictor = learn(problem, method)
@@ -74,10 +85,13 @@ class Experiment:
             "overlap": observation.summary,
             "evaluation": config.evaluation.model_dump(),
             "epochs": bench.trainer.best_epochs,
+            "curves": bench.trainer.curves,
             **problem.findings,
+            **({"platt": platt} if platt else {}),
+            **({"screened_crosses": self.table.screening} if config.features.screened_crosses else {}),
             "notes": self.notes,
         }
-        return Trained(config, Scorer(task, predictor, observation.in_region, observation.network), metrics)
+        return Trained(config, Scorer(task, predictor, observation.in_region, observation.network, platt), metrics)
 
     def score(self, trained: Trained, table: Any) -> Scores:
         """Scores a table without exporting."""
@@ -123,3 +137,9 @@ class Experiment:
         weighted = summarize(outcomes.label, scores[task.output], sample_weight=outcomes.weight * inverse)
         result[task.output][f"{task.observed_rows}_propensity_weighted"] = weighted
         return result
+
+
+def _fit_platt(problem: Problem, predictor: Predictor) -> tuple[float, float]:
+    rows = np.flatnonzero(problem.bench.trainer.held_out & problem.observed)
+    logits = problem.bench.scores(lambda features: predictor(features)["rate"], rows)
+    return fit_platt(problem.label[rows], logits, sample_weight=unit_mean(problem.judge.weight, rows)[rows])

@@ -9,13 +9,14 @@ from tfrec_debias.features.table import EncodedTable, encode_config
 from tfrec_debias.serving.graph import Graph
 from tfrec_debias.training.monitor import Monitor
 from tfrec_debias.workflows import run_folder
-from tfrec_debias.workflows.experiment import Experiment, Trained
+from tfrec_debias.workflows.experiment import Experiment, Trained, check_installed
 from tfrec_debias.workflows.labelled import labelled_batches
 from tfrec_debias.workflows.scoring import Scoring
 
 
 def train(config: Config, out: Path, *, overwrite: bool = False, verbose: bool = True) -> Graph:
     """Returns the exported graph, which the export's check has already loaded."""
+    check_installed(config.method)
     with (
         run_folder.claim(out, overwrite=overwrite) as run,
         closing(Monitor(run / run_folder.TENSORBOARD, verbose=verbose)) as monitor,

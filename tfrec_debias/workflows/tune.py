@@ -127,9 +127,8 @@ class Tuner:
 
     def _nearest(self, method: MethodConfig, name: str, distribution: BaseDistribution) -> Any:
         """Where in the space the method's own value lies, which for an override is that of `training`."""
-        value: Any = method
-        for key in name.split("."):
-            value = getattr(value, key)
+        options, key = _locate(method.model_dump(), name)
+        value = options[key]
         if value is None:
             value = self._config.rates(int(self._prepared()[0].experiment.table.log.outcomes.observed.sum())).get(key)
         if isinstance(distribution, FloatDistribution):
@@ -176,9 +175,17 @@ def _rounded(value: Any) -> Any:
     return float(f"{value:.3g}") if isinstance(value, float) else value
 
 
+def _locate(settings: Any, name: str) -> tuple[dict[str, Any], str]:
+    """The mapping that holds a dotted option, and its key there."""
+    *path, key = name.split(".")
+    for step in path:
+        settings = settings[int(step) if isinstance(settings, list) else step]
+    return settings, key
+
+
 def _with(method: MethodConfig, changes: Mapping[str, Any]) -> MethodConfig:
     settings = method.model_dump()
     for name, value in changes.items():
-        inner, _, key = name.rpartition(".")
-        (settings[inner] if inner else settings)[key] = value
+        options, key = _locate(settings, name)
+        options[key] = value
     return parse_method(settings)

@@ -1,0 +1,85 @@
+"""What the deep backbones share: the input, a linear path to the logit, and one or more towers."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import asdict
+from typing import Any, Self
+
+import numpy as np
+import tensorflow as tf
+
+from tfrec_debias._keras import keras
+from tfrec_debias.backbones.backbone import Backbone
+from tfrec_debias.backbones.embedding import FeatureEmbedding
+from tfrec_debias.features.layout import Layout
+
+_RAMPS, _RAMP_BUDGET = 8, 128
+Seeds = Callable[[], int]
+
+
+class Towered(Backbone):
+    """`body` builds a tower's last hidden layer from its input. `options` are the subclass's own arguments."""
+
+    def __init__(
+        self,
+        layout: Layout | Mapping[str, Any],
+        body: Callable[[tf.Tensor, Seeds], tf.Tensor],
+        options: Mapping[str, Any],
+        *,
+        embedding_dim: int,
+        towers: int,
+        seed: int | None,
+        **kwargs: Any,
+    ) -> None:
+        super().__init__(**kwargs)
+        self.embedding = FeatureEmbedding(layout, embedding_dim, seed=seed)
+        self._options = tuple({"embedding_dim": embedding_dim, "towers": towers, "seed": seed, **options}.items())
+        random, layout = np.random.default_rng(seed), self.embedding.layout
+        self._ramps = min(_RAMPS, max(_RAMP_BUDGET // max(len(layout.numeric), 1), 1))
+        width = self.embedding.width + (self._ramps - 1) * len(layout.numeric)
+
+        def tower() -> keras.Model:
+            inputs = keras.Input((width,))
+            top = body(inputs, lambda: int(random.integers(2**31)))
+            # A silent start leaves the base rate, and then the linear path, to be learned first.
+            return keras.Model(inputs, keras.layers.Dense(1, use_bias=False, kernel_initializer="zeros")(top))
+
+        # Each tower's linear path starts as the sum of one coordinate of every field: a bias for each id.
+        linear = np.zeros((width, towers), np.float32)
+        for index in range(towers):
+            linear[index % embedding_dim : len(layout.fields) * embedding_dim : embedding_dim, index] = 1
+        self.linear = self.add_weight("linear", linear.shape, initializer=keras.initializers.Constant(linear))
+        self.bias = self.add_weight("bias", (towers,), initializer="zeros")
+        self.towers = [tower() for _ in range(towers)]
+        self.built = True
+
+    def logits(self, embedded: tf.Tensor) -> tf.Tensor:
+        inputs = self._expand_numbers(embedded)
+        logits = tf.concat([tower(inputs) for tower in self.towers], 1) + inputs @ self.linear + self.bias
+        return logits if len(self.towers) > 1 else tf.reshape(logits, [-1])
+
+    def copy_from(self, source: Self) -> None:
+        self.embedding.table.assign(source.embedding.table)
+        for tower in self.towers:
+            for weight, value in zip(tower.trainable_weights, source.towers[0].trainable_weights, strict=True):
+                weight.assign(value)
+        self._copy_linear_path(source)
+
+    def _expand_numbers(self, embedded: tf.Tensor) -> tf.Tensor:
+        """Cuts each quantile rank into ramps, from which a ReLU can build a sharp threshold."""
+        layout = self.embedding.layout
+        if not (count := len(layout.numeric)):
+            return embedded
+        sizes = [self.embedding.width - layout.dense_width, count, count, layout.dense_width - 2 * count]
+        fields, scaled, rank, others = tf.split(embedded, sizes, 1)
+        starts = np.repeat(np.arange(self._ramps, dtype=np.float32), count)
+        ramps = tf.clip_by_value(tf.tile(rank * self._ramps, [1, self._ramps]) - starts, 0, 1) - 0.5
+        # The cross layers are polynomials, so an outlier must not reach them at full size. The ramps
+        # are small, so that a straight line is learned from the scaled value, which can continue it.
+        return tf.concat([fields, tf.clip_by_value(scaled, -8, 8), ramps / 4, others], 1)
+
+    def get_config(self) -> dict[str, Any]:
+        return {"name": self.name, "layout": asdict(self.embedding.layout), **dict(self._options)}
+
+
+def relu_layer(units: int, seed: Seeds) -> keras.layers.Layer:
+    return keras.layers.Dense(units, "relu", kernel_initializer=keras.initializers.GlorotUniform(seed()))

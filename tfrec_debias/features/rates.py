@@ -1,0 +1,65 @@
+"""Smoothed label rates of groups (Eq. 1 of the stacking paper), which never hold a row's own label or its future."""
+
+from collections.abc import Iterator
+
+import numpy as np
+import pandas as pd
+from scipy.special import logit
+
+from tfrec_debias.config import Config
+from tfrec_debias.data.log import Log
+from tfrec_debias.features.statistics import GroupRates
+
+_DAY, _FEWEST_PERIODS, _MOST_PERIODS, _FOLDS = 86_400, 8, 64, 5
+
+
+class RateLearner:
+    """A row of the log sees the training rows of earlier periods, or without a time those of the other folds."""
+
+    def __init__(self, log: Log, config: Config) -> None:
+        self._label, self._smoothing = log.outcomes.label, config.features.rate_smoothing
+        self._weight = log.outcomes.weight * log.outcomes.observed
+        self._shipped = np.ones(len(log), bool) if config.training.refit else ~log.validation
+        self._timed = log.time is not None
+        if log.time is None:
+            folds = np.random.default_rng([config.training.seed, 4]).integers(_FOLDS, size=len(log))
+            part = np.where(log.validation, _FOLDS, folds)
+        else:
+            span = int(np.ptp(log.time[~log.candidate])) + 1
+            period = np.clip(_DAY, span // _MOST_PERIODS + 1, span // _FEWEST_PERIODS + 1)
+            part = ((log.time - log.time[~log.candidate].min()) // period + 1).clip(0, _MOST_PERIODS + 1)
+        order = np.argsort(part.astype(np.uint8), kind="stable")
+        self._parts = np.split(order, np.cumsum(np.bincount(part))[:-1])
+        self._teaches = ~log.validation
+
+    def fit(self, columns: list[str], keys: np.ndarray) -> tuple[GroupRates, np.ndarray]:
+        """The table that serving reads, and the value of each row of the log. Both are logits."""
+        group, distinct = pd.factorize(keys)
+        values = np.empty(len(keys), np.float32)
+        for rows, counts in self._histories(group, len(distinct)):
+            values[rows] = self._logits(counts, group[rows])
+        counts = self._counts(group, np.flatnonzero(self._shipped), len(distinct))
+        seen = np.flatnonzero(counts[1])
+        return GroupRates(columns, distinct[seen], np.append(self._logits(counts, seen), self._overall(counts))), values
+
+    def _histories(self, group: np.ndarray, size: int) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+        """Each part's rows, with the counts that they may see."""
+        counts = np.zeros((2, size)) if self._timed else self._counts(group, np.flatnonzero(self._teaches), size)
+        for rows in self._parts:
+            own = self._counts(group, rows[self._teaches[rows]], size)
+            yield rows, counts if self._timed else (counts - own).round(6)
+            if self._timed:
+                counts += own
+
+    def _counts(self, group: np.ndarray, rows: np.ndarray, size: int) -> np.ndarray:
+        """[positives and rows, groups]"""
+        group, weight = group[rows], self._weight[rows]
+        return np.array([np.bincount(group, each, size) for each in (weight * self._label[rows], weight)], np.float64)
+
+    def _logits(self, counts: np.ndarray, group: np.ndarray) -> np.ndarray:
+        (positives, rows), (alpha, beta) = counts[:, group], self._smoothing
+        return np.where(rows > 0, logit((positives + alpha) / (rows + beta)), self._overall(counts)).astype(np.float32)
+
+    def _overall(self, counts: np.ndarray) -> float:
+        positives, rows = counts.sum(axis=1) + self._smoothing
+        return float(logit(positives / rows))

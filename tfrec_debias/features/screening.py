@@ -1,0 +1,58 @@
+"""Ranks pairs of features as crosses, by the stacking paper's CTR_diff and high_freq_count (its section 3.1.2)."""
+
+from collections.abc import Mapping
+from itertools import combinations
+from typing import TypedDict
+
+import numpy as np
+import pandas as pd
+
+from tfrec_debias.data.log import Log
+from tfrec_debias.features.cache import spread_evenly
+from tfrec_debias.features.encoder import Encoder
+
+_TIE = 0.01
+_SAMPLE, _MOST_COLUMNS = 500_000, 32
+
+
+class Screened(TypedDict):
+    cross: list[str]
+    ctr_diff: float
+    high_freq_count: int
+
+
+def screen_crosses(log: Log, encoder: Encoder, least_rows: int) -> list[Screened]:
+    """Reads a sample of the labelled training rows."""
+    chosen, start, parts = np.zeros(len(log), bool), 0, []
+    chosen[spread_evenly(log.outcomes.observed & ~log.validation, _SAMPLE)] = True
+    for batch in log.batches():
+        if (mask := chosen[start : start + len(batch)]).any():
+            features = encoder.encode_batch(batch.filter(mask))
+            parts.append({name: encoder.level(name, features) for name in encoder.crossable})
+        start += len(batch)
+    levels = {name: np.concatenate([part[name] for part in parts]) for name in encoder.crossable}
+    return rank_crosses(levels, log.outcomes.label[chosen], least_rows)
+
+
+def rank_crosses(levels: Mapping[str, np.ndarray], label: np.ndarray, least_rows: int) -> list[Screened]:
+    """Only groups of `least_rows` count, since tiny ones have rates of 0 and 1 by chance."""
+
+    def measure(*names: str) -> Screened:
+        group = pd.factorize(sum(levels[name].astype(np.int64) << 32 * place for place, name in enumerate(names)))[0]
+        rows = np.bincount(group)
+        rates = (np.bincount(group, label) / rows)[rows >= least_rows]
+        return Screened(
+            cross=list(names), ctr_diff=float(np.ptp(rates)) if len(rates) else 0, high_freq_count=len(rates)
+        )
+
+    # The pairs grow as the square, so only the columns that say most alone are paired.
+    varying = [name for name, level in levels.items() if level.min() < level.max()]
+    strongest = sorted(varying, key=lambda name: -measure(name)["ctr_diff"])[:_MOST_COLUMNS]
+    pairs = [measure(*pair) for pair in combinations([name for name in levels if name in strongest], 2)]
+    remaining = sorted((pair for pair in pairs if pair["high_freq_count"] > 1), key=lambda pair: -pair["ctr_diff"])
+    ranking = []
+    while remaining:
+        tied = [pair for pair in remaining if remaining[0]["ctr_diff"] - pair["ctr_diff"] <= _TIE]
+        ranking.append(max(tied, key=lambda pair: pair["high_freq_count"]))
+        remaining.remove(ranking[-1])
+    return ranking

@@ -1,0 +1,97 @@
+"""The stacking paper's model: Platt-scaled base models into a meta-learner, each level on rows of its own."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import tensorflow as tf
+from sklearn.linear_model import LogisticRegression
+
+from tfrec_debias.config.methods import StackConfig
+from tfrec_debias.errors import UnsuitableMethodError
+from tfrec_debias.evaluation.calibration import fit_platt
+from tfrec_debias.evaluation.metrics import summarize
+from tfrec_debias.features.cache import spread_evenly
+from tfrec_debias.methods.problem import Problem
+from tfrec_debias.methods.workbench import unit_mean
+from tfrec_debias.stacking.trees import Trees
+
+_MOST_ROWS, _FEWEST_OF_EACH_LABEL = 1_000_000, 10
+_PRIOR = 0.05  # scikit-learn's C: about as strong as a few hundred rows
+
+
+@dataclass(frozen=True)
+class Meta:
+    """From the bases' logits, [batch, bases], to one logit."""
+
+    platt: np.ndarray  # [slope and intercept, bases]
+    blend: np.ndarray
+    intercept: float
+    trees: Trees | None = None
+
+    def __call__(self, logits: tf.Tensor) -> tf.Tensor:
+        calibrated = logits * self.platt[0] + self.platt[1]
+        blended = tf.linalg.matvec(calibrated, self.blend) + self.intercept
+        return blended + self.trees(calibrated, tf.zeros([tf.shape(logits)[0], 0], tf.int32)) if self.trees else blended
+
+
+@dataclass(frozen=True)
+class Stacked:
+    bases: Sequence[Any]
+    meta: Meta
+
+    def __call__(self, features: Mapping[str, Any]) -> dict[str, tf.Tensor]:
+        return {"rate": self.rate(features)}
+
+    def rate(self, features: Mapping[str, Any]) -> tf.Tensor:
+        return self.meta(tf.stack([base.rate(features) for base in self.bases], 1))
+
+
+def stack(problem: Problem, options: StackConfig) -> Stacked:
+    """The upper levels learn from the validation rows, and so are kept as they are when the bases are refitted."""
+    if "meta" in problem.kept:
+        return Stacked([problem.learn(problem, base) for base in options.bases], problem.kept["meta"])
+    rows = spread_evenly(problem.observed & (problem.weight > 0) & problem.bench.trainer.held_out, _MOST_ROWS)
+    if np.bincount(problem.label[rows], minlength=2).min() < _FEWEST_OF_EACH_LABEL:
+        raise UnsuitableMethodError(
+            f"stack needs {_FEWEST_OF_EACH_LABEL} validation rows of each label. Raise data.validation_share."
+        )
+    bases = [problem.learn(problem, base) for base in options.bases]
+    logits = np.column_stack([problem.bench.scores(base.rate, rows) for base in bases])
+    label, weight = problem.label[rows], unit_mean(problem.judge.weight, rows)[rows]
+    meta = problem.kept["meta"] = fit_meta(logits, label, weight, options, problem.bench.table.config.training.seed)
+    problem.findings["bases"] = {
+        base.name: {"platt": platt.tolist(), "weight": float(share)}
+        | summarize(label, tf.sigmoid(own).numpy(), sample_weight=weight)
+        for base, platt, share, own in zip(options.bases, meta.platt.T, meta.blend, logits.T, strict=True)
+    }
+    return Stacked(bases, meta)
+
+
+def fit_meta(logits: np.ndarray, label: np.ndarray, weight: np.ndarray, options: StackConfig, seed: int) -> Meta:
+    """Of every five rows of a label, one trains the calibrators, three the meta-learner, and one stops its trees."""
+    turn = np.empty(len(label), int)
+    turn[np.argsort(np.random.default_rng([seed, 6]).random(len(label)) + label)] = np.arange(len(label)) % 5
+    scaling, learning, stopping = turn == 0, (turn > 0) & (turn < 4), turn == 4
+    platt = np.array(
+        [fit_platt(label[scaling], own, sample_weight=weight[scaling]) for own in logits[scaling].T], "f"
+    ).T
+    calibrated = logits * platt[0] + platt[1]
+
+    # The mean and the departures from it, scaled so that the penalty pulls towards equal weights and not towards zero.
+    count = calibrated.shape[1]
+    basis = np.column_stack([np.full(count, 100 / count), np.eye(count) - 1 / count])
+    regression = LogisticRegression(C=_PRIOR, max_iter=1000)
+    regression.fit(calibrated[learning] @ basis, label[learning], weight[learning])
+    blend, intercept = (basis @ regression.coef_[0]).astype(np.float32), float(regression.intercept_[0])
+    if options.meta.name == "logistic" or not np.ptp(calibrated[learning], axis=0).any():
+        return Meta(platt, blend, intercept)
+
+    from tfrec_debias.stacking import boosting  # an optional dependency
+
+    # Trees alone would turn smooth scores into steps, and lose the order within each.
+    columns = (calibrated, np.zeros((len(label), 0), np.int32), label, weight, calibrated @ blend + intercept)
+    train, validation = (boosting.Sample(*(column[rows] for column in columns)) for rows in (learning, stopping))
+    model = boosting.boost(train, validation, options.meta, seed=seed)
+    return Meta(platt, blend, intercept, boosting.to_trees(model, train.ids))

@@ -1,0 +1,1 @@
+"""CatBoost, and its models as TensorFlow ops."""

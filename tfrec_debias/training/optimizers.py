@@ -1,0 +1,69 @@
+"""The optimizers of a stage, which can be put back to their start for the next network."""
+
+import math
+from collections.abc import Mapping, Sequence
+
+import tensorflow as tf
+
+from tfrec_debias._keras import keras, tfrs
+from tfrec_debias.config import TrainingConfig
+
+_INITIAL_ACCUMULATOR = 0.5
+_WARM_UP, _FIRST_SHARE = 0.1, 0.04
+
+
+class Schedule(keras.optimizers.schedules.LearningRateSchedule):
+    """Falls from `peak` to nearly zero over each epoch, so that validation sees settled weights.
+
+    Given `cycle_epochs`, it instead rises for a tenth of them and then falls, both along a cosine (one cycle).
+    """
+
+    def __init__(self, peak: float, cycle_epochs: int | None = None) -> None:
+        self.peak, self.cycle_epochs, self.epoch_steps = peak, cycle_epochs, tf.Variable(1.0, trainable=False)
+
+    def __call__(self, step: tf.Tensor) -> tf.Tensor:
+        step = tf.cast(step, tf.float32)
+        if self.cycle_epochs is None:
+            return self.peak * (1 - step % self.epoch_steps / self.epoch_steps)
+        done = tf.minimum(step / self.epoch_steps / self.cycle_epochs, 1)
+        rising = 1 - (1 - _FIRST_SHARE) * tf.cos(math.pi / 2 * done / _WARM_UP) ** 2
+        falling = tf.cos(math.pi / 2 * (done - _WARM_UP) / (1 - _WARM_UP)) ** 2
+        return self.peak * tf.where(done < _WARM_UP, rising, falling)
+
+
+class Optimizers:
+    """By default Adagrad for the `sparse` tables, whose step reads only the batch's rows, and Adam for the rest."""
+
+    def __init__(
+        self,
+        training: TrainingConfig,
+        rates: Mapping[str, float],
+        pace: float,
+        sparse: Sequence[tf.Variable],
+        dense: Sequence[tf.Variable],
+    ) -> None:
+        adamw = training.optimizer == "adamw"
+        self._schedule = Schedule(pace * rates["learning_rate"], training.max_epochs if adamw else None)
+        if adamw:
+            self.combined = self._adam = keras.optimizers.AdamW(
+                self._schedule, rates["weight_decay"], jit_compile=False
+            )
+            self._starts = [(self._adam, 0.0)]
+        else:
+            # The legacy optimizers update a variable in one fused kernel.
+            self._adam = keras.optimizers.legacy.Adam(self._schedule)
+            adagrad = keras.optimizers.legacy.Adagrad(pace * rates["embedding_learning_rate"], _INITIAL_ACCUMULATOR)
+            self.combined = tfrs.experimental.optimizers.CompositeOptimizer(
+                [(adagrad, lambda: sparse), (self._adam, lambda: dense)]
+            )
+            self._starts = [(adagrad, _INITIAL_ACCUMULATOR), (self._adam, 0.0)]
+
+    @property
+    def epoch(self) -> tf.Tensor:
+        return tf.cast(self._adam.iterations, tf.float32) / self._schedule.epoch_steps
+
+    def restart(self, epoch_steps: int) -> None:
+        self._schedule.epoch_steps.assign(epoch_steps)
+        for optimizer, start in self._starts:
+            for state in optimizer.variables():
+                state.assign(tf.fill(state.shape, start) if state.dtype.is_floating else 0)
