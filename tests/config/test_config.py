@@ -81,7 +81,7 @@ def test_the_labels_decide_the_task_and_the_method(labels, task, method):
         ("data.time_zone=Mars/Olympus", "unknown time zone"),
         ("training.max_epochs=0", "training.max_epochs: Input should be greater than 0, got 0"),
         ("backbone=mf", "two or more categorical features"),
-        ("backbone.name=dnc", "Did you mean 'dcn'?"),
+        ("backbone.name=dcn2", "Did you mean 'dcn'?"),
         ("seed", "section.key=value"),
     ],
 )

@@ -51,23 +51,34 @@ def test_a_label_changes_no_feature_of_its_row_or_of_an_earlier_one(noise, row):
 
 def test_without_a_time_a_row_sees_other_folds_and_no_validation_label(noise):
     before = rates(noise, validation=noise[:50])
-    after = rates(noise.assign(c=noise["c"] ^ (noise.index == 7)), validation=noise[:50].assign(c=noise["c"][::-1].values[:50]))
+    after = rates(
+        noise.assign(c=noise["c"] ^ (noise.index == 7)), validation=noise[:50].assign(c=noise["c"][::-1].values[:50])
+    )
     assert before[7] == after[7]
     assert set(noise["u"][(before != after)[:600]]) == {noise["u"][7]}
 
 
 def test_sine_and_cosine_of_the_local_hour_and_weekday(noise):
-    encoder = encode(noise, click="c", time="t", calendar=["hour", "weekday"], cyclic=True, time_zone="Asia/Shanghai").encoder
+    encoder = encode(
+        noise, click="c", time="t", calendar=["hour", "weekday"], cyclic=True, time_zone="Asia/Shanghai"
+    ).encoder
     monday_at_six = int(pd.Timestamp("2024-05-06 06:00", tz="Asia/Shanghai").timestamp())
     assert encoder.layout.computed == ("sin(hour)", "cos(hour)", "sin(weekday)", "cos(weekday)")
-    np.testing.assert_allclose(encoder({"t": tf.constant([monday_at_six], tf.int64)})["dense"], [[1, 0, 0, 1]], atol=1e-6)
+    np.testing.assert_allclose(
+        encoder({"t": tf.constant([monday_at_six], tf.int64)})["dense"], [[1, 0, 0, 1]], atol=1e-6
+    )
 
 
 def test_a_near_tie_goes_to_the_cross_with_more_frequent_groups_and_tiny_groups_do_not_count():
     row = np.arange(4_000)
     label = np.where(row < 2_000, row % 1_000 < 200, row % 1_000 < 600)
     label[-1] = True
-    levels = {"half": row // 2_000, "even": row % 2, "quarter": row % 4 // 2 + 2 * (row % 8 // 4), "tiny": 1 * (row == 3_999)}
+    levels = {
+        "half": row // 2_000,
+        "even": row % 2,
+        "quarter": row % 4 // 2 + 2 * (row % 8 // 4),
+        "tiny": 1 * (row == 3_999),
+    }
     ranking = rank_crosses(levels, label, least_rows=100)
     assert [(entry["cross"], entry["high_freq_count"]) for entry in ranking[:3]] == [
         (["half", "quarter"], 8), (["half", "even"], 4), (["half", "tiny"], 2)
@@ -78,7 +89,9 @@ def test_a_near_tie_goes_to_the_cross_with_more_frequent_groups_and_tiny_groups_
 
 def test_screening_finds_the_cross_of_a_category_and_a_number():
     random = np.random.default_rng(0)
-    log = pd.DataFrame(random.integers(3, size=(6_000, 3)), columns=["a", "b", "d"]).assign(x=random.lognormal(size=6_000))
+    log = pd.DataFrame(random.integers(3, size=(6_000, 3)), columns=["a", "b", "d"]).assign(
+        x=random.lognormal(size=6_000)
+    )
     log["c"] = random.random(6_000) < np.where((log["b"] == 0) ^ (log["x"] > 1), 0.7, 0.2)
     table = encode(log, click="c", categorical=["a", "b", "d"], numeric=["x"], screened_crosses=1)
     assert table.screening[0]["cross"] == ["b", "x"]

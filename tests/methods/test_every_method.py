@@ -105,6 +105,15 @@ def test_the_extrapolation_term_alone_is_a_poor_model(experiment, world):
     assert spearmanr(experiment.score(trained, world[1])["cvr"], world[1]["true_cvr"]).statistic < 0.6
 
 
+def test_a_teacher_that_was_just_trained_is_reused_and_changes_nothing(experiment, world):
+    method = parse_method({"name": "extradebias", "teacher": "snips"})
+    teacher, reused = experiment.train(method.teacher), experiment.train(method)
+    experiment.train(parse_method("naive"))
+    fresh = experiment.train(method)
+    assert reused.scorer.predictor.teacher is teacher.scorer.predictor is not fresh.scorer.predictor.teacher
+    assert reused.metrics == fresh.metrics
+
+
 def test_dib_ships_only_the_unbiased_network(experiment):
     (member,) = experiment.train(parse_method("dib")).scorer.predictor.members
     (naive,) = experiment.train(parse_method("naive")).scorer.predictor.members

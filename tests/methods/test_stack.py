@@ -55,13 +55,17 @@ serve = tf.saved_model.load(sys.argv[1]).signatures["serving_default"]
 text = {name: tf.constant([value]) for name, value in {"u": "7", "i": "new", "slot": "1"}.items()}
 print(float(serve(**text, x=tf.constant([0.5]), t=tf.constant([1_700_000_000], tf.int64))["ctr"][0]))
 """
-    printed = subprocess.run([sys.executable, "-c", script, model.path / "saved_model"], capture_output=True, check=True)
+    printed = subprocess.run(
+        [sys.executable, "-c", script, model.path / "saved_model"], capture_output=True, check=True
+    )
     row = pd.DataFrame({"u": [7], "i": "new", "slot": 1, "x": 0.5, "t": 1_700_000_000})
     assert float(printed.stdout) == pytest.approx(model.predict(row)["ctr"][0], abs=1e-5)
 
 
 def test_on_labels_of_pure_noise_the_stack_finds_nothing():
-    metrics = td.fit(clicks(0, signal=0), method=STACK, test=clicks(1, signal=0), **ROLES).metrics["test"]["ctr"]["shown"]
+    metrics = td.fit(clicks(0, signal=0), method=STACK, test=clicks(1, signal=0), **ROLES).metrics["test"]["ctr"][
+        "shown"
+    ]
     assert metrics["auc"] == pytest.approx(0.5, abs=0.025)
     assert metrics["log_loss"] < 0.582 + 0.012  # the entropy of the labels
 
@@ -78,7 +82,9 @@ def test_the_meta_learner_trusts_the_base_that_knows_and_only_trees_learn_a_prod
 
 def test_a_table_too_large_for_the_memory_is_sampled_before_training(monkeypatch):
     sizes, boost = [], boosting.boost
-    monkeypatch.setattr(boosting, "boost", lambda train, *a, **k: sizes.append(len(train.label)) or boost(train, *a, **k))
+    monkeypatch.setattr(
+        boosting, "boost", lambda train, *a, **k: sizes.append(len(train.label)) or boost(train, *a, **k)
+    )
     model = td.fit(clicks(0), method={"name": "catboost", "memory_gb": 0.002, "max_trees": 5}, **ROLES)
     assert sizes[0] == sizes[1] < 2_500
     assert model.metrics["catboost_sample"].startswith(f"CatBoost learns from {sizes[0]:,} of 8,000 rows")

@@ -16,7 +16,9 @@ def sample(random, rows, unseen=0, numbers=3, categories=4):
     values = np.where(random.random((rows, 3)) < [0, 0.2, 0.05], np.nan, random.normal(size=(rows, 3)))
     values[:, 0] = np.where(random.random(rows) < 0.1 * unseen, np.nan, values[:, 0])
     ids = random.integers(LEVELS + unseen, size=(rows, 4))
-    logits = 2 * ((ids[:, 2] + (values[:, 0] > 0)) % 2) + 2 * ((ids[:, 2] // 2 + ids[:, 0]) % 2) + np.isnan(values[:, 1])
+    logits = (
+        2 * ((ids[:, 2] + (values[:, 0] > 0)) % 2) + 2 * ((ids[:, 2] // 2 + ids[:, 0]) % 2) + np.isnan(values[:, 1])
+    )
     label = random.random(rows) < expit(logits + (ids[:, 3] + ids[:, 1]) % 3 - 3)
     ids = (ids + 50 * np.arange(4)).astype(np.int32)
     return Sample(values[:, :numbers].astype(np.float32), ids[:, :categories], label, random.uniform(0.5, 2, rows))

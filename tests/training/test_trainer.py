@@ -66,16 +66,16 @@ def test_a_loss_that_is_not_finite_stops_the_run_and_names_its_term(setting):
 
 
 def test_weight_decay_is_a_gaussian_prior_on_each_id_however_often_it_occurs():
-    ids = np.repeat([0, 1, 2], [400, 40, 4])
-    frame = pd.DataFrame({"id": ids, "other": 0, "c": np.arange(len(ids)) % np.where(ids, 1, 2) == 0})
+    ids = np.repeat(np.arange(4), [100, 100, 4, 4])
+    frame = pd.DataFrame({"id": ids, "other": 0, "c": ids % 2})
     settings = {"click": "c", "categorical": ["id", "other"], "backbone": "mf", "weight_decay": 3 / len(frame)}
     table = encode(frame, **settings)
     bench = Workbench(table, Trainer(table.config, np.zeros(len(frame), bool), Monitor(verbose=False)))
     label, everything = table.log.outcomes.label, np.ones(len(frame), bool)
     stage = bench.classifier("clicks", bench.cache(), everything, label, np.ones(len(frame)), logistic=True)
-    logits = bench.scores(bench.trainer.fit(replace(stage, epochs=60)), np.array([0, 400, 440]))
-    exact = LogisticRegression(C=1 / 3).fit(np.eye(3)[ids], label).decision_function(np.eye(3))
-    np.testing.assert_allclose(logits, exact, atol=0.15)
+    logits = bench.scores(bench.trainer.fit(replace(stage, epochs=60)), np.array([0, 100, 200, 204]))
+    exact = LogisticRegression(C=1 / 3).fit(np.eye(4)[ids], label).decision_function(np.eye(4))
+    np.testing.assert_allclose(logits, exact, atol=0.1)
 
 
 def test_one_cycle_rises_for_a_tenth_and_falls_to_zero():

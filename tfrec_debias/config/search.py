@@ -24,7 +24,9 @@ def search_space(options: BaseModel) -> dict[str, Between | Among]:
     space: dict[str, Between | Among] = {}
     for name, field in type(options).model_fields.items():
         value = getattr(options, name)
-        inner = {f"{name}.{place}": part for place, part in enumerate(value)} if isinstance(value, list) else {name: value}
+        inner = (
+            {f"{name}.{place}": part for place, part in enumerate(value)} if isinstance(value, list) else {name: value}
+        )
         for prefix, part in inner.items():
             if isinstance(part, BaseModel):
                 space |= {f"{prefix}.{key}": mark for key, mark in search_space(part).items()}

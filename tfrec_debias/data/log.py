@@ -220,7 +220,8 @@ def _split(
 ) -> np.ndarray:
     """Which rows validate. Candidates are split like the log, so that both parts hold the same mix."""
     count = len(outcomes.shown)
-    draws = np.random.default_rng([seed, 0]).random(count)
+    # Not [seed, 0]: that is the stream of default_rng(seed), from which a simulated table may itself be drawn.
+    draws = np.random.default_rng([seed, 7]).random(count)
     if data.validation is not None:
         position = np.arange(count)
         return np.where(position < logged_rows, position >= train_rows, draws < 1 - train_rows / logged_rows)

@@ -60,7 +60,7 @@ class PropensityLearner:
 
     def _halves(self, *strata: np.ndarray) -> np.ndarray:
         """Alternates within each stratum, so that both halves get some of every kind of row."""
-        draws = np.random.default_rng([self.bench.table.config.training.seed, 2]).random(len(self.weight))
+        draws = np.random.default_rng([self.bench.table.config.training.seed, 8]).random(len(self.weight))
         half = np.empty(len(draws), np.int8)
         half[np.argsort(draws + np.packbits(strata, axis=0)[0])] = np.arange(len(draws)) % 2
         return half

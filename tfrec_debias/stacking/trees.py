@@ -23,7 +23,7 @@ class Trees:
         floats, categories, counters = (info.get(key, []) for key in ("float_features", "categorical_features", "ctrs"))
         self._for_missing = np.array([np.inf if f["nan_value_treatment"] == "AsTrue" else -np.inf for f in floats], "f")
         hashes = np.full(id_count, _UNSEEN, np.int64)
-        for entry in info.get("cat_features_hash", []):
+        for entry in info.get("cat_features_hash") or []:
             hashes[int(entry["value"])] = signed(entry["hash"])
         self._hashes = tf.Variable(hashes, trainable=False)
         one_hots = [(f["feature_index"], signed(value)) for f in categories for value in f.get("values", [])]

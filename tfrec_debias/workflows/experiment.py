@@ -18,9 +18,9 @@ from tfrec_debias.evaluation.calibration import fit_platt
 from tfrec_debias.evaluation.metrics import summarize
 from tfrec_debias.evaluation.populations import Report, report
 from tfrec_debias.features.table import EncodedTable
+from tfrec_debias.methods.memory import Memory
 from tfrec_debias.methods.observation import Observation
 from tfrec_debias.methods.problem import Problem
-from tfrec_debias.methods.registry import learn
 from tfrec_debias.methods.workbench import Workbench, unit_mean
 from tfrec_debias.serving.export import export
 from tfrec_debias.serving.graph import Graph, to_arrays
@@ -55,6 +55,7 @@ class Experiment:
     def __init__(self, table: EncodedTable, monitor: Monitor) -> None:
         self.table, self._monitor = table, monitor
         self._observations: dict[float | None, Observation] = {}
+        self._memory = Memory()
         self.notes = [*table.log.notes, *check_features(table), *check_rule(table)]
         monitor.say(_TASKS[table.config.data.task])
         for note in self.notes:
@@ -69,7 +70,8 @@ class Experiment:
         config = self.table.config.replace(method=method, backbone=self.table.config.backbone)
         observation, task = self.observe(getattr(method, "percentile", None)), config.data.task
         self._monitor.say(f"Training {method.name}")
-        bench = self._workbench(scope)
+        bench, learn = self._workbench(scope), self._memory
+        learn.begin_method()
         problem = Problem(bench, observation, {}, learn, np.ones(len(self.table.log), bool))
         predictor = learn(problem, method)
         platt = _fit_platt(problem, predictor) if config.training.calibrate else None
