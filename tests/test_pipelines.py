@@ -4,13 +4,14 @@ import sys
 from pathlib import Path
 
 import numpy as np
+import pandas as pd
 import pytest
 import yaml
 
 import tfrec_debias as td
 from tfrec_debias.config.keywords import to_config
 from tfrec_debias.config.methods import parse_method
-from tfrec_debias.datasets import kuairand
+from tfrec_debias.datasets import kuairand, taobao
 
 PIPELINES = Path(__file__).parents[1] / "pipelines"
 
@@ -56,6 +57,27 @@ def test_table_3_on_a_log_with_a_rule(monkeypatch, tmp_path, capsys):
     assert json.loads(result.read_text())["overlap"]["rules"][0]["rule"].startswith("distance_km > ")
     with pytest.raises(SystemExit, match="2"):
         run(monkeypatch, "table3.py", tmp_path / "config.yaml", "distanse > 6", "--out", tmp_path / "other")
+
+
+def test_table_5_and_its_figures_on_made_up_taobao_files(monkeypatch, tmp_path, capsys):
+    random = np.random.default_rng(0)
+
+    def write(name, rows, **columns):
+        drawn = {
+            key: random.choice(values, rows) if isinstance(values, list) else values for key, values in columns.items()
+        }
+        pd.DataFrame(drawn).to_csv(tmp_path / f"{name}.csv", index=False)
+
+    users, ads, times = list(range(30)), list(range(20)), list(range(1494000000, 1494691200, 977))
+    write("raw_sample", 1_500, user=users, time_stamp=times, adgroup_id=ads, pid=["1_2", "3_4"], clk=[0, 0, 1])
+    write("ad_feature", 20, adgroup_id=np.array(ads), price=[1.5, 9], **{name: [1, 2] for name in taobao.AD})
+    write("user_profile", 30, userid=np.array(users), **{name: [1, 2] for name in taobao.PROFILE})
+    write("behavior_log", 200, user=users, time_stamp=times, btag=taobao.ACTIONS)
+    monkeypatch.syspath_prepend(PIPELINES)
+    run(monkeypatch, "taobao.py", tmp_path, "--out", tmp_path / "out", "--seeds", 1)
+    printed = capsys.readouterr().out
+    assert all(text in printed for text in ("| Gini | Lift@10% | Lift@20% |", "| IPS-NCF | 0.", "| Stacking | 0."))
+    assert len(list((tmp_path / "out/table5").glob("figure?.png"))) == 5
 
 
 def test_the_untuned_default_beats_the_published_figures_on_coat(real_data):
