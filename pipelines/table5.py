@@ -17,15 +17,23 @@ from tfrec_debias.cli import plain_messages
 from tfrec_debias.config.methods import parse_method
 from tfrec_debias.data.outcomes import seconds
 from tfrec_debias.workflows.compare import result_path
+from tfrec_debias.workflows.experiment import check_installed
 
-# The stack follows CatBoost, and so can reuse it.
-METHODS = {
-    "NCF": "naive",
-    "IPS-NCF": "snips",
-    "CatBoost, unweighted": {"name": "catboost", "weight_power": 0},
-    "CatBoost": "catboost",
-    "Stacking": "stack",
-}
+
+def contestants(stack):
+    """The config's own stack, if its method is one. It follows CatBoost, and so can reuse it."""
+    stack = stack if stack.name == "stack" else parse_method("stack")
+    bases = {base.name: base for base in stack.bases}
+    if set(bases) != {"snips", "catboost"}:
+        raise td.InputError("Table 5 is about a stack whose bases are snips and catboost.")
+    check_installed(stack)
+    return {
+        "NCF": parse_method({"name": "naive", **bases["snips"].model_dump(exclude={"name", "weight_power"})}),
+        "IPS-NCF": bases["snips"],
+        "CatBoost, unweighted": bases["catboost"].model_copy(update={"weight_power": 0.0}),
+        "CatBoost": bases["catboost"],
+        "Stacking": stack,
+    }
 
 
 def new_axes(count=1):
@@ -53,7 +61,7 @@ def draw_curves(runs):
     pair = new_axes(2)
     for axes, metric in zip(pair, ("log_loss", "auc"), strict=True):
         for label in ("NCF", "IPS-NCF"):
-            curve = runs[label]["curves"][METHODS[label]]
+            curve = runs[label]["curves"][runs[label]["method"]]
             axes.plot(range(1, len(curve) + 1), [epoch[metric] for epoch in curve], marker="o", label=label)
         axes.set(xlabel="epoch", ylabel=f"validation {metric.replace('_', ' ')}")
         axes.locator_params("x", integer=True)
@@ -74,14 +82,16 @@ def draw_calibration(label, rates, platt):
 def main(config, out, seeds):
     if not config.data.time or config.data.test is None:
         raise td.InputError("The config needs data.time and data.test.")
-    config = config.replace(backbone={"name": "ncf"})
-    print(td.compare(config, methods=METHODS, seeds=seeds, out=out).to_markdown())
-    paths = {label: result_path(out, config.training.seed, parse_method(method)) for label, method in METHODS.items()}
+    config, methods = config.replace(backbone={"name": "ncf"}), contestants(config.method)
+    print(td.compare(config, methods=methods, seeds=seeds, out=out).to_markdown())
+    paths = {label: result_path(out, config.training.seed, method) for label, method in methods.items()}
+    if not all(path.exists() for path in paths.values()):
+        raise td.InputError("A method was left out, so there are no figures.")
     runs = {label: json.loads(path.read_bytes()) for label, path in paths.items()}
     figures = [*draw_log(config), draw_curves(runs)]
     for label in ("IPS-NCF", "CatBoost"):
         rates = pd.read_parquet(paths[label].with_suffix(".parquet"))[config.data.task.output].to_numpy()
-        figures.append(draw_calibration(label, rates, runs["Stacking"]["bases"][METHODS[label]]["platt"]))
+        figures.append(draw_calibration(label, rates, runs["Stacking"]["bases"][methods[label].name]["platt"]))
     for number, figure in enumerate(figures, 1):
         figure.savefig(out / f"figure{number}.png", dpi=100)
 

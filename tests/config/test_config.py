@@ -39,6 +39,12 @@ def test_an_option_that_only_shares_its_name_is_not_carried_over(load, old, new)
     assert load(filled_in, f"method.name={new}").method == load(MINIMAL, f"method={new}").method
 
 
+def test_an_override_reaches_into_a_stack(load):
+    stack = "method={name: stack, bases: [naive, catboost], meta: logistic}"
+    method = load(MINIMAL, stack, "method.bases.1.memory_gb=2", "method.meta.depth=4").method
+    assert (method.bases[0].name, method.bases[1].memory_gb, method.meta.name) == ("naive", 2, "logistic")
+
+
 def test_naming_another_backbone_keeps_what_both_have(load):
     filled_in = load(MINIMAL, "features.categorical=[a, b]", "backbone.embedding_dim=4").to_yaml()
     assert dict(load(filled_in, "backbone.name=mf").backbone) == {
@@ -57,6 +63,7 @@ def test_an_option_of_the_default_teacher_keeps_its_other_options(load):
         ({"click": "c", "conversion": "y"}, Task.CONVERSIONS, "extradebias"),
         ({"conversion": "y", "user": "u", "item": "i"}, Task.RATINGS, "extradebias"),
         ({"click": "c"}, Task.CLICKS, "naive"),
+        ({"click": "c", "categorical": ["slot"], "exposure": {"of": "slot"}}, Task.CLICKS, "snips"),
         ({"click": "c", "candidates": "pairs.csv"}, Task.CLICKS, "extradebias"),
     ],
 )

@@ -69,7 +69,7 @@ def test_kuairec(folder, files):
         (load_kuairec, {"user.txt": "user,item,ratio\n0,7,2\n", "random.txt": ""}, "with no header"),
         (load_kuairec, {"user.txt": "0,7\n", "random.txt": ""}, "3 columns"),
         (load_kuairec, {"user.txt": "0.5,7,1\n", "random.txt": "0,7,1\n"}, "whole numbers"),
-        (load_kuairec, {"big_matrix.csv": KUAIREC + "0,7,8,4,,,,\n", "small_matrix.csv": ""}, "a row without"),
+        (load_kuairec, {"big_matrix.csv": KUAIREC + "0,7,8,4,,,,\n", "small_matrix.csv": ""}, "is not a watch ratio"),
     ],
 )
 def test_a_wrong_file_is_named(folder, load, files, message):

@@ -6,6 +6,7 @@ import pytest
 import tensorflow as tf
 from scipy.special import expit
 
+from tfrec_debias import InputError
 from tfrec_debias.config.keywords import to_config
 from tfrec_debias.features import Encoder, encode
 from tfrec_debias.features.screening import rank_crosses
@@ -96,3 +97,21 @@ def test_screening_finds_the_cross_of_a_category_and_a_number():
     table = encode(log, click="c", categorical=["a", "b", "d"], numeric=["x"], screened_crosses=1)
     assert table.screening[0]["cross"] == ["b", "x"]
     assert (table.encoder.layout.fields[-1].name, len(np.unique(table.cache.ids[:, -1]))) == ("b x x", 30)
+
+
+def test_a_stray_date_leaves_the_periods_alone_and_too_coarse_a_time_is_refused(noise):
+    stray = noise.assign(t=noise["t"].where(noise.index > 0, 0))
+    assert len(np.unique(rates(stray, time="t"))) > 20
+    with pytest.raises(InputError, match="Give a finer time"):
+        rates(noise.assign(t=20240501), time="t")
+
+
+def test_rare_and_unseen_ids_get_the_overall_rate_also_in_a_model_of_the_users_own(tmp_path):
+    log = pd.DataFrame({"u": ["a"] * 6 + list("bcd"), "c": [0] * 6 + [1] * 3})
+    module = tf.Module()
+    module.encoder = encode(log, **{**ROLES, "min_count": 2}, validation=log).encoder
+    module.encode = tf.function(lambda u: module.encoder({"u": u})["dense"], [tf.TensorSpec([None], tf.string)])
+    tf.saved_model.save(module, str(tmp_path))
+    loaded = tf.saved_model.load(str(tmp_path))
+    served = loaded.encode(["a", "b", "new"])
+    np.testing.assert_allclose(expit(served)[:, 0], [1 / 9, 4 / 12, 4 / 12], rtol=1e-6)

@@ -186,7 +186,7 @@ class FeaturesConfig(Section):
     screening_min_rows: PositiveInt = 100
     """A group of fewer rows does not count in that screening."""
     rates: list[Annotated[Names, Field(min_length=1)]] = []
-    """Groups of categorical or calendar features whose past label rate becomes a feature, as `[user_id, hour]`."""
+    """Groups of categorical or calendar features whose past label rate becomes a feature, as `[[user_id, hour]]`."""
     rate_smoothing: tuple[PositiveFloat, PositiveFloat] = (1.0, 3.0)
     """Alpha and beta, in a group's rate (positives + alpha) / (rows + beta)."""
     user_crosses: bool | None = None

@@ -22,7 +22,13 @@ from tfrec_debias.config.model import (
 from tfrec_debias.config.section import Section
 from tfrec_debias.errors import InputError
 
-_FAMILIES: dict[str, Mapping[str, type[Section]]] = {"method": METHODS, "teacher": METHODS, "backbone": BACKBONES}
+_FAMILIES: dict[str, Mapping[str, type[Section]]] = {
+    "method": METHODS,
+    "teacher": METHODS,
+    "bases": METHODS,
+    "meta": {},
+    "backbone": BACKBONES,
+}
 """The sections whose `name` decides their other keys."""
 
 
@@ -31,9 +37,9 @@ class Config(Section):
 
     data: DataConfig
     features: FeaturesConfig
+    training: TrainingConfig = TrainingConfig()
     method: Method = Field(None, validate_default=True)
     backbone: AnyBackbone = Field(None, validate_default=True)
-    training: TrainingConfig = TrainingConfig()
     evaluation: EvaluationConfig = EvaluationConfig()
 
     def __init__(self, /, **sections: Any) -> None:
@@ -52,7 +58,8 @@ class Config(Section):
         nothing_unobserved = (
             data and data.task is Task.CLICKS and data.candidates is None and not (data.shown or data.rule)
         )
-        return {"name": "naive" if nothing_unobserved else "extradebias", **(method or {})}
+        plain = "snips" if getattr(info.data.get("training"), "exposure", None) else "naive"
+        return {"name": plain if nothing_unobserved else "extradebias", **(method or {})}
 
     @field_validator("backbone", mode="before")
     @classmethod
@@ -162,10 +169,15 @@ def _apply(settings: dict[str, Any], override: str) -> None:
     except yaml.YAMLError:
         raise InputError(f"--set {override!r}: the value is not valid YAML; put it in quotes.") from None
 
-    def assign(section: Any, keys: list[str], heading: str) -> dict[str, Any]:
+    def assign(section: Any, keys: list[str], heading: str) -> Any:
+        key, *rest = keys
+        if key.isdigit():
+            if not isinstance(section, list) or int(key) >= len(section):
+                raise InputError(f"--set {override!r}: the config's `{heading}` has no entry {key}; list it there.")
+            entry = assign(section[int(key)], rest, heading) if rest else value
+            return [entry if place == int(key) else old for place, old in enumerate(section)]
         if not isinstance(section, dict):
             section = {"name": section} if heading in _FAMILIES and section else {}
-        key, *rest = keys
         return _updated(section, {key: assign(section.get(key), rest, key) if rest else value}, heading)
 
     settings.update(assign(settings, dotted.strip().split("."), ""))

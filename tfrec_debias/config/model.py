@@ -89,7 +89,7 @@ class TrainingConfig(Section):
     batch_size: PositiveInt | None = None
     """Rows a step. Without it, each stage picks one of up to 4,096 from its size."""
     optimizer: Literal["adagrad_adam", "adamw"] = "adagrad_adam"
-    """`adamw` trains every weight, in one cycle over `max_epochs`, and applies `weight_decay` in its own way."""
+    """`adamw` trains every weight in one cycle over `max_epochs`, at `learning_rate`, with decoupled `weight_decay`."""
     clip_norm: PositiveFloat | None = None
     """Scale down a gradient of the mean loss that is longer than this."""
     learning_rate: PositiveFloat = 0.015

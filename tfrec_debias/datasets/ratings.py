@@ -13,8 +13,9 @@ from sklearn.utils.extmath import randomized_svd
 
 from tfrec_debias.config import Config
 from tfrec_debias.config.keywords import to_config
-from tfrec_debias.data.kinds import BadValueError, Kind, convert
-from tfrec_debias.data.sources import Source, concatenate
+from tfrec_debias.data.kinds import Kind
+from tfrec_debias.data.outcomes import require
+from tfrec_debias.datasets.files import find, scan, whole_numbers
 from tfrec_debias.errors import InputError
 
 _COLUMNS = ["user_id", "item_id", "rating"]
@@ -68,7 +69,7 @@ class Ratings:
 def load_coat(folder: str | PathLike[str], *, threshold: float = 3, outliers: float = 0.0) -> Ratings:
     """Coat (Schnabel et al., ICML 2016; Cornell). A rating of `threshold` or more is liked."""
     sides = [f"user_item_features/{side}_features{end}" for side in ("user", "item") for end in (".ascii", "_map.txt")]
-    train, test, *features = _files(folder, ["train.ascii", "test.ascii", *sides])
+    train, test, *features = find(folder, ["train.ascii", "test.ascii", *sides])
 
     def pairs(path: Path) -> pd.DataFrame:
         matrix = _read(path, r"\s+").to_numpy()
@@ -89,7 +90,7 @@ def load_coat(folder: str | PathLike[str], *, threshold: float = 3, outliers: fl
 def load_yahoo_r3(folder: str | PathLike[str], *, threshold: float = 3, outliers: float = 0.0) -> Ratings:
     """Yahoo! R3, for those who have signed its agreement."""
     names = [f"ydata-ymusic-rating-study-v1_0-{part}.txt" for part in ("train", "test")]
-    train, test = (_labelled(_read(path, r"\s+", 3).to_numpy(), threshold) for path in _files(folder, names))
+    train, test = (_labelled(_read(path, r"\s+", 3).to_numpy(), threshold) for path in find(folder, names))
     return Ratings(train, test, 5).without_outliers(outliers)
 
 
@@ -99,16 +100,10 @@ def load_kuairec(folder: str | PathLike[str], *, threshold: float = 2, outliers:
     The rating is the watch ratio.
     """
     if (Path(folder) / "user.txt").is_file():
-        tables = [_read(path, ",", 3).to_numpy() for path in _files(folder, ["user.txt", "random.txt"])]
+        tables = [_read(path, ",", 3).to_numpy() for path in find(folder, ["user.txt", "random.txt"])]
     else:
-        tables = [_watch_ratios(path) for path in _files(folder, ["big_matrix.csv", "small_matrix.csv"])]
+        tables = [_watch_ratios(path) for path in find(folder, ["big_matrix.csv", "small_matrix.csv"])]
     return Ratings(_labelled(tables[0], threshold), _labelled(tables[1], threshold), 50).without_outliers(outliers)
-
-
-def _files(folder: str | PathLike[str], names: list[str]) -> list[Path]:
-    if missing := [name for name in names if not (Path(folder) / name).is_file()]:
-        raise InputError(f"{folder} must hold {', '.join(missing)}, as the publisher distributes them.")
-    return [Path(folder) / name for name in names]
 
 
 def _read(path: Path, separator: str, width: int | None = None) -> pd.DataFrame:
@@ -116,7 +111,8 @@ def _read(path: Path, separator: str, width: int | None = None) -> pd.DataFrame:
     try:
         table = pd.read_csv(path, sep=separator, header=None, dtype=np.float64, na_filter=False)
     except ValueError as error:
-        raise InputError(f"{path} must hold only numbers, with no header: {str(error).strip()}") from None
+        between = "commas" if separator == "," else "spaces or tabs"
+        raise InputError(f"{path} must hold only numbers between {between}, with no header: {error}".strip()) from None
     if width and table.shape[1] != width:
         raise InputError(f"{path} must have {width} columns, and has {table.shape[1]}.")
     if not np.isfinite(table.to_numpy()).all() or (table.iloc[:, :2] % 1).any(axis=None):
@@ -125,18 +121,12 @@ def _read(path: Path, separator: str, width: int | None = None) -> pd.DataFrame:
 
 
 def _watch_ratios(path: Path) -> np.ndarray:
-    names = ["user_id", "video_id", "watch_ratio"]
-    source = Source(path, names)
-    parts = [batch.table for batch in source.batches(names)] if set(names) <= set(source.columns) else []
-    if not parts:
-        raise InputError(f"{path} must have rows, under a header with {', '.join(names)}.")
-    try:
-        table = np.column_stack([convert(c.combine_chunks(), Kind.NUMBER) for c in concatenate(parts).columns])
-    except BadValueError as error:
-        raise InputError(f"{path}: {error}") from None
-    if np.isnan(table).any():
-        raise InputError(f"{path} has a row without one of {', '.join(names)}.")
-    return table
+    ids, parts = ["user_id", "video_id"], []
+    for rows in scan(path, [*ids, "watch_ratio"]):
+        ratio = rows.get("watch_ratio", Kind.NUMBER).to_numpy(zero_copy_only=False)
+        require(rows, "watch_ratio", np.isfinite(ratio), "is not a watch ratio.")
+        parts.append(np.column_stack([*(whole_numbers(rows, name) for name in ids), ratio]))
+    return np.concatenate(parts)
 
 
 def _labelled(triples: np.ndarray, threshold: float) -> pd.DataFrame:

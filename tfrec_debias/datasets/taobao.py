@@ -14,8 +14,9 @@ from tfrec_debias.config import Config
 from tfrec_debias.config.keywords import to_config
 from tfrec_debias.data.kinds import Kind
 from tfrec_debias.data.outcomes import require
-from tfrec_debias.data.reader import Reader, Rows
+from tfrec_debias.data.reader import Rows
 from tfrec_debias.data.writing import write_table
+from tfrec_debias.datasets.files import find, scan, whole_numbers
 from tfrec_debias.errors import InputError
 
 AD = ["cate_id", "campaign_id", "customer", "brand"]
@@ -41,7 +42,7 @@ COLUMNS: dict[str, Any] = {
 }
 """The paper's features and weights, as keywords of `fit`."""
 
-_FILES = ("raw_sample.csv", "ad_feature.csv", "user_profile.csv", "behavior_log.csv")
+_FILES = ["raw_sample.csv", "ad_feature.csv", "user_profile.csv", "behavior_log.csv"]
 _HISTORY_DAYS, _MOST_DAYS, _BATCH_ROWS = 22, 31, 1 << 20
 
 
@@ -51,9 +52,7 @@ def load_taobao(folder: str | PathLike[str], out: str | PathLike[str], *, drop_m
     `beh_*` count a user's actions before the impression's day, from 22 days before the log's first.
     `drop_missing` drops the rows without a brand or a whole profile, as the paper does.
     """
-    if missing := [name for name in _FILES if not (Path(folder) / name).is_file()]:
-        raise InputError(f"{folder} must hold {', '.join(missing)}, as the publisher distributes them.")
-    impressions, ads, profiles, actions = (Path(folder) / name for name in _FILES)
+    impressions, ads, profiles, actions = find(folder, _FILES)
     log = _read(impressions, ["user", "adgroup_id", "time_stamp", "clk"], text=["pid"])
     sides = {"adgroup_id": _side(ads, "adgroup_id", [*AD, "price"]), "user": _side(profiles, "userid", PROFILE)}
     day = _day(log["time_stamp"].to_numpy())
@@ -80,7 +79,7 @@ def load_taobao(folder: str | PathLike[str], out: str | PathLike[str], *, drop_m
     train, test = Path(out) / "train.parquet", Path(out) / "test.parquet"
     for path, rows in ((train, ~is_test), (test, is_test)):
         write_table(path, schema, batches(np.flatnonzero(rows)))
-    return to_config(train, {**COLUMNS, "test": test})
+    return to_config(train, {**COLUMNS, "test": test, "method": "stack"})
 
 
 def _day(seconds: np.ndarray) -> np.ndarray:
@@ -88,27 +87,14 @@ def _day(seconds: np.ndarray) -> np.ndarray:
     return (seconds + 8 * 3600) // 86_400
 
 
-def _scan(path: Path, names: list[str]) -> Iterator[Rows]:
-    reader = Reader(names)
-    return (rows.without_blanks() for rows in reader.scan(reader.open(path), names))
-
-
-def _whole(rows: Rows, name: str, *, required: bool) -> pa.Array:
-    column = rows.get(name, Kind.NUMBER)
-    valid = pc.and_(pc.equal(pc.floor(column), column), pc.less(pc.abs(column), 2.0**53)).fill_null(not required)
-    require(rows, name, valid.to_numpy(zero_copy_only=False), "is not a whole number.")
-    return column.cast(pa.int64())
-
-
 def _read(path: Path, keys: list[str], text: list[str], optional: tuple[str, ...] = ()) -> pa.Table:
     def convert(rows: Rows, name: str) -> pa.Array:
         if name in text:
             return rows.get(name, Kind.CATEGORY).dictionary_encode()
-        return rows.get(name, Kind.NUMBER) if name == "price" else _whole(rows, name, required=name in keys)
+        return rows.get(name, Kind.NUMBER) if name == "price" else whole_numbers(rows, name, required=name in keys)
 
     names = [*keys, *text, *optional]
-    if not (parts := [pa.table({name: convert(rows, name) for name in names}) for rows in _scan(path, names)]):
-        raise InputError(f"{path} has no rows.")
+    parts = [pa.table({name: convert(rows, name) for name in names}) for rows in scan(path, names)]
     return pa.concat_tables(parts).combine_chunks()
 
 
@@ -122,8 +108,8 @@ def _side(path: Path, key: str, names: list[str]) -> tuple[pd.Index, pa.Table]:
 def _count_actions(path: Path, users: pd.Index, first_day: int, days: int) -> np.ndarray:
     """[users, days, actions]: how many came before that day. The log's stray years fall outside the window."""
     counts = np.zeros((len(users), days, len(ACTIONS)), np.int32)
-    for rows in _scan(path, ["user", "time_stamp", "btag"]):
-        user, seconds = (_whole(rows, name, required=True).to_numpy() for name in ("user", "time_stamp"))
+    for rows in scan(path, ["user", "time_stamp", "btag"]):
+        user, seconds = (whole_numbers(rows, name).to_numpy() for name in ("user", "time_stamp"))
         action = pc.index_in(rows.get("btag", Kind.CATEGORY), pa.array(ACTIONS)).fill_null(-1).to_numpy()
         require(rows, "btag", action >= 0, f"is none of {', '.join(ACTIONS)}.")
         user, known_from = users.get_indexer(pd.Index(user)), _day(seconds) + 1 - first_day

@@ -15,7 +15,7 @@ from tfrec_debias.features import calendar
 from tfrec_debias.features.layout import PADDING, Field, Layout
 from tfrec_debias.features.lookup import SortedTable
 from tfrec_debias.features.numeric import NumericEncoding
-from tfrec_debias.features.statistics import GroupRates, Scale, Statistics, Vocabulary
+from tfrec_debias.features.statistics import UNSEEN_GROUP, GroupRates, Scale, Statistics, Vocabulary
 
 Features = dict[str, tf.Tensor]
 """`ids` and `dense`, as `Layout` describes them."""
@@ -95,10 +95,11 @@ class Encoder(keras.layers.Layer):
         return tf.cast(features["ids"][:, field] - self.layout.first_rows[field], tf.int64)
 
     def group_key(self, names: list[str], features: Features) -> tf.Tensor:
-        key = 0
+        key, known = 0, True
         for name in names:
-            key = key * self.crossable[name] + self.level(name, features)
-        return key
+            level = self.level(name, features)
+            key, known = key * self.crossable[name] + level, known & (level > 0)
+        return tf.where(known, key, tf.constant(UNSEEN_GROUP, tf.int64))
 
     def _assemble(self, ids: list[tf.Tensor], lists: list[tf.Tensor], column: Callable[[str], Any]) -> Features:
         statistics, computed = self.statistics, []

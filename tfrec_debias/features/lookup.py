@@ -4,10 +4,11 @@ import numpy as np
 import tensorflow as tf
 
 
-class SortedTable:
+class SortedTable(tf.Module):
     """`values` has a row for each of `keys`, and then one for any other key."""
 
     def __init__(self, keys: np.ndarray, values: np.ndarray) -> None:
+        super().__init__()
         order = np.append(np.argsort(keys), len(keys))
         last = np.iinfo(np.int64).max
         self._keys = tf.Variable(np.append(keys.astype(np.int64), last)[order], trainable=False)

@@ -8,7 +8,8 @@ from scipy.special import logit
 
 from tfrec_debias.config import Config
 from tfrec_debias.data.log import Log
-from tfrec_debias.features.statistics import GroupRates
+from tfrec_debias.errors import InputError
+from tfrec_debias.features.statistics import UNSEEN_GROUP, GroupRates
 
 _DAY, _FEWEST_PERIODS, _MOST_PERIODS, _FOLDS = 86_400, 8, 64, 5
 
@@ -25,9 +26,7 @@ class RateLearner:
             folds = np.random.default_rng([config.training.seed, 4]).integers(_FOLDS, size=len(log))
             part = np.where(log.validation, _FOLDS, folds)
         else:
-            span = int(np.ptp(log.time[~log.candidate])) + 1
-            period = np.clip(_DAY, span // _MOST_PERIODS + 1, span // _FEWEST_PERIODS + 1)
-            part = ((log.time - log.time[~log.candidate].min()) // period + 1).clip(0, _MOST_PERIODS + 1)
+            part = _periods(log.time, log.time[~log.validation & ~log.candidate])
         order = np.argsort(part.astype(np.uint8), kind="stable")
         self._parts = np.split(order, np.cumsum(np.bincount(part))[:-1])
         self._teaches = ~log.validation
@@ -35,11 +34,11 @@ class RateLearner:
     def fit(self, columns: list[str], keys: np.ndarray) -> tuple[GroupRates, np.ndarray]:
         """The table that serving reads, and the value of each row of the log. Both are logits."""
         group, distinct = pd.factorize(keys)
-        values = np.empty(len(keys), np.float32)
+        values, known = np.empty(len(keys), np.float32), distinct != UNSEEN_GROUP
         for rows, counts in self._histories(group, len(distinct)):
-            values[rows] = self._logits(counts, group[rows])
+            values[rows] = np.where(known[group[rows]], self._logits(counts, group[rows]), self._overall(counts))
         counts = self._counts(group, np.flatnonzero(self._shipped), len(distinct))
-        seen = np.flatnonzero(counts[1])
+        seen = np.flatnonzero(known & (counts[1] > 0))
         return GroupRates(columns, distinct[seen], np.append(self._logits(counts, seen), self._overall(counts))), values
 
     def _histories(self, group: np.ndarray, size: int) -> Iterator[tuple[np.ndarray, np.ndarray]]:
@@ -63,3 +62,15 @@ class RateLearner:
     def _overall(self, counts: np.ndarray) -> float:
         positives, rows = counts.sum(axis=1) + self._smoothing
         return float(logit(positives / rows))
+
+
+def _periods(time: np.ndarray, training: np.ndarray) -> np.ndarray:
+    """About one for each day, but of equal size, so that a stray date cannot squeeze all other rows into one."""
+    count = np.clip(len(pd.unique(training // _DAY)), _FEWEST_PERIODS, _MOST_PERIODS)
+    starts = np.unique(np.quantile(training, np.arange(count) / count, method="higher"))
+    if len(starts) < 3:
+        raise InputError(
+            "features.rates gives a row the labels of earlier times, and nearly all training rows share one or two "
+            "values of data.time. Give a finer time, or none."
+        )
+    return np.searchsorted(np.append(starts, training.max() + 1), time, side="right")

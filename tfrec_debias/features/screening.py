@@ -38,7 +38,8 @@ def rank_crosses(levels: Mapping[str, np.ndarray], label: np.ndarray, least_rows
     """Only groups of `least_rows` count, since tiny ones have rates of 0 and 1 by chance."""
 
     def measure(*names: str) -> Screened:
-        group = pd.factorize(sum(levels[name].astype(np.int64) << 32 * place for place, name in enumerate(names)))[0]
+        keys = [levels[name].astype(np.int64) << 32 * place for place, name in enumerate(names)]
+        group = pd.factorize(np.sum(keys, axis=0))[0]
         rows = np.bincount(group)
         rates = (np.bincount(group, label) / rows)[rows >= least_rows]
         return Screened(

@@ -12,6 +12,7 @@ from tfrec_debias.data.log import Log
 
 QUANTILES = 64
 QUANTILE_SAMPLE = 200_000
+UNSEEN_GROUP = -1  # the key of any group with an out-of-vocabulary member
 _CROSSED_LEVELS, _MOST_USER_CROSSES = 32, 8
 LARGEST = 1e37  # the difference of two such numbers still fits float32
 

@@ -20,7 +20,9 @@ def exposure_weights(cache: Cache, counted: np.ndarray, options: Exposure) -> tu
             group = pd.factorize(group << 32 | cache.ids[:, names.index(name)])[0]
         return np.bincount(group, counted)[group]
 
+    overall = frequency([options.of]) / counted.sum()
     conditional = frequency([*options.given, options.of]) / np.maximum(frequency(options.given), 1)
-    inverse = 1 / np.maximum(np.maximum(conditional, frequency([options.of]) / counted.sum()), options.epsilon)
+    inverse = 1 / np.maximum(np.maximum(conditional, overall), options.epsilon)
     weight = inverse.clip(*options.clip)
-    return (weight / weight[counted].mean()).astype(np.float32), weight != inverse
+    # A row that was not shown may have no placement at all, which must not make it count for more.
+    return np.where(overall > 0, weight / weight[counted].mean(), 1).astype(np.float32), weight != inverse

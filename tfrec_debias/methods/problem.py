@@ -105,7 +105,7 @@ class Problem:
 
     def without(self, rows: np.ndarray) -> Self:
         """The same problem with `rows` hidden, and with other seeds."""
-        return replace(self, visible=self.visible & ~rows, first_member=self.first_member + 100, kept={})
+        return replace(self, visible=self.visible & ~rows, first_member=self.first_member + 100, kept={}, findings={})
 
     def stage(
         self, name: str, rows: np.ndarray, objective: Objective, *other_rates: float, **columns: np.ndarray

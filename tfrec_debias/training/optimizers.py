@@ -7,6 +7,7 @@ import tensorflow as tf
 
 from tfrec_debias._keras import keras, tfrs
 from tfrec_debias.config import TrainingConfig
+from tfrec_debias.training.stage import Stage
 
 _INITIAL_ACCUMULATOR = 0.5
 _WARM_UP, _FIRST_SHARE = 0.1, 0.04
@@ -38,12 +39,14 @@ class Optimizers:
         self,
         training: TrainingConfig,
         rates: Mapping[str, float],
-        pace: float,
+        stage: Stage,
         sparse: Sequence[tf.Variable],
         dense: Sequence[tf.Variable],
     ) -> None:
-        adamw = training.optimizer == "adamw"
-        self._schedule = Schedule(pace * rates["learning_rate"], training.max_epochs if adamw else None)
+        adamw, pace = training.optimizer == "adamw", stage.pace
+        self._schedule = Schedule(
+            pace * rates["learning_rate"], (stage.epochs or training.max_epochs) if adamw else None
+        )
         if adamw:
             self.combined = self._adam = keras.optimizers.AdamW(
                 self._schedule, rates["weight_decay"], jit_compile=False

@@ -34,7 +34,7 @@ class StageModel(tfrs.Model):
         tables = {layer.table.ref() for layer in network.submodules if isinstance(layer, FeatureEmbedding)}
         self._sparse = [weight for weight in network.trainable_weights if weight.ref() in tables]
         dense = [weight for weight in network.trainable_weights if weight.ref() not in tables]
-        self._optimizers = Optimizers(training, rates, stage.pace, list(self._sparse), dense)
+        self._optimizers = Optimizers(training, rates, stage, list(self._sparse), dense)
         self.compile(optimizer=self._optimizers.combined)
 
     @cached_property

@@ -71,7 +71,7 @@ class Tuner:
 
     def tune(self, method: MethodConfig, trials: int, journal: Path) -> Tuned:
         """The best of the first `trials` trials, of which `journal` may hold some or all."""
-        space = {name: _distribution(mark) for name, mark in search_space(method).items()}
+        space = {name: _distribution(mark) for name, mark in search_space(method).items() if self._matters(name)}
         study = self._open(journal) if journal.exists() else None
         while (done := len(study.trials) if study else 0) < (trials if space else 1):
             params, options = self._propose(study.trials if study else [], method, space)
@@ -91,6 +91,12 @@ class Tuner:
         counted = self._scratch(study.trials[:trials])
         best = self._config.replace(method=parse_method(counted.best_trial.user_attrs["method"]))
         return Tuned(best, counted.best_value, counted.trials[0].values[0], len(counted.trials))
+
+    def _matters(self, option: str) -> bool:
+        training = self._config.training
+        if option.endswith("embedding_learning_rate"):
+            return training.optimizer != "adamw"
+        return not option.endswith("pretrain") or training.propensity_model == "backbone"
 
     def _open(self, journal: Path) -> optuna.Study:
         journal.parent.mkdir(exist_ok=True)
@@ -115,7 +121,7 @@ class Tuner:
         starts = [
             {name: choice}
             for name, distribution in space.items()
-            if name.endswith("pretrain") and self._config.training.propensity_model == "backbone"
+            if name.endswith("pretrain")
             for choice in distribution.choices  # type: ignore[attr-defined]
             if choice != given[name]
         ]
