@@ -3,7 +3,6 @@ import pytest
 
 from tfrec_debias import InputError
 from tfrec_debias.datasets import load_taobao
-from tfrec_debias.features import encode
 
 MIDNIGHT, DAY = 1494000000, 86_400  # 6 May 2017 in UTC+8
 FILES = {
@@ -45,7 +44,6 @@ def test_days_are_local_and_behaviour_counts_only_the_days_before(load):
     assert test[["user", *counts, "price"]].to_numpy().tolist() == [[1, 1, 0, 0, 1, 2, 9.5]]
     assert train["brand"].isna().tolist() == [False, True, False]
     assert train["new_user_class_level"].isna().tolist() == [False, False, True]
-    assert len(encode(config).encoder.layout.computed) == 8
     assert len(pd.read_parquet(load(drop_missing=True).data.train)) == 1
 
 

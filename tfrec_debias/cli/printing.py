@@ -1,5 +1,6 @@
 """Results as plain tables on standard output."""
 
+import shutil
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
@@ -14,7 +15,7 @@ def _number(value: float) -> str:
 
 
 def frame(table: "pd.DataFrame") -> None:
-    print(table.to_string(float_format=_number, na_rep="-"))
+    print(table.to_string(float_format=_number, na_rep="-", line_width=shutil.get_terminal_size((120, 24)).columns))
 
 
 def report(result: dict[str, dict[str, dict[str, Any]]], evaluation: "EvaluationConfig") -> None:
@@ -34,10 +35,14 @@ def report(result: dict[str, dict[str, dict[str, Any]]], evaluation: "Evaluation
 
 
 def comparison(result: "Comparison") -> None:
+    import pandas as pd
+
     for population in result.tables:
-        rows = result.rows(population)
-        widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
-        print(population, *("  ".join(map(str.ljust, row, widths)).rstrip() for row in rows), "", sep="\n")
+        header, *rows = result.rows(population)
+        table = pd.DataFrame(rows, columns=header).set_index("method").rename_axis(None)
+        print(population)
+        frame(table.apply(lambda cells: cells.str.ljust(cells.str.len().max())))
+        print()
     print(*result.legend, sep="\n")
 
 

@@ -34,7 +34,6 @@ class Trainer:
     """
 
     def __init__(self, config: Config, validation: np.ndarray, monitor: Monitor, scope: str = "") -> None:
-        reuse_freed_memory()
         self.held_out, self.monitor = validation, monitor
         self.best_epochs: dict[str, int] = {}
         self.curves: dict[str, list[Metrics]] = {}  # by stage: the validation metrics of each epoch
@@ -117,6 +116,7 @@ class _Watcher(keras.callbacks.Callback):
         self._show, self._batch_rows = show, batch_rows
 
     def on_epoch_begin(self, epoch: int, logs: Any = None) -> None:
+        reuse_freed_memory()
         self._epoch, self._started = epoch + 1, time.perf_counter()
 
     def on_train_batch_end(self, batch: int, tensors: dict[str, Any]) -> None:
