@@ -11,6 +11,7 @@ from tfrec_debias.evaluation.metrics import summarize
 
 BASELINES = ["naive", "esmm", "ips", "dr", "akbips", "akbdr", "dce-dr", "escm2-ips", "escm2-dr"]
 FIGURES = {"AUC": "auc", "KS": "ks", "log loss": "log_loss"}
+SETTINGS = {**kuairand.COLUMNS, "patience": 1, "max_epochs": 4}  # as in tuning
 RESAMPLES = 200
 
 
@@ -27,14 +28,14 @@ def main(folder: Path, out: Path, seeds: list[int], tune: bool) -> None:
     log, rows, by_rule, runs = kuairand.load_kuairand(folder), [], [], []
     if tune:
         train, _ = kuairand.blocked_protocol(log, kuairand.BLOCKING_RULES[1])
-        tune_baselines("kuairand", BASELINES, train, out / "tuning", **kuairand.COLUMNS)
+        tune_baselines("kuairand", BASELINES, train, out / "tuning", ensemble_best=False, **kuairand.COLUMNS)
         return
     methods = tuned_baselines("kuairand") | {"teacher alone": TEACHER, "extradebias": "extradebias"}
     for number, rule in kuairand.BLOCKING_RULES.items():
         train, test = kuairand.blocked_protocol(log, rule)
         label, blocked = test["is_like"].to_numpy(), test["blocked"].to_numpy()
         for seed in seeds:
-            results = score_methods(out / f"{number}-{seed}", methods, train, test, seed, **kuairand.COLUMNS)
+            results = score_methods(out / f"{number}-{seed}", methods, train, test, seed, **SETTINGS)
             runs.append((blocked, {method: scores["cvr"].to_numpy() for method, scores in results.items()}))
             for method, rate in runs[-1][1].items():
                 whole, part = summarize(label, rate), summarize(label[blocked], rate[blocked])

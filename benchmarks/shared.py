@@ -17,12 +17,15 @@ TRIALS = 16
 TUNING = {"validation_share": 0.25, "patience": 1, "max_epochs": 4}  # steadier scores, and quicker trials
 
 
-def tune_baselines(name: str, baselines: list[str], log: pd.DataFrame, out: Path, **settings: Any) -> None:
-    """Saves each baseline's best settings, and ensembles of naive and of the best baseline, as large as the teacher."""
+def tune_baselines(
+    name: str, baselines: list[str], log: pd.DataFrame, out: Path, *, ensemble_best: bool, **settings: Any
+) -> None:
+    """Saves each baseline's best settings, and an ensemble of naive that is as large as the teacher."""
     comparison = td.compare(log, methods=baselines, trials=TRIALS, seeds=1, out=out, **TUNING, **settings)
     tuned, table = yaml.safe_load((out / METHODS_FILE).read_bytes()), next(iter(comparison.tables.values()))
     best = min(baselines, key=lambda method: table[method]["log_loss"].mean)
-    tuned |= {f"{method}, ensembled": tuned[method] | {"members": TEACHER.members} for method in ("naive", best)}
+    for method in ["naive", best] if ensemble_best else ["naive"]:
+        tuned[f"{method}, ensembled"] = tuned[method] | {"members": TEACHER.members}
     SETTINGS.mkdir(exist_ok=True)
     (SETTINGS / f"{name}.yaml").write_text(yaml.safe_dump(tuned, sort_keys=False, default_flow_style=None, width=200))
 

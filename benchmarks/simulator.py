@@ -90,7 +90,7 @@ def intervals(scores: pd.DataFrame, test: pd.DataFrame) -> dict[str, float]:
 def main(out: Path, seeds: list[int], tune: bool) -> None:
     if tune:
         log = simulator.simulate(ROWS // 2, seed=TUNING_SEED, **SIZE)
-        tune_baselines("simulator", BASELINES, log, out / "tuning", **simulator.COLUMNS)
+        tune_baselines("simulator", BASELINES, log, out / "tuning", ensemble_best=True, **simulator.COLUMNS)
         return
     baselines = tuned_baselines("simulator")
     pair = {"naive": baselines["naive"], "extradebias": "extradebias"}
