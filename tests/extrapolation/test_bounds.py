@@ -4,6 +4,9 @@ from scipy.spatial.distance import cdist
 
 from tfrec_debias.extrapolation import bounds
 from tfrec_debias.extrapolation.tau import choose_tau, uncrossed
+from tfrec_debias.extrapolation.uncertainty import id_variance
+from tfrec_debias.features.cache import Cache
+from tfrec_debias.features.layout import Field, Layout
 
 
 def problem(seed, most_anchors=5_000):
@@ -57,3 +60,11 @@ def test_tau_recovers_the_slope_and_crossed_bounds_raise_it():
     (lower, upper), factor = uncrossed(anchors + 0.001, anchors, 3 * anchors[:, 0], 1.0)
     assert 3 <= factor < 3.75
     assert (lower <= upper).all()
+
+
+def test_the_variance_of_an_id_stays_positive_where_the_teacher_is_nearly_certain():
+    user = np.repeat(np.arange(60), 20)
+    cache = Cache(Layout((Field("user", 61),), ("x",)), user[:, None] + 2, np.repeat(user[:, None] < 6, 2, axis=1))
+    label, rows = user % 10 > 0, np.arange(len(user))
+    variance = id_variance(lambda batch: np.where(batch["dense"][:, 0], 9.0, -1.0), cache, rows >= 0, label, rows)
+    assert (variance > 0).all()

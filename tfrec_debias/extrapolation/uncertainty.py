@@ -36,7 +36,7 @@ def id_variance(
             batch["ids"][:, slot] = unknown
             logits.append(teacher(batch))
         level, rate = np.concatenate(ids), expit(np.concatenate(logits).astype(np.float64))
-        rate *= label[labelled].mean() / rate.mean()
+        rate = np.minimum(rate * label[labelled].mean() / rate.mean(), 1)
         residual, information = (label[labelled] - rate) * (level > 0), rate * (1 - rate) * (level > 0)
         totals = [np.bincount(level, x, sizes[field]) for x in (residual, information)]
         agreement, pairs = (
