@@ -24,14 +24,13 @@ def weighted_aucs(label: np.ndarray, rate: np.ndarray, weights: np.ndarray) -> n
     return (weights[:, positive] * beaten).sum(axis=1) / weights[:, positive].sum(axis=1) / below[:, -1]
 
 
-def main(folder: Path, out: Path, seeds: list[int], tune: bool, without: list[str]) -> None:
+def main(folder: Path, out: Path, seeds: list[int], tune: bool) -> None:
     log, rows, by_rule, runs = kuairand.load_kuairand(folder), [], [], []
     if tune:
         train, _ = kuairand.blocked_protocol(log, kuairand.BLOCKING_RULES[1])
         tune_baselines("kuairand", BASELINES, train, out / "tuning", ensemble_best=False, **kuairand.COLUMNS)
         return
     methods = tuned_baselines("kuairand") | {"teacher alone": TEACHER, "extradebias": "extradebias"}
-    methods = {label: method for label, method in methods.items() if label not in without}
     for number, rule in kuairand.BLOCKING_RULES.items():
         train, test = kuairand.blocked_protocol(log, rule)
         label, blocked = test["is_like"].to_numpy(), test["blocked"].to_numpy()
@@ -82,6 +81,5 @@ if __name__ == "__main__":
     parser.add_argument("folder", type=Path)
     parser.add_argument("--out", type=Path, default=Path("runs/benchmarks/kuairand"))
     parser.add_argument("--seeds", type=int, nargs="+", default=[1, 2, 3])
-    parser.add_argument("--without", nargs="+", default=[], choices=BASELINES, help="baselines to leave out")
     parser.add_argument("--tune", action="store_true", help="only renew the baselines' saved settings")
     main(**vars(parser.parse_args()))
