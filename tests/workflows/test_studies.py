@@ -67,14 +67,14 @@ def test_compare_shares_propensities_continues_and_agrees_with_a_run(config, spy
         td.compare(config, methods="naive, ips", seeds=2, out=out, verbose=False)
     spy.limit = None
     printed = invoke("compare", config, "--methods", "naive,ips", "--seeds", 2, "--out", out)
-    assert spy.calls == ["propensity", "naive", "ips"] * 2
+    assert spy.calls == ["propensity", "naive", "ips", "propensity", "propensity", "naive", "ips"]  # cut off midway
     assert "users without a positive are left out" in printed
     assert "| method | AUC | user AUC | Recall@5 | NDCG@5 | Gini |" in (out / "comparison.md").read_text()
 
     saved = json.loads(
         invoke("compare", config, "--methods", out / "methods.yaml", "--seeds", 2, "--out", out, "--json")
     )
-    assert len(spy.calls) == 6
+    assert len(spy.calls) == 7
     assert saved == json.loads((out / "comparison.json").read_text())
     cell = saved["tables"]["cvr on test rows: rated"]["ips"]["auc"]
     assert f"{cell['mean']:.4f} ± {cell['deviation']:.4f}" in printed
