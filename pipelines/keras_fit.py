@@ -28,7 +28,8 @@ class Conversions(keras.Model):
 
 
 def fit(model, train, validation, loss=None):
-    model.compile(optimizer=keras.optimizers.Adam(0.003), loss=loss)
+    rate = keras.optimizers.schedules.ExponentialDecay(0.003, len(train), 0.3)  # settles the mean of a rare label
+    model.compile(optimizer=keras.optimizers.Adam(rate), loss=loss)
     stop = keras.callbacks.EarlyStopping(patience=1, restore_best_weights=True)
     model.fit(train, validation_data=validation, epochs=10, callbacks=[stop], verbose=2)
 
