@@ -7,7 +7,7 @@ from scipy.special import xlogy
 from sklearn.metrics import roc_curve
 
 from tfrec_debias.config import EvaluationConfig
-from tfrec_debias.evaluation.ranking import recall_and_ndcg
+from tfrec_debias.evaluation.ranking import rank_within_users, recall_and_ndcg
 
 Metrics = dict[str, float | None]
 _WORDS = {
@@ -39,12 +39,8 @@ def auc_and_ks(
 
 def user_auc(y_true: np.ndarray, y_score: np.ndarray, user: np.ndarray) -> float | None:
     """The mean AUC of the users who have both labels, each weighted by their number of rows."""
-    order = np.lexsort((y_score, user))
-    y_true, y_score, user = y_true[order].astype(bool), y_score[order], user[order]
-    new_user = np.r_[True, user[1:] != user[:-1]]
-    group, tie = np.cumsum(new_user) - 1, np.cumsum(new_user | np.r_[True, y_score[1:] != y_score[:-1]]) - 1
-    rank = np.arange(len(user)) - np.flatnonzero(new_user)[group] + 1
-    mid_rank = (np.bincount(tie, rank) / np.bincount(tie))[tie]
+    y_true, group, place, tie = rank_within_users(y_true, y_score, user)
+    mid_rank = (np.bincount(tie, place + 1) / np.bincount(tie))[tie]
     rows, positives = np.bincount(group), np.bincount(group, y_true)
     pairs = positives * (rows - positives)
     if not (ranked := pairs > 0).any():

@@ -5,6 +5,15 @@ from typing import Literal
 import numpy as np
 
 
+def rank_within_users(y_true: np.ndarray, key: np.ndarray, user: np.ndarray) -> tuple[np.ndarray, ...]:
+    """Sorts by user and then by `key`. For each row: its label, its user's number, its place from 0, and its tie's."""
+    order = np.lexsort((key, user))
+    key, user = key[order], user[order]
+    new_user = np.r_[True, user[1:] != user[:-1]]
+    group, tie = np.cumsum(new_user) - 1, np.cumsum(new_user | np.r_[True, key[1:] != key[:-1]]) - 1
+    return y_true[order].astype(np.float64), group, np.arange(len(user)) - np.flatnonzero(new_user)[group], tie
+
+
 def recall_and_ndcg(
     y_true: np.ndarray,
     y_score: np.ndarray,
@@ -18,11 +27,7 @@ def recall_and_ndcg(
     Tied rows get the expectation over their orders, so the order of the table changes nothing.
     A kept user without a positive counts with recall 0 and NDCG 1.
     """
-    order = np.lexsort((-y_score, user))
-    y_true, y_score, user = y_true[order].astype(np.float64), y_score[order], user[order]
-    new_user = np.r_[True, user[1:] != user[:-1]]
-    group, tie = np.cumsum(new_user) - 1, np.cumsum(new_user | np.r_[True, y_score[1:] != y_score[:-1]]) - 1
-    place = np.arange(len(user)) - np.flatnonzero(new_user)[group]
+    y_true, group, place, tie = rank_within_users(y_true, -y_score, user)
     gain, discount = (np.bincount(tie, y_true) / np.bincount(tie))[tie], (place < k) / np.log2(place + 2)
     positives = np.bincount(group, y_true)
     some = positives > 0
