@@ -13,7 +13,7 @@ from tfrec_debias.workflows.compare import METHODS_FILE, result_path
 
 SETTINGS = Path(__file__).with_name("settings")
 TEACHER = parse_method("extradebias").teacher
-TRIALS = 16
+TRIALS = 24
 TUNING = {"validation_share": 0.25, "patience": 1, "max_epochs": 4}  # steadier scores, and quicker trials
 
 

@@ -97,7 +97,8 @@ def _is_list(column: pa.Array) -> bool:
 
 
 def _blank_to_null(text: pa.Array) -> pa.Array:
-    return pc.if_else(pc.equal(text, ""), None, text)
+    blank = pc.equal(text, "")
+    return pc.if_else(blank, None, text) if blank.true_count else text
 
 
 def _to_category(column: pa.Array) -> pa.Array:
@@ -113,7 +114,7 @@ def _to_category(column: pa.Array) -> pa.Array:
         text = pc.replace_substring_regex(text, r"( 00:00:00)?(\.0+)?$", "")
     for pattern, replacement in SPELLINGS:
         text = pc.replace_substring_regex(text, pattern, replacement)
-    return text.take(encoded.indices).fill_null("")
+    return (column if text.equals(values) else text.take(encoded.indices)).fill_null("")
 
 
 def _to_list(column: pa.Array) -> pa.Array:

@@ -4,6 +4,7 @@ import csv
 import glob
 import io
 from collections.abc import Collection, Iterator
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from dataclasses import dataclass
 from itertools import islice
@@ -69,10 +70,19 @@ class Source:
             stored = [header[name] for name in columns]
             first_row = 0
             with _explained(origin):
-                for part in shard.read(stored):
+                for part in _read_ahead(shard.read(stored)):
                     if len(part):
                         yield Batch(pa.table(part.select(stored).columns, names=columns), origin, first_row)
                     first_row += len(part)
+
+
+def _read_ahead(parts: Iterator[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
+    """Parses the next batch while the caller works on this one."""
+    with ThreadPoolExecutor(1) as thread:
+        coming = thread.submit(next, parts, None)
+        while (part := coming.result()) is not None:
+            coming = thread.submit(next, parts, None)
+            yield part
 
 
 def concatenate(parts: list[pa.Table]) -> pa.Table:
@@ -199,7 +209,7 @@ class _Delimited:
         if self._has_rows:
             yield from pyarrow.csv.open_csv(
                 self._path,
-                pyarrow.csv.ReadOptions(skip_rows=self._skip, column_names=self.header, block_size=1 << 24),
+                pyarrow.csv.ReadOptions(skip_rows=self._skip, column_names=self.header, block_size=1 << 23),
                 pyarrow.csv.ParseOptions(
                     delimiter=self._delimiter,
                     newlines_in_values=True,

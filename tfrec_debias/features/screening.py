@@ -37,11 +37,20 @@ def screen_crosses(log: Log, encoder: Encoder, least_rows: int) -> list[Screened
 def rank_crosses(levels: Mapping[str, np.ndarray], label: np.ndarray, least_rows: int) -> list[Screened]:
     """Only groups of `least_rows` count, since tiny ones have rates of 0 and 1 by chance."""
 
+    # A group is no larger than any of its levels, so the rare levels can share the number 0, and be left out.
+    numbered = {name: _number_frequent(level, least_rows) for name, level in levels.items()}
+    positives, everything = np.flatnonzero(label), (np.ones(len(label), np.int64), 2)
+
     def measure(*names: str) -> Screened:
-        keys = [levels[name].astype(np.int64) << 32 * place for place, name in enumerate(names)]
-        group = pd.factorize(np.sum(keys, axis=0))[0]
-        rows = np.bincount(group)
-        rates = (np.bincount(group, label) / rows)[rows >= least_rows]
+        (first, height), (second, width) = (*(numbered[name] for name in names), everything)[:2]
+        group = first * width + second
+        if height * width > len(label):
+            group, cells = pd.factorize(group)
+        else:
+            cells = np.arange(height * width)
+        rows, hits = (np.bincount(each, minlength=len(cells)) for each in (group, group[positives]))
+        counted = (rows >= least_rows) & (cells >= width) & (cells % width > 0)
+        rates = hits[counted] / rows[counted]
         return Screened(
             cross=list(names), ctr_diff=float(np.ptp(rates)) if len(rates) else 0, high_freq_count=len(rates)
         )
@@ -57,3 +66,9 @@ def rank_crosses(levels: Mapping[str, np.ndarray], label: np.ndarray, least_rows
         ranking.append(max(tied, key=lambda pair: pair["high_freq_count"]))
         remaining.remove(ranking[-1])
     return ranking
+
+
+def _number_frequent(level: np.ndarray, least_rows: int) -> tuple[np.ndarray, int]:
+    """Each row's level as a number from 1, or 0 if it is rare; and how many numbers there are."""
+    frequent = np.bincount(level) >= least_rows
+    return (frequent.cumsum() * frequent)[level], int(frequent.sum()) + 1
