@@ -3,7 +3,7 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 INSTALLED := $(VENV)/.installed
 
-.PHONY: install demo test lint install-check
+.PHONY: install demo test test-long lint install-check
 
 install: $(INSTALLED)
 
@@ -21,6 +21,9 @@ demo: $(INSTALLED)
 # The networks in the tests are small, so two single-threaded workers beat one that has both cores.
 test: $(INSTALLED)
 	TF_NUM_INTRAOP_THREADS=1 TF_NUM_INTEROP_THREADS=1 OMP_NUM_THREADS=1 $(BIN)/pytest -n 2 --dist loadfile
+
+test-long: $(INSTALLED)
+	$(BIN)/pytest -m long -rP
 
 lint: $(INSTALLED)
 	$(BIN)/ruff check .

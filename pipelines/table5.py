@@ -27,10 +27,13 @@ def contestants(stack):
     if set(bases) != {"snips", "catboost"}:
         raise td.InputError("Table 5 is about a stack whose bases are snips and catboost.")
     check_installed(stack)
+    network = parse_method({"name": "naive", **bases["snips"].model_dump(exclude={"name", "weight_power"})})
+    trees = bases["catboost"].model_copy(update={"weight_power": 0.0})
     return {
-        "NCF": parse_method({"name": "naive", **bases["snips"].model_dump(exclude={"name", "weight_power"})}),
+        "NCF": network,
+        "CatBoost, unweighted": trees,
+        "Stacking, unweighted": stack.model_copy(update={"bases": [network, trees]}),
         "IPS-NCF": bases["snips"],
-        "CatBoost, unweighted": bases["catboost"].model_copy(update={"weight_power": 0.0}),
         "CatBoost": bases["catboost"],
         "Stacking": stack,
     }
@@ -46,7 +49,7 @@ def draw_log(config):
     log, reader = table.log, table.reader
     tested = np.concatenate([seconds(rows, data.time) for rows in reader.scan(reader.open(data.test), [data.time])])
     times = pd.to_datetime(np.append(log.time, tested), unit="s", utc=True).tz_convert(data.time_zone)
-    observed, hourly, daily = log.outcomes.observed, new_axes(), new_axes()
+    observed, hourly, daily = log.outcomes.labelled, new_axes(), new_axes()
     rates = pd.Series(log.outcomes.label[observed]).groupby(times[: len(log)][observed].hour).mean()
     rates.plot(ax=hourly, marker="o", xlabel="hour", ylabel=data.task.output)
     part = np.append(np.where(log.validation, "validation", "train"), ["test"] * len(tested))

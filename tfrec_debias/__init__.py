@@ -6,15 +6,22 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from tfrec_debias import backbones, datasets, features, losses, methods
     from tfrec_debias.api import Model, compare, fit, load, tune
+    from tfrec_debias.client import Client
     from tfrec_debias.config import Config
-    from tfrec_debias.errors import DataWarning, InputError, TrainingError
+    from tfrec_debias.errors import DataWarning, InputError, ServerError, TrainingError
+    from tfrec_debias.evaluation.abtest import assign
+    from tfrec_debias.workflows.abtest import abtest
 
 __all__ = [
+    "Client",
     "Config",
     "DataWarning",
     "InputError",
     "Model",
+    "ServerError",
     "TrainingError",
+    "abtest",
+    "assign",
     "backbones",
     "compare",
     "datasets",
@@ -27,7 +34,11 @@ __all__ = [
 ]
 
 _HOMES = {
+    "Client": "client",
     "Config": "config",
+    "ServerError": "errors",
+    "abtest": "workflows.abtest",
+    "assign": "evaluation.abtest",
     "DataWarning": "errors",
     "InputError": "errors",
     "TrainingError": "errors",

@@ -1,28 +1,27 @@
 """The Python API."""
 
-import json
 import shutil
-import warnings
 from os import PathLike
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import TYPE_CHECKING, Any, Literal
 
-import numpy as np
 import pandas as pd
-import pyarrow as pa
 
 from tfrec_debias.config import Config
 from tfrec_debias.config.contestants import Contestants, parse_contestants
 from tfrec_debias.config.keywords import to_config
-from tfrec_debias.data.writing import write_table
-from tfrec_debias.errors import DataWarning, InputError
+from tfrec_debias.data.inputs import read_features
+from tfrec_debias.data.reader import Reader
+from tfrec_debias.errors import InputError
 from tfrec_debias.evaluation.comparison import Comparison
 from tfrec_debias.evaluation.populations import Report
 from tfrec_debias.serving.graph import Graph
 from tfrec_debias.serving.publish import publish
 from tfrec_debias.workflows import run_folder
-from tfrec_debias.workflows.scoring import Scoring, find_saved_model
+from tfrec_debias.workflows.labelled import evaluate
+from tfrec_debias.workflows.scoring import Scoring, warned
+from tfrec_debias.workflows.stored import Stored, scoring_config
 from tfrec_debias.workflows.whatif import whatif
 
 if TYPE_CHECKING:
@@ -42,42 +41,42 @@ class Model:
     """
 
     def __init__(
-        self, path: StrPath, graph: Graph | None = None, *, owner: TemporaryDirectory[str] | None = None
+        self, path: StrPath, graph: Graph | None = None, *, owner: TemporaryDirectory[str] | None = None, **reading: Any
     ) -> None:
         self.path, self._owner = Path(path).absolute(), owner
-        self._scoring = Scoring.open(Path(path), graph)
-        self.config = self._scoring.config
-        metrics = self.path / run_folder.METRICS
-        self.metrics: dict[str, Any] = json.loads(metrics.read_bytes()) if metrics.exists() else {}
+        stored = Stored(Path(path))
+        self._saved_model, manifest = stored.saved_model.absolute(), stored.manifest
+        self.config = scoring_config(manifest, stored.joins, reading)
+        reader = Reader.for_config(self.config, manifest.expression_kinds)
+        self._scoring = Scoring.for_config(self.config, reader, graph or Graph(stored.saved_model), manifest.profiles)
+        self.metrics: dict[str, Any] = run_folder.read_metrics(self.path) if stored.is_run else {}
 
     def __repr__(self) -> str:
-        return f"<Model {self._scoring.config.method.name}: {', '.join(self._scoring.graph.outputs)}>"
+        return f"<Model {self.config.method.name}: {', '.join(self._scoring.graph.outputs)}>"
 
     def predict(self, table: Table) -> pd.DataFrame:
         """One row of outputs for each row of `table`, in order, and with a DataFrame's own index."""
-        batches = [scores for _, scores in self._scoring.predict(table)]
-        self._warn()
-        empty = np.zeros(0, np.float32)
-        columns = {name: np.concatenate([empty, *(b[name] for b in batches)]) for name in self._scoring.graph.outputs}
-        return pd.DataFrame(columns, index=table.index if isinstance(table, pd.DataFrame) else None)
+        with warned() as notes:
+            return self._scoring.to_frame(table, notes)
 
     def predict_to_file(self, table: Table, path: StrPath) -> int:
         """Streams the outputs into a .csv or .parquet file, and returns the number of rows."""
-        if not isinstance(table, pd.DataFrame) and Path(table).resolve() == Path(path).resolve():
-            raise InputError(f"{path} is the table to score. Write the scores to another file.")
-        schema = pa.schema((name, pa.float32()) for name in self._scoring.graph.outputs)
-        rows = write_table(Path(path), schema, (pa.table(scores, schema) for _, scores in self._scoring.predict(table)))
-        self._warn()
-        return rows
+        with warned() as notes:
+            return self._scoring.to_file(table, Path(path), notes)
+
+    def inputs(self, table: Table) -> pd.DataFrame:
+        """What the signature takes for each row of `table`: its columns after the joins and `derive`."""
+        reader, kinds = self._scoring.reader, self._scoring.kinds
+        parts = [read_features(rows, kinds).to_pandas() for rows in reader.scan(reader.open(table), kinds)]
+        return pd.concat(parts, ignore_index=True) if parts else pd.DataFrame(columns=list(kinds))
 
     def evaluate(self, table: Table, **evaluation: Any) -> Report:
         """Metrics by output and population, as in `result["cvr"]["clicked"]["auc"]`.
 
         The keywords `k` and `users_without_positives` replace those that the model was trained with.
         """
-        result = self._scoring.evaluate(table, **evaluation)
-        self._warn()
-        return result
+        with warned() as notes:
+            return evaluate(self.config.replace(evaluation=evaluation), self._scoring, table, notes)
 
     def whatif(
         self, table: Table, *, by: str | None = None, impressions: str | None = None, value: str | None = None
@@ -90,13 +89,15 @@ class Model:
             impressions: A column of expected impressions, which adds clicks and conversions.
             value: A column with the value of one conversion, which adds revenue.
         """
-        result = whatif(self._scoring, table, by, impressions, value)
-        self._warn()
-        return result
+        with warned() as notes:
+            return whatif(self.config, self._scoring, table, notes, by=by, impressions=impressions, value=value)
 
-    def export(self, base_path: StrPath) -> Path:
-        """Publishes the SavedModel as the next version under a TF Serving base path, and returns its folder."""
-        return publish(find_saved_model(self.path), Path(base_path))
+    def export(self, base_path: StrPath, *, keep: int | None = None) -> Path:
+        """Publishes the SavedModel as the next version under a TF Serving base path, and returns its folder.
+
+        With `keep`, all but that many of the newest versions are deleted.
+        """
+        return publish(self._saved_model, Path(base_path), keep=keep)
 
     def save(self, path: StrPath) -> Path:
         """Copies the whole run, side tables included, to a new folder that `load` reopens."""
@@ -104,16 +105,14 @@ class Model:
             raise InputError(f"{path} already exists. Choose a new folder.")
         return Path(shutil.copytree(self.path, path))
 
-    def _warn(self) -> None:
-        for note in self._scoring.notes:
-            warnings.warn(note, DataWarning, stacklevel=3)
-
 
 def fit(
     table: Table | Config,
     *,
     out: StrPath | None = None,
     overwrite: bool = False,
+    resume: bool = False,
+    warm_start: StrPath | Model | None = None,
     verbose: bool = True,
     **settings: Any,
 ) -> Model:
@@ -123,6 +122,8 @@ def fit(
         table: The training table (a DataFrame, file, glob or folder), a `Config` or a YAML config.
         out: The run folder. Without it the run lives in a temporary folder, as long as the model does.
         overwrite: Whether to replace the results that `out` holds.
+        resume: Whether to continue an interrupted run in `out`. An absent one is started, and a finished one opened.
+        warm_start: An earlier run, whose weights then learn from the rows that are later than its own.
         verbose: Whether to show progress on standard error.
         **settings: Any key of the config's `data`, `features`, `training` and `evaluation` sections, such as
             `click="clicked"` or `seed=1`; or a whole section, such as `method="ips"`.
@@ -132,7 +133,9 @@ def fit(
 
     owner = None if out else TemporaryDirectory(prefix="tfrec-debias-")
     run = Path(owner.name if owner else out or "")
-    return Model(run, train(config, run, overwrite=overwrite, verbose=verbose), owner=owner)
+    earlier = warm_start.path if isinstance(warm_start, Model) else Path(warm_start) if warm_start else None
+    graph = train(config, run, overwrite=overwrite, resume=resume, warm_start=earlier, verbose=verbose)
+    return Model(run, graph, owner=owner)
 
 
 def compare(
@@ -198,6 +201,9 @@ def _require_at_least(**counts: tuple[int, int]) -> None:
             raise InputError(f"{name} must be a whole number of {least} or more, got {count!r}.")
 
 
-def load(path: StrPath) -> Model:
-    """Opens a run folder, a SavedModel, or the newest version under a base path."""
-    return Model(path)
+def load(path: StrPath, **reading: Any) -> Model:
+    """Opens a run folder, a SavedModel, or the newest version under a base path.
+
+    Give `encoding`, `decimal`, `time_format` or `conversion_window` if the tables to score differ from training's.
+    """
+    return Model(path, **reading)

@@ -16,8 +16,16 @@ class TrainingError(RuntimeError):
     """Training or export produced a model that must not be used."""
 
 
+class ServerError(OSError):
+    """A model server refused a request, or could not be reached. `code` is gRPC's name for it, such as NOT_FOUND."""
+
+    def __init__(self, code: str, message: str) -> None:
+        super().__init__(message)
+        self.code = code
+
+
 class DataWarning(UserWarning):
-    """Rows that could be scored only after being reinterpreted."""
+    """Rows that were reinterpreted, or that look unlike those of training."""
 
 
 def suggest(name: str, choices: Iterable[str]) -> str:

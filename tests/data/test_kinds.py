@@ -5,7 +5,7 @@ from uuid import UUID
 import pyarrow as pa
 import pytest
 
-from tfrec_debias.data.kinds import BadValueError, Kind, convert, infer_kind
+from tfrec_debias.data.kinds import BadValueError, Kind, Notation, convert, infer_kind
 
 NOON = 1_717_156_800  # 2024-05-31 12:00 UTC
 
@@ -17,7 +17,7 @@ NOON = 1_717_156_800  # 2024-05-31 12:00 UTC
      datetime(2024, 5, 31, 20), datetime(2024, 5, 31, 12, tzinfo=UTC)],
 )  # fmt: skip
 def test_times_without_an_offset_are_in_the_stated_zone(value):
-    assert convert(pa.array([value, None]), Kind.TIME, "Asia/Shanghai").to_pylist() == [NOON, None]
+    assert convert(pa.array([value, None]), Kind.TIME, Notation("Asia/Shanghai")).to_pylist() == [NOON, None]
 
 
 @pytest.mark.parametrize(

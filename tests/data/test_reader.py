@@ -82,3 +82,45 @@ def test_a_derived_label_and_a_derived_time_part(read):
 def test_a_bad_expression(read, sql, message):
     with pytest.raises(InputError, match=message):
         read(LOG, click="c", derive={"d": sql}, numeric=["d"])
+
+
+def test_an_as_of_join_takes_the_latest_snapshot_that_is_not_in_the_future(read):
+    random = np.random.default_rng(0)
+    log = pd.DataFrame({"u": random.integers(9, size=500), "t": 1_700_000_000 + random.integers(50, size=500)})
+    log["c"] = log.index % 2
+    snapshots = log[["u", "t"]].query("u > 0").drop_duplicates().sample(40, random_state=0).assign(age=np.arange(40))
+    expected = pd.merge_asof(log.reset_index().sort_values("t"), snapshots.sort_values("t"), on="t", by="u")
+    join = [{"table": snapshots.rename(columns={"t": "taken"}), "key": "u", "as_of": "taken"}]
+    result = read(log, click="c", time="t", join=join, numeric=["age"])
+    np.testing.assert_array_equal(result.column("age"), expected.sort_values("index")["age"])
+    assert f"{expected['age'].isna().sum()} of 500 rows" in result.notes[0]
+
+
+@pytest.mark.parametrize(
+    ("days", "message"),
+    [
+        ([20240101, 20240101], "more than one row of one day"),
+        ([20240101, None], "row 2, column 'day': '' is empty"),
+        ([20250101, 20250102], "no later than the row"),
+    ],
+)
+def test_wrong_snapshots(read, days, message):
+    join = [{"table": pd.DataFrame({"u": 1, "day": days, "age": [1, 2]}), "key": "u", "as_of": "day"}]
+    with pytest.raises(InputError, match=message):
+        read(LOG.assign(day="2024-06-01"), click="c", join=join, numeric=["age"])
+
+
+def test_expressions_see_the_decimal_comma_and_the_time_format(read):
+    table = LOG.assign(x="1,5", day="02/03/2024")
+    derive = {"twice": "2 * x", "month": "month(day)"}
+    log = read(table, click="c", derive=derive, numeric=list(derive), decimal=",", time_format="%d/%m/%Y")
+    assert [log.column(name)[0].as_py() for name in derive] == [3, 3]
+    with pytest.raises(InputError, match="thousands"):
+        read(table.assign(x="1.500"), click="c", numeric=["x"], decimal=",")
+
+
+@pytest.mark.parametrize("sql", ["read_text('{}')", "(SELECT content FROM read_text('{}'))", "getenv('HOME')"])
+def test_an_expression_reaches_nothing_outside_its_row(read, tmp_path, sql):
+    (tmp_path / "secret").write_text("1")
+    with pytest.raises(InputError, match=r"data\.derive\.d"):
+        read(LOG, click="c", derive={"d": sql.format(tmp_path / "secret")}, categorical=["d"])

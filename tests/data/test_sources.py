@@ -95,3 +95,18 @@ def test_a_bad_file_gets_a_message_with_its_name(read, tmp_path, content, messag
 def test_a_missing_file(read, tmp_path):
     with pytest.raises(InputError, match="no such table"):
         read(tmp_path / "*.csv", **SETTINGS)
+
+
+@pytest.mark.parametrize(
+    ("header", "cell", "message"),
+    [
+        ("".join(f",{number}" for number in range(20_000)), "a", "limit of 20,000 columns"),
+        ("", "a" * 100_001, "row 2, column 'tags'.*limit of 100,000 bytes"),
+        ("", "a," * 10_000, "row 2, column 'tags'.*limit of 10,000 entries"),
+    ],
+    ids=["columns", "cell", "list"],
+)
+def test_the_limits(read, tmp_path, header, cell, message):
+    (tmp_path / "log.csv").write_text(f'c,tags{header}\n,\n1,"{cell}"\n')
+    with pytest.raises(InputError, match=message):
+        read(tmp_path / "log.csv", click="c", multi_valued=["tags"])

@@ -4,7 +4,7 @@ from scipy.spatial.distance import cdist
 
 from tfrec_debias.extrapolation import bounds
 from tfrec_debias.extrapolation.tau import choose_tau, uncrossed
-from tfrec_debias.extrapolation.uncertainty import id_variance
+from tfrec_debias.extrapolation.uncertainty import weigh_evidence
 from tfrec_debias.features.cache import Cache
 from tfrec_debias.features.layout import Field, Layout
 
@@ -66,5 +66,6 @@ def test_the_variance_of_an_id_stays_positive_where_the_teacher_is_nearly_certai
     user = np.repeat(np.arange(60), 20)
     cache = Cache(Layout((Field("user", 61),), ("x",)), user[:, None] + 2, np.repeat(user[:, None] < 6, 2, axis=1))
     label, rows = user % 10 > 0, np.arange(len(user))
-    variance = id_variance(lambda batch: np.where(batch["dense"][:, 0], 9.0, -1.0), cache, rows >= 0, label, rows)
+    evidence = weigh_evidence(lambda batch: np.where(batch["dense"][:, 0], 9.0, -1.0), cache, rows >= 0, label)
+    variance = evidence.variance(cache, rows)
     assert (variance > 0).all()

@@ -1,5 +1,6 @@
 import json
 import pickle
+import re
 import shutil
 import subprocess
 import sys
@@ -10,14 +11,14 @@ import numpy as np
 import pandas as pd
 import pytest
 import tensorflow as tf
-from google.protobuf import text_format
-from tensorflow_serving.config import model_server_config_pb2
+from tensorflow.core.protobuf import saved_model_pb2
 
 import tfrec_debias as td
 from tfrec_debias.config.keywords import to_config
 from tfrec_debias.datasets import simulator
 from tfrec_debias.features.table import encode_config
 from tfrec_debias.serving import warmup
+from tfrec_debias.serving.graph import Graph
 from tfrec_debias.training.monitor import Monitor
 from tfrec_debias.workflows.experiment import Experiment
 
@@ -71,7 +72,7 @@ def test_the_graph_loader_alone_matches_the_keras_model(world, tmp_path):
 
 def test_the_object_loader_sees_the_column_names_and_the_warm_up_replays(model):
     signature = tf.saved_model.load(str(model.path / "saved_model")).signatures["serving_default"]
-    requests = list(warmup.read(model.path / "saved_model"))
+    requests = [request for name, request in warmup.read(model.path / "saved_model") if name == "serving_default"]
     assert [len(request["price"]) for request in requests] == [1, 65]
     assert signature(**{name: tf.constant(column) for name, column in requests[0].items()})["cvr"].shape == [1]
 
@@ -107,7 +108,47 @@ def test_a_newer_format_is_refused(model, tmp_path):
         td.load(tmp_path / "model")
 
 
-def test_the_server_config_parses():
-    text = (Path(__file__).parents[2] / "serving/models.config").read_text()
-    config = text_format.Parse(text, model_server_config_pb2.ModelServerConfig())
-    assert config.model_config_list.config[0].base_path == "/models/demo"
+def test_serialised_examples_score_as_columns_do_and_an_absent_feature_is_missing(model, world):
+    rows = model.inputs(world[1][:20]).assign(price=np.nan, tier="")
+    examples = [tf.train.Example() for _ in range(len(rows))]
+    for name, column in rows.drop(columns=["price", "tier"]).items():
+        kind = {"f": "float_list", "i": "int64_list", "O": "bytes_list"}[column.dtype.kind]
+        for example, value in zip(examples, column, strict=True):
+            getattr(example.features.feature[name], kind).value.append(
+                value.encode() if kind == "bytes_list" else value
+            )
+    serialised = np.array([example.SerializeToString() for example in examples], object)
+    served = Graph(model.path / "saved_model")({"examples": serialised}, "serving_examples")
+    pd.testing.assert_frame_equal(pd.DataFrame(served), model.predict(rows), check_like=True, atol=1e-6)
+
+
+def test_the_graph_has_stock_ops_and_every_signature_can_be_batched(model):
+    (meta,) = saved_model_pb2.SavedModel.FromString(
+        (model.path / "saved_model/saved_model.pb").read_bytes()
+    ).meta_graphs
+    assert not [op.name for op in meta.meta_info_def.stripped_op_list.op if re.search("Py|Xla|>", op.name)]
+    assert not any(function.attr["_XlaMustCompile"].b for function in meta.graph_def.library.function)
+    served = {name: signature for name, signature in meta.signature_def.items() if not name.startswith("__")}
+    assert set(served) == {"serving_default", "serving_examples", "manifest", "unseen"}
+    for signature in served.values():
+        for tensor in [*signature.inputs.values(), *signature.outputs.values()]:
+            first, *others = (dim.size for dim in tensor.tensor_shape.dim)
+            assert first == -1
+            assert all(size > 0 for size in others)
+
+
+def test_the_manifest_names_the_method_features_metrics_and_versions(model):
+    manifest = json.loads((model.path / "saved_model/assets.extra/tfrec_debias.json").read_bytes())
+    assert (manifest["config"]["method"]["name"], manifest["libraries"]) == (
+        "extradebias",
+        {"tensorflow": tf.__version__},
+    )
+    assert "price" in manifest["config"]["features"]["numeric"]
+    assert manifest["metrics"]["validation"] == model.metrics["validation"]
+
+
+def test_old_versions_go_only_on_request(model, tmp_path):
+    for name in ("1", "2", "notes"):
+        shutil.copytree(model.path / "saved_model", tmp_path / name)
+    model.export(tmp_path, keep=2)
+    assert {child.name for child in tmp_path.iterdir()} == {"2", "3", "notes"}

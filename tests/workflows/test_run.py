@@ -1,4 +1,5 @@
 import json
+import warnings
 
 import numpy as np
 import pandas as pd
@@ -9,12 +10,19 @@ import tfrec_debias as td
 from tfrec_debias.config.keywords import to_config
 from tfrec_debias.features.table import encode_config
 from tfrec_debias.workflows.checks import check_features, check_rule
-from tfrec_debias.workflows.run_folder import claim
 
 
 def test_the_run_folder(model, world):
     names = {path.name for path in model.path.iterdir()}
-    assert names == {"config.yaml", "metrics.json", "saved_model", "tensorboard", ".tfrec-debias-run"}
+    assert names == {
+        "config.yaml",
+        "metrics.json",
+        "run.json",
+        "saved_model",
+        "tensorboard",
+        "weights",
+        ".tfrec-debias-run",
+    }
     assert td.Config.load(model.path / "config.yaml").method.teacher.name == "ips"
     assert model.metrics["validation_is_before_refit"]
     assert model.metrics["test"] == json.loads(json.dumps(model.evaluate(world[1])))
@@ -95,30 +103,19 @@ def test_a_rule_that_matches_nothing_is_noted(world):
     assert "matches no row" in check_rule(encode_config(to_config(world[0], settings)))[0]
 
 
-def finish(run, text):
-    (run / "metrics.json").write_text(text)
-
-
-def test_results_are_replaced_only_on_request_and_only_by_whole_ones(tmp_path):
-    run = tmp_path / "run"
-    with claim(run, overwrite=False) as target:
-        finish(target, "first")
-        with pytest.raises(td.InputError, match="Another job"), claim(run, overwrite=True):
-            pass
-    with pytest.raises(td.InputError, match="already holds results"), claim(run, overwrite=False):
-        pass
-    with pytest.raises(KeyboardInterrupt), claim(run, overwrite=True):
-        raise KeyboardInterrupt
-    assert (run / "metrics.json").read_text() == "first"
-    with claim(run, overwrite=True) as target:
-        finish(target, "second")
-    assert (run / "metrics.json").read_text() == "second"
-
-
-def test_a_folder_of_other_files_is_never_written_to(tmp_path):
-    (tmp_path / "config.yaml").write_text("mine")
-    with pytest.raises(td.InputError, match="not a run folder"), claim(tmp_path, overwrite=True):
-        pass
+def test_a_wrong_column_or_unit_is_reported_and_a_usual_table_is_not(model, world):
+    new = world[1]
+    with warnings.catch_warnings(action="error", category=td.DataWarning):
+        model.predict(new)
+    with pytest.warns(td.DataWarning) as caught:
+        model.predict(new.assign(price=new["price"] * 100, tier=new["tier"].str.upper(), rating=None))
+    assert sorted(" ".join(str(warning.message).split()[:3]) for warning in caught) == [
+        "'price' lies outside",
+        "'rating' is missing",
+        "'tier' has an",
+    ]
+    with pytest.warns(td.DataWarning, match="'user_id' has an unseen value in 100%"):
+        model.evaluate(new.assign(user_id=-1 - new.index))
 
 
 def test_bad_input_leaves_no_run_folder(world, tmp_path):

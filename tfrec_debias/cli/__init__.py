@@ -1,13 +1,26 @@
 """The command line: parse, call, print. Each command imports what it needs, so that --help is instant."""
 
 import os
+import signal
 import sys
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-from tfrec_debias.cli.commands import app
+import typer
+
+from tfrec_debias.cli import deploying, scoring, training
 from tfrec_debias.errors import DataWarning, InputError, TrainingError
+
+app = typer.Typer(
+    help="Debiased click and conversion prediction.",
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
+)
+for commands in (training, scoring, deploying):
+    app.add_typer(commands.app)
 
 
 @contextmanager
@@ -26,5 +39,6 @@ def plain_messages() -> Iterator[None]:
 
 
 def main() -> None:
+    signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))  # so that temporary files are deleted
     with plain_messages():
         app(prog_name="tfrec-debias")

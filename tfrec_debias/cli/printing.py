@@ -8,6 +8,7 @@ if TYPE_CHECKING:
 
     from tfrec_debias.config import EvaluationConfig
     from tfrec_debias.evaluation.comparison import Comparison
+    from tfrec_debias.workflows.abtest import Readout
 
 
 def _number(value: float) -> str:
@@ -44,6 +45,14 @@ def comparison(result: "Comparison") -> None:
         frame(table.apply(lambda cells: cells.str.ljust(cells.str.len().max())))
         print()
     print(*result.legend, sep="\n")
+
+
+def readout(result: "Readout") -> None:
+    print(f"Relative lift over {result.control}, with a 95% interval by user")
+    formats = dict.fromkeys(["lift", "low", "high"], "{:+.2%}".format)
+    print(result.lifts.to_string(formatters=formats, float_format=_number, na_rep="-"))
+    users = ", ".join(f"{count:,} in {arm}" for arm, count in result.users.items())
+    print(f"Users: {users}; sample-ratio p = {result.sample_ratio_p:.3g}", *result.notes, sep="\n")
 
 
 def run(metrics: dict[str, Any], evaluation: "EvaluationConfig") -> None:

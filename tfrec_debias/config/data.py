@@ -1,7 +1,11 @@
 """The `data` and `features` sections."""
 
 import os
+import re
 from collections import Counter
+from collections.abc import Iterable
+from contextlib import suppress
+from datetime import UTC, datetime
 from enum import StrEnum
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
@@ -24,6 +28,7 @@ from tfrec_debias.config.section import Section
 ALL_PAIRS = "all_pairs"
 _TABLES = ("train", "validation", "unbiased_validation", "test", "candidates")
 MAX_FEATURES = 5_000
+_SECONDS = {"s": 1, "m": 60, "h": 3600, "d": 86_400, "w": 604_800}
 
 
 def _locate(table: Any, info: ValidationInfo) -> Any:
@@ -75,6 +80,8 @@ class Join(Section):
     """The side table."""
     key: Names = Field(min_length=1)
     """The column, or columns, that both tables hold."""
+    as_of: str | None = None
+    """Its column that says from when a row holds. A row of the log gets the latest that is not after `data.time`."""
 
 
 class DataConfig(Section):
@@ -89,7 +96,7 @@ class DataConfig(Section):
     test: Table = None
     """Rows that are only ever scored."""
     join: list[Join] = []
-    """Left joins, each `{table: FILE, key: COLUMN}`."""
+    """Left joins, each `{table: FILE, key: COLUMN}`, and `as_of: COLUMN` for dated snapshots."""
     derive: dict[str, str] = {}
     """New columns as SQL expressions over one row, computed in order after the joins."""
     user: str | None = None
@@ -100,12 +107,20 @@ class DataConfig(Section):
     """The time column: ISO text, YYYYMMDD, or epoch seconds or milliseconds."""
     time_zone: str = "UTC"
     """The zone of `hour` and `weekday`, and of times that state no offset."""
+    time_format: str | None = None
+    """How times are written if not as above, as in `%d/%m/%Y %H:%M`."""
+    decimal: Literal[".", ","] = "."
+    """The decimal mark of numbers that are stored as text."""
+    encoding: str = "utf-8"
+    """The encoding of CSV and TSV files, such as `cp1252` or `utf-16`."""
     shown: str | None = None
     """A 0/1 column. Without it, every row of `train` was shown."""
     click: str | None = None
     """The click label."""
     conversion: str | None = None
     """The conversion label."""
+    conversion_window: str | None = None
+    """How long a conversion may take, as in `2d` or `36h`. Younger clicks train `ctr` only."""
     weight: str | None = None
     """A column of row weights, which multiply the propensity weights."""
     propensity: str | None = None
@@ -132,8 +147,35 @@ class DataConfig(Section):
             raise ValueError(f"unknown time zone {zone!r}. Use a name such as Asia/Shanghai.") from None
         return zone
 
+    @field_validator("encoding")
+    @classmethod
+    def _known_encoding(cls, encoding: str) -> str:
+        try:
+            "a".encode(encoding)
+        except (LookupError, ValueError):
+            raise ValueError(f"unknown encoding {encoding!r}. Use a name such as cp1252 or utf-16.") from None
+        return encoding
+
+    @field_validator("time_format")
+    @classmethod
+    def _whole_date(cls, written: str | None) -> str | None:
+        day = datetime(2024, 5, 31, tzinfo=UTC)
+        with suppress(ValueError, re.error):
+            if written is None or datetime.strptime(day.strftime(written), written).date() == day.date():
+                return written
+        raise ValueError(f"{written!r} does not give a year, a month and a day, as %d/%m/%Y does")
+
+    @field_validator("conversion_window")
+    @classmethod
+    def _duration(cls, window: str | None) -> str | None:
+        if window is not None and not re.fullmatch(r"\d{1,9}(\.\d+)? ?[smhdw]", window):
+            raise ValueError(f"write a number and one of s, m, h, d and w, as in 2d; got {window!r}")
+        return window
+
     @model_validator(mode="after")
     def _consistent(self) -> Self:
+        if self.conversion_window and not (self.time and self.conversion):
+            raise ValueError("`conversion_window` needs `time` and `conversion`")
         if not (self.click or self.conversion):
             raise ValueError("name a label column in `click`, in `conversion` or in both")
         if self.click == self.conversion:
@@ -153,6 +195,15 @@ class DataConfig(Section):
     def tables(self) -> dict[str, Any]:
         """The paths and DataFrames that are given, by key, side tables aside."""
         return {name: table for name in _TABLES if not isinstance(table := getattr(self, name), str | None)}
+
+    @property
+    def window_seconds(self) -> float:
+        window = self.conversion_window
+        return float(window[:-1]) * _SECONDS[window[-1]] if window else 0
+
+    def with_side_tables(self, tables: Iterable[Any]) -> list[Join]:
+        """The first joins, each with another table."""
+        return [join.model_copy(update={"table": table}) for join, table in zip(self.join, tables, strict=False)]
 
     @property
     def rule(self) -> str | None:

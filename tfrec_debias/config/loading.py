@@ -160,14 +160,20 @@ def _updated(section: dict[str, Any], changes: Mapping[str, Any], heading: str) 
     return {**section, **changes}
 
 
-def _apply(settings: dict[str, Any], override: str) -> None:
+def parse_override(override: str) -> tuple[str, Any]:
+    """The dotted key and the value of `section.key=value`."""
     dotted, equals, text = override.partition("=")
     if not equals or not dotted:
         raise InputError(f"--set {override!r} must have the form section.key=value.")
     try:
-        value = yaml.safe_load(text)
+        # YAML lets no value begin as a decimal comma or a time format does.
+        return dotted.strip(), text if text.startswith((",", "%")) else yaml.safe_load(text)
     except yaml.YAMLError:
         raise InputError(f"--set {override!r}: the value is not valid YAML; put it in quotes.") from None
+
+
+def _apply(settings: dict[str, Any], override: str) -> None:
+    dotted, value = parse_override(override)
 
     def assign(section: Any, keys: list[str], heading: str) -> Any:
         key, *rest = keys
@@ -180,7 +186,7 @@ def _apply(settings: dict[str, Any], override: str) -> None:
             section = {"name": section} if heading in _FAMILIES and section else {}
         return _updated(section, {key: assign(section.get(key), rest, key) if rest else value}, heading)
 
-    settings.update(assign(settings, dotted.strip().split("."), ""))
+    settings.update(assign(settings, dotted.split("."), ""))
 
 
 @contextmanager

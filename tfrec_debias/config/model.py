@@ -112,6 +112,12 @@ class TrainingConfig(Section):
     """Platt-scale the predicted rate on the validation rows."""
     refit: bool = True
     """After validation, train again on all rows, for as long as early stopping chose."""
+    checkpoint_seconds: NonNegativeFloat = 120
+    """How often a running stage saves its state for `--resume`. A finished stage always does."""
+
+    @property
+    def can_pretrain(self) -> bool:
+        return self.propensity_model == "backbone"
 
 
 class EvaluationConfig(Section):

@@ -111,7 +111,7 @@ class Candidates:
             if self._shown_pairs is not None:
                 unseen = self._shown_pairs.get_indexer(pd.Index(self._pairs(rows))) < 0
                 self._counts["are in the log, and are not candidates"] += int((~unseen).sum()) if self._table else 0
-                rows = Rows(self._reader, replace(batch, table=rows.batch.table.filter(unseen)))
+                rows = rows.filter(unseen)
             if len(rows):
                 yield Rows(self._reader, rows.batch, self.unmatched)
 
@@ -164,8 +164,7 @@ class Candidates:
             return np.zeros(len(self._log), np.uint64)
         for side in self._reader.side_tables:
             if side.key == [key] and name in side.columns:
-                positions = side.locate([self._log.get(key, Kind.CATEGORY)])
-                return fingerprints(self._reader.side_column(side, name, Kind.CATEGORY).take(positions).fill_null(""))
+                return fingerprints(side.column(name, Kind.CATEGORY).take(self._log.locate(side)).fill_null(""))
         return fingerprints(self._log.get(name, Kind.CATEGORY))
 
     def _describes_items(self, name: str) -> bool:

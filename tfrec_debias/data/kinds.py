@@ -1,6 +1,7 @@
 """Strict conversion of a column, however it was stored, to the kind that its role needs."""
 
 from collections.abc import Callable
+from dataclasses import dataclass
 from enum import StrEnum
 
 import numpy as np
@@ -11,6 +12,7 @@ import pyarrow.compute as pc
 _MISSING = r"(?i:null|nan|none|na|n/a|#n/a|<na>|nat|\\n)"
 _NUMBER = r"^[+-]?((\d+\.?\d*|\.\d+)([eE][+-]?\d+)?|(?i:inf|infinity))$"
 _ISO_TIME = r"^\d{4}[-/]\d\d?[-/]\d\d?([ T].*)?$"
+MAX_CELL_BYTES, MAX_LIST_ENTRIES = 100_000, 10_000
 
 SPELLINGS = (
     (r"^\s+|\s+$", ""),
@@ -31,6 +33,19 @@ class Kind(StrEnum):
     TIME = "time"  # epoch seconds as float, null for missing
 
 
+@dataclass(frozen=True)
+class Notation:
+    """What a table cannot say about itself. These are settings of `data`."""
+
+    time_zone: str = "UTC"
+    time_format: str | None = None
+    decimal: str = "."
+    encoding: str = "utf-8"
+
+
+STANDARD = Notation()
+
+
 class BadValueError(Exception):
     """A cell that cannot be read. The caller knows which file and column it is in."""
 
@@ -47,16 +62,19 @@ def refuse(column: pa.Array, bad: pa.Array, problem: str) -> None:
         raise BadValueError(row, "" if value is None else value, problem)
 
 
-def convert(column: pa.Array | pa.ChunkedArray, kind: Kind, time_zone: str = "UTC") -> pa.Array:
+def convert(column: pa.Array | pa.ChunkedArray, kind: Kind, notation: Notation = STANDARD) -> pa.Array:
     column = _plain(column)
     try:
-        return _to_time(column, time_zone) if kind is Kind.TIME else _CONVERTERS[kind](column)
+        if kind is Kind.TIME:
+            return _to_time(column, notation)
+        converted = _CONVERTERS[kind](_with_points(column, notation) if kind in (Kind.NUMBER, Kind.FLAG) else column)
+        return _within_limits(converted, kind) if kind in (Kind.CATEGORY, Kind.LIST) else converted
     except (pa.ArrowException, TypeError):
         problem = f"has the type {column.type}, which cannot be read as a {kind}. Store it as UTF-8 text or a number."
         raise BadValueError(0, column[0].as_py(), problem) from None
 
 
-def infer_kind(column: pa.Array | pa.ChunkedArray) -> Kind:
+def infer_kind(column: pa.Array | pa.ChunkedArray, notation: Notation = STANDARD) -> Kind:
     """The narrowest kind that holds every value without loss."""
     column = _plain(column)
     if pa.types.is_timestamp(column.type) or pa.types.is_date(column.type):
@@ -70,8 +88,13 @@ def infer_kind(column: pa.Array | pa.ChunkedArray) -> Kind:
     def all_match(pattern: str) -> bool:
         return pc.all(pc.match_substring_regex(values, pattern), min_count=0).as_py()
 
+    if notation.time_format and len(values) and not np.isnan(_formatted_seconds(values, notation)).any():
+        return Kind.TIME
     # Leading zeros and more digits than a double holds mark an id.
-    if all_match(_NUMBER) and not pc.any(pc.match_substring_regex(values, r"^-?(0\d|\d{16,}$)")).as_py():
+    if (
+        all_match(_NUMBER.replace(r"\.", f"[.{notation.decimal}]"))
+        and not pc.any(pc.match_substring_regex(values, r"^-?(0\d|\d{16,}$)")).as_py()
+    ):
         return Kind.NUMBER
     if all_match("^(true|false)$"):
         return Kind.FLAG
@@ -90,6 +113,24 @@ def _plain(column: pa.Array | pa.ChunkedArray) -> pa.Array:
     if pa.types.is_float16(column.type) or (pa.types.is_decimal(column.type) and column.type.scale):
         return column.cast(pa.float64())
     return column
+
+
+def _within_limits(text: pa.Array, kind: Kind) -> pa.Array:
+    lengths = pc.binary_length(text)
+    if (pc.max(lengths).as_py() or 0) >= MAX_LIST_ENTRIES:
+        refuse(text, pc.greater(lengths, MAX_CELL_BYTES), f"is longer than the limit of {MAX_CELL_BYTES:,} bytes.")
+        if kind is Kind.LIST:
+            too_many = pc.greater_equal(pc.count_substring(text, ","), MAX_LIST_ENTRIES)
+            refuse(text, too_many, f"has more than the limit of {MAX_LIST_ENTRIES:,} entries.")
+    return text
+
+
+def _with_points(column: pa.Array, notation: Notation) -> pa.Array:
+    if notation.decimal == "." or not pa.types.is_string(column.type):
+        return column
+    grouped = pc.match_substring_regex(column, r"^\s*[+-]?[1-9]\d{0,2}(\.\d{3})+(,\d*)?\s*$")
+    refuse(column, grouped, 'may have points between its thousands. Remove them, or set data.decimal to ".".')
+    return pc.replace_substring(column, ",", ".")
 
 
 def _is_list(column: pa.Array) -> bool:
@@ -140,7 +181,7 @@ def _to_number(column: pa.Array) -> pa.Array:
         except pa.ArrowInvalid:
             text = _blank_to_null(_to_category(column))
             text = pc.replace_substring_regex(pc.replace_substring_regex(text, "^true$", "1"), "^false$", "0")
-            problem = "is not a number. Write numbers with a decimal point and no separator or unit."
+            problem = 'is not a number. Write no separator or unit; for a decimal comma, set data.decimal to ",".'
             refuse(column, pc.invert(pc.match_substring_regex(text, _NUMBER)), problem)
             column = text.cast(pa.float64())
     if not pa.types.is_float32(column.type):
@@ -168,7 +209,8 @@ def _to_flag(column: pa.Array) -> pa.Array:
     return pc.equal(number, 1)
 
 
-def _to_time(column: pa.Array, time_zone: str) -> pa.Array:
+def _to_time(column: pa.Array, notation: Notation) -> pa.Array:
+    time_zone = notation.time_zone
     if pa.types.is_temporal(column.type):
         return pa.array(_epoch_seconds(pd.to_datetime(column.to_pandas()), time_zone), from_pandas=True)
     encoded = column.dictionary_encode()
@@ -190,10 +232,23 @@ def _to_time(column: pa.Array, time_zone: str) -> pa.Array:
         if rows.true_count:
             parsed = pd.to_datetime(written.filter(rows).to_pandas(), format="ISO8601", errors="coerce", utc=utc)
             seconds[rows.fill_null(False).to_numpy(zero_copy_only=False)] = _epoch_seconds(parsed, time_zone)
+    if notation.time_format:
+        formatted = _formatted_seconds(text, notation)
+        seconds = np.where(np.isnan(formatted), seconds, formatted)
     unread = pc.and_(text.is_valid(), pa.array(~np.isfinite(seconds)))
-    problem = "is not a time. Write it as 2024-05-31 18:30:00, as 20240531 or as epoch seconds."
+    problem = (
+        "is not a time. Write it as 2024-05-31 18:30:00, as 20240531 or as epoch seconds; "
+        'or give the order of day and month in data.time_format, as in "%d/%m/%Y %H:%M".'
+    )
     refuse(column, unread.take(encoded.indices), problem)
     return pa.array(seconds, from_pandas=True).take(encoded.indices)
+
+
+def _formatted_seconds(text: pa.Array, notation: Notation) -> np.ndarray:
+    """NaN where the text does not follow `time_format`."""
+    written = notation.time_format or ""
+    parsed = pd.to_datetime(text.to_pandas(), format=written, errors="coerce", utc="%z" in written)
+    return _epoch_seconds(parsed, notation.time_zone)
 
 
 def _epoch_seconds(times: pd.Series, time_zone: str) -> np.ndarray:

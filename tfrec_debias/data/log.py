@@ -1,7 +1,7 @@
 """The checked training table: features spooled to disk, and a few bytes for each row in memory."""
 
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -9,17 +9,21 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet
 
-from tfrec_debias.config import Config, DataConfig, Task
+from tfrec_debias.config import Config, Task
 from tfrec_debias.data.candidates import Candidates
+from tfrec_debias.data.delays import check_for_late_conversions, describe_pending, mark_pending
+from tfrec_debias.data.inputs import feature_kinds, read_features
 from tfrec_debias.data.joins import SideTable
 from tfrec_debias.data.kinds import Kind
-from tfrec_debias.data.outcomes import Outcomes, fingerprints, numbers, require, seconds
+from tfrec_debias.data.outcomes import Outcomes, fingerprints, seconds
 from tfrec_debias.data.reader import BLOCKED, Reader, Rows, describe_misses
 from tfrec_debias.data.sources import BATCH_CELLS, Source
+from tfrec_debias.data.split import require_both_labels, split
 from tfrec_debias.errors import InputError
 
 MAX_CONFOUNDER_LEVELS = 64
 """A `propensity_only` column with more distinct numbers than this is taken as numeric."""
+_LEARNED = "are no later than what the earlier run has learned, and were skipped"
 
 
 @dataclass(frozen=True)
@@ -53,36 +57,18 @@ class Log:
         return pyarrow.parquet.ParquetFile(self.path, read_dictionary=text, pre_buffer=False)
 
 
-def feature_kinds(config: Config) -> dict[str, Kind]:
-    """The inputs of the served model."""
-    features = config.features
-    return {
-        **dict.fromkeys(features.categorical, Kind.CATEGORY),
-        **dict.fromkeys(features.numeric, Kind.NUMBER),
-        **dict.fromkeys(features.multi_valued, Kind.LIST),
-        **({config.data.time: Kind.TIME} if features.calendar and config.data.time else {}),
-    }
+def read_log(
+    config: Config, reader: Reader, folder: Path, *, after: int | None = None, kinds: Mapping[str, Kind] | None = None
+) -> Log:
+    """Reads, checks and splits the training tables of `config`, spooling their features into `folder`.
 
-
-def read_features(rows: Rows, kinds: dict[str, Kind]) -> pa.Table:
-    """The columns in the types of the serving signature."""
-    readers = {Kind.NUMBER: numbers, Kind.TIME: _calendar_seconds}
-    return pa.table({name: readers[k](rows, name) if k in readers else rows.get(name, k) for name, k in kinds.items()})
-
-
-def _calendar_seconds(rows: Rows, name: str) -> np.ndarray:
-    """A day number or a spreadsheet's serial date can order rows, but would give a wrong hour."""
-    times = seconds(rows, name)
-    require(rows, name, times > 1e8, "is too small for epoch seconds. Write the time as 2024-05-31 18:30:00.")
-    return times
-
-
-def read_log(config: Config, reader: Reader, folder: Path) -> Log:
-    """Reads, checks and splits the training tables of `config`, spooling their features into `folder`."""
+    A run that continues another reads only the rows `after` a time, and knows the `kinds` of its columns.
+    """
     data, seed = config.data, config.training.seed
     train = reader.open(data.train)
     _refuse_label_copies(config, reader)
-    with _Spool(config, reader, folder / "features.parquet") as spool:
+    with _Spool(config, reader, folder / "features.parquet", after) as spool:
+        spool.kinds |= kinds or {}
         train_rows = spool.add_labelled(train)
         validation_tables = [] if data.validation is None else [reader.open(data.validation)]
         for table in validation_tables:
@@ -94,19 +80,25 @@ def read_log(config: Config, reader: Reader, folder: Path) -> Log:
             candidate_rate = candidates.rate
 
     outcomes, arrays = Outcomes.concatenate(spool.outcomes), spool.arrays()
-    validation = _split(data, outcomes, arrays.get("time"), train_rows, logged_rows, seed)
-    _require_both_labels(data, outcomes, validation, train.name)
+    if data.conversion_window:
+        outcomes = mark_pending(outcomes, arrays["time"][:logged_rows], data)
+        spool.notes.append(describe_pending(outcomes, data))
+    validation = split(data, outcomes, arrays.get("time"), train_rows, logged_rows, seed)
+    require_both_labels(data, outcomes, validation, train.name)
+    if data.time and not data.conversion_window:
+        spool.notes += check_for_late_conversions(outcomes, arrays["time"], data)
     candidate = np.arange(spool.rows) >= logged_rows
     roles = {role: arrays.get(role) for role in ("time", "user", "blocked")}
     return Log(spool.path, spool.kinds, outcomes, validation, candidate, candidate_rate, **roles, notes=spool.notes)
 
 
 class _Spool:
-    def __init__(self, config: Config, reader: Reader, path: Path) -> None:
+    def __init__(self, config: Config, reader: Reader, path: Path, after: int | None) -> None:
         self.path, self.kinds, self.rows = path, feature_kinds(config), 0
         self.outcomes: list[Outcomes] = []
         self.notes: list[str] = []
         self._data, self._reader, self._confounders = config.data, reader, config.features.propensity_only
+        self._after = after
         self._arrays: dict[str, list[np.ndarray]] = {}
         self._writer: pyarrow.parquet.ParquetWriter | None = None
         roles = [self._data.time, self._data.user, self._data.rule and BLOCKED]
@@ -126,10 +118,16 @@ class _Spool:
         before, rows = self.rows, None
         counts: Counter[str] = Counter()
         for rows in self._reader.scan(source, [*Outcomes.columns(self._data), *self.unlabelled_columns]):
-            if len(filled := rows.without_blanks()):
-                self._add(filled, self._outcomes(filled, counts))
+            new = filled = rows.without_blanks()
+            if self._after is not None and self._data.time and len(filled):
+                new = filled.filter(seconds(filled, self._data.time) > self._after)
+            if len(new):
+                self._add(new, self._outcomes(new, counts))
             counts["are blank and were skipped"] += len(rows) - len(filled)
+            counts[_LEARNED] += len(filled) - len(new)
         added = self.rows - before
+        if counts[_LEARNED] and not added:
+            raise InputError(f"{source.name} has no row that is later than those of the run to start from.")
         if rows is None or not added:
             raise InputError(f"{source.name} has no rows. It needs at least one below the header.")
         self.notes += describe_counts(counts, source.name)
@@ -153,7 +151,8 @@ class _Spool:
             # Where the log does not say what was shown, a blocked row looks like any row without a click.
             unmarked = self._data.task is Task.CONVERSIONS and not self._data.shown
             shown, logged = outcomes.shown & (kept | unmarked), np.where(kept, outcomes.logged_propensity, np.nan)
-            return Outcomes(shown, outcomes.observed & kept, outcomes.label & kept, outcomes.weight, logged)
+            observed, label = outcomes.observed & kept, outcomes.label & kept
+            return replace(outcomes, shown=shown, observed=observed, label=label, logged_propensity=logged)
         if self._data.task is not Task.CLICKS or self._data.shown or not self._data.blocked:
             return outcomes
         shown = outcomes.label | ~matches_rule(rows)  # or they would teach that a blocked pair gets no clicks
@@ -165,6 +164,7 @@ class _Spool:
                 raise InputError(
                     f"No {', '.join(side.key)} of {origin} is in {side.name}. "
                     "Check the join's `key`, and that both tables write it alike."
+                    + (" A snapshot must also be no later than the row." if side.time else "")
                 )
         self.notes += describe_misses(unmatched, rows, origin)
 
@@ -208,55 +208,3 @@ def _refuse_label_copies(config: Config, reader: Reader) -> None:
     for name in config.features.columns + config.features.propensity_only:
         if name in tainted:
             raise InputError(f"The feature {name!r} is derived from the label {tainted[name]!r}. Remove it.")
-
-
-def _split(
-    data: DataConfig,
-    outcomes: Outcomes,
-    time: np.ndarray | None,
-    train_rows: int,
-    logged_rows: int,
-    seed: int,
-) -> np.ndarray:
-    """Which rows validate. Candidates are split like the log, so that both parts hold the same mix."""
-    count = len(outcomes.shown)
-    # Not [seed, 0]: that is the stream of default_rng(seed), from which a simulated table may itself be drawn.
-    draws = np.random.default_rng([seed, 7]).random(count)
-    if data.validation is not None:
-        position = np.arange(count)
-        return np.where(position < logged_rows, position >= train_rows, draws < 1 - train_rows / logged_rows)
-    if time is not None:
-        # A cut between two distinct times, so that one moment is never on both sides.
-        moments, counts = np.unique(time[outcomes.observed], return_counts=True)
-        later = 1 - np.cumsum(counts)[:-1] / counts.sum()
-        if len(later) and later.min() <= 0.5:
-            nearest = np.abs(later - data.validation_share).argmin()
-            validation = time > moments[nearest]
-            # Candidates that were listed on a day of their own would all fall on one side.
-            if count > logged_rows and not later[nearest] / 3 < validation[logged_rows:].mean() < 0.6:
-                validation[logged_rows:] = draws[logged_rows:] < later[nearest]
-            return validation
-    # Ranking the draws within each outcome gives rare positives their exact share.
-    validation = np.zeros(count, bool)
-    for stratum in (outcomes.label, outcomes.observed & ~outcomes.label, ~outcomes.observed):
-        members = np.flatnonzero(stratum)
-        held_out = min(int(np.ceil(len(members) * data.validation_share)), max(len(members) - 1, 0))
-        validation[members[np.argsort(draws[members])[:held_out]]] = True
-    return validation
-
-
-def _require_both_labels(data: DataConfig, outcomes: Outcomes, validation: np.ndarray, origin: str) -> None:
-    column, observed = data.conversion or data.click, outcomes.observed & (outcomes.weight > 0)
-    if data.task is Task.CONVERSIONS and not outcomes.observed.any():
-        raise InputError(f"{origin}: column {data.click!r} has no positive row. Check that it is the click label.")
-    parts = [(np.ones_like(validation), "", "Check that it is the label, with 1 for a positive and 0 otherwise.")]
-    parts += [(~validation, " left for training", "Give more rows, or a smaller data.validation_share.")]
-    for part, which, fix in parts:
-        labels = outcomes.label[observed & part]
-        if labels.all() or not labels.any():
-            lacking = "negative" if labels.any() else "positive"
-            raise InputError(
-                f"{origin}: column {column!r} has no {lacking} among the {data.task.observed_rows} rows{which}. {fix}"
-            )
-    if not (observed & validation).any():
-        raise InputError(f"The validation rows hold no {data.task.observed_rows} row. Give more of them.")

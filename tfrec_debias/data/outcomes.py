@@ -23,6 +23,11 @@ class Outcomes:
     label: np.ndarray
     weight: np.ndarray
     logged_propensity: np.ndarray  # NaN where there is none
+    pending: np.ndarray  # too young for the label to be final
+
+    @property
+    def labelled(self) -> np.ndarray:
+        return self.observed & ~self.pending
 
     @staticmethod
     def columns(data: DataConfig) -> list[str]:
@@ -60,12 +65,12 @@ class Outcomes:
             propensity = numbers(rows, data.propensity)
             valid = ((propensity > 0) & (propensity <= 1)) | ~observed
             require(rows, data.propensity, valid, "is not a propensity above 0 and up to 1.")
-        return cls(shown, observed, label & observed, weight, propensity)
+        return cls(shown, observed, label & observed, weight, propensity, np.zeros(len(rows), bool))
 
     @classmethod
     def never_shown(cls, count: int) -> Self:
         no = np.zeros(count, bool)
-        return cls(no, no, no, np.ones(count, np.float32), np.full(count, np.nan, np.float32))
+        return cls(no, no, no, np.ones(count, np.float32), np.full(count, np.nan, np.float32), no)
 
     @classmethod
     def concatenate(cls, parts: Sequence[Self]) -> Self:

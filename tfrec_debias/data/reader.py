@@ -2,21 +2,24 @@
 
 from collections import Counter
 from collections.abc import Collection, Iterator, Mapping, Sequence
-from dataclasses import replace
 from typing import Any, Self
 
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from tfrec_debias.config import Config, Join
+from tfrec_debias.config import Config, DataConfig, Join
 from tfrec_debias.data.expressions import Expression
 from tfrec_debias.data.joins import SideTable
-from tfrec_debias.data.kinds import BadValueError, Kind, convert, infer_kind
+from tfrec_debias.data.kinds import STANDARD, BadValueError, Kind, Notation, convert, infer_kind
 from tfrec_debias.data.sources import Batch, Source
 from tfrec_debias.errors import InputError, suggest
 
 BLOCKED = "data.blocked or data.hide"
 """The name under which the region's rule is computed, like one more derived column."""
+
+
+def notation_of(data: DataConfig) -> Notation:
+    return Notation(data.time_zone, data.time_format, data.decimal, data.encoding)
 
 
 class Reader:
@@ -33,7 +36,8 @@ class Reader:
         *,
         joins: Sequence[Join] = (),
         derive: Mapping[str, str] | None = None,
-        time_zone: str = "UTC",
+        notation: Notation = STANDARD,
+        time: str | None = None,
         expression_kinds: Mapping[str, Kind] | None = None,
         pair_within: str | None = None,
         ids: Collection[str] = (),
@@ -41,19 +45,18 @@ class Reader:
     ) -> None:
         self.ids, self.lists = {*ids, *(name for join in joins for name in join.key)}, lists
         self._pair_within = pair_within  # users and items both carry this column, and agree on it
-        self.time_zone = time_zone
+        self.notation = notation
         self.expression_kinds = dict(expression_kinds or {})
         self.expressions = {
-            name: Expression(sql, name if name == BLOCKED else f"data.derive.{name}", time_zone)
+            name: Expression(sql, name if name == BLOCKED else f"data.derive.{name}", notation.time_zone)
             for name, sql in (derive or {}).items()
         }
         self.expected = {
             *names,
-            *(name for join in joins for name in join.key),
+            *(name for join in joins for name in [*join.key, join.as_of] if name),
             *(name for expression in self.expressions.values() for name in expression.columns),
         }
-        self.side_tables = [SideTable(join, self.expected) for join in joins]
-        self._converted: dict[tuple[SideTable, str, Kind], pa.Array] = {}
+        self.side_tables = [SideTable(join, self.expected, notation, time) for join in joins]
 
     @classmethod
     def for_config(cls, config: Config, expression_kinds: Mapping[str, Kind] | None = None) -> Self:
@@ -64,7 +67,8 @@ class Reader:
             [*features.columns, *features.propensity_only, *filter(None, roles)],
             joins=data.join,
             derive={**data.derive, **({BLOCKED: data.rule} if data.rule else {})},
-            time_zone=data.time_zone,
+            notation=notation_of(data),
+            time=data.time,
             expression_kinds=expression_kinds,
             pair_within=data.pair_within,
             ids=[*features.categorical, *filter(None, [data.user, data.item])],
@@ -72,7 +76,7 @@ class Reader:
         )
 
     def open(self, table: Any, other_names: Collection[str] = ()) -> Source:
-        return Source(table, {*self.expected, *other_names})
+        return Source(table, {*self.expected, *other_names}, self.notation.encoding)
 
     def scan(self, source: Source, names: Collection[str]) -> Iterator["Rows"]:
         """The batches of `source`, with all that is needed to compute `names`."""
@@ -124,16 +128,8 @@ class Reader:
             return [name]
         if pending.count(name) > 1:
             raise InputError(f"{origin} has no column {name!r}, and the joins need it to find it.")
-        parents = provider.key if isinstance(provider, SideTable) else provider.columns
+        parents = provider.needs if isinstance(provider, SideTable) else provider.columns
         return [column for parent in parents for column in self._inputs(parent, stored, origin, (*pending, name))]
-
-    def side_column(self, side: SideTable, name: str, kind: Kind) -> pa.Array:
-        if (side, name, kind) not in self._converted:
-            try:
-                self._converted[side, name, kind] = convert(side.table[name], kind, self.time_zone)
-            except BadValueError as error:
-                raise InputError(f"{side.name}, row {error.row + 1}, column {name!r}: {error}") from None
-        return self._converted[side, name, kind]
 
 
 class Rows:
@@ -158,23 +154,26 @@ class Rows:
             empty = pc.equal(column, "").fill_null(True) if column.type == pa.string() else column.is_null()
             if not pc.any(blank := pc.and_(blank, empty)).as_py():
                 return self
-        return Rows(self._reader, replace(self.batch, table=table.filter(pc.invert(blank))), self.unmatched)
+        return self.filter(pc.invert(blank))
+
+    def filter(self, kept: Any) -> "Rows":
+        return Rows(self._reader, self.batch.filter(kept), self.unmatched)
 
     def get(self, name: str, kind: Kind, pending: tuple[str, ...] = ()) -> pa.Array:
         provider = self._reader.provider(name, self._stored, self.batch.origin, pending)
         if isinstance(provider, SideTable):
-            column = self._reader.side_column(provider, name, kind).take(self._locate(provider, (*pending, name)))
+            column = provider.column(name, kind).take(self.locate(provider, (*pending, name)))
             return column.fill_null("") if kind in (Kind.CATEGORY, Kind.LIST) else column
         try:
-            return convert(self._as_stored(name, pending), kind, self._reader.time_zone)
+            return convert(self._as_stored(name, pending), kind, self._reader.notation)
         except BadValueError as error:
             raise self.error(name, error) from None
 
     def infer_kind(self, name: str, pending: tuple[str, ...] = ()) -> Kind:
-        return infer_kind(self._as_stored(name, pending))
+        return infer_kind(self._as_stored(name, pending), self._reader.notation)
 
     def error(self, name: str, error: BadValueError) -> InputError:
-        row = self.batch.first_row + error.row + 1
+        row = self.batch.row_number(error.row)
         return InputError(f"{self.batch.origin}, row {row}, column {name!r}: {error}")
 
     def _as_stored(self, name: str, pending: tuple[str, ...]) -> pa.Array:
@@ -200,9 +199,10 @@ class Rows:
                 kinds[key] = Kind.INTEGER if pc.all(pc.equal(pc.floor(values), values)).as_py() else Kind.NUMBER
         return kinds[key]
 
-    def _locate(self, side: SideTable, pending: tuple[str, ...]) -> pa.Array:
+    def locate(self, side: SideTable, pending: tuple[str, ...] = ()) -> pa.Array:
         if side not in self._positions:
-            self._positions[side] = side.locate([self.get(key, Kind.CATEGORY, pending) for key in side.key])
+            keys = [self.get(key, Kind.CATEGORY, pending) for key in side.key]
+            self._positions[side] = side.locate(keys, self.get(side.time, Kind.TIME, pending) if side.time else None)
             self.unmatched[side] += self._positions[side].null_count
         return self._positions[side]
 
@@ -210,7 +210,7 @@ class Rows:
 def describe_misses(unmatched: Counter[SideTable], rows: int, origin: str) -> list[str]:
     """A note for each join that missed keys."""
     return [
-        f"{count:,} of {rows:,} rows of {origin} have no match in {side.name} on {', '.join(side.key)}; "
+        f"{count:,} of {rows:,} rows of {origin} have no match in {side.name} on {', '.join(side.needs)}; "
         "its columns count as missing there."
         for side, count in unmatched.items()
         if count

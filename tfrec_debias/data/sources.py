@@ -2,35 +2,43 @@
 
 import csv
 import glob
-import io
+import re
 from collections.abc import Collection, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from dataclasses import dataclass
-from itertools import islice
 from pathlib import Path
 from typing import Any, Protocol
 
 import duckdb
+import numpy as np
 import pandas as pd
 import pyarrow as pa
-import pyarrow.csv
 import pyarrow.parquet
 
+from tfrec_debias.data.delimited import OTHER_ENCODING, Delimited, fold
 from tfrec_debias.data.kinds import Kind, convert
 from tfrec_debias.errors import InputError
 
 BATCH_CELLS = 1 << 23
-HEADER_BYTES = 1 << 20
+MAX_COLUMNS = 20_000
 
 
 @dataclass(frozen=True)
 class Batch:
-    """Consecutive rows of one file, and where they stand in it."""
+    """Rows of one file, and where they stand in it."""
 
     table: pa.Table
     origin: str
     first_row: int = 0
+    kept: np.ndarray | None = None  # if some rows are gone, where the others stood in the batch
+
+    def filter(self, mask: Any) -> "Batch":
+        kept = np.flatnonzero(mask) if self.kept is None else self.kept[np.asarray(mask)]
+        return Batch(self.table.filter(mask), self.origin, self.first_row, kept)
+
+    def row_number(self, row: int) -> int:
+        return self.first_row + (row if self.kept is None else self.kept[row]) + 1
 
 
 class Shard(Protocol):
@@ -46,7 +54,7 @@ class Source:
     they match headers that differ only in letter case or in spaces.
     """
 
-    def __init__(self, table: Any, expected: Collection[str] = ()) -> None:
+    def __init__(self, table: Any, expected: Collection[str] = (), encoding: str = "utf-8") -> None:
         self._shards: dict[str, Shard] = {}
         if isinstance(table, pd.DataFrame):
             self.name = "the DataFrame"
@@ -55,7 +63,10 @@ class Source:
             self.name = str(table)
             for path in list_files(Path(table)):
                 with _explained(str(path)):
-                    self._shards[str(path)] = _open(path, expected)
+                    self._shards[str(path)] = _open(path, expected, encoding)
+        for origin, shard in self._shards.items():
+            if len(shard.header) > MAX_COLUMNS:
+                raise InputError(f"{origin} has more than the limit of {MAX_COLUMNS:,} columns.")
         self._headers = {name: _match(shard.header, expected) for name, shard in self._shards.items()}
         self.columns = list(dict.fromkeys(name for header in self._headers.values() for name in header))
 
@@ -96,14 +107,10 @@ def concatenate(parts: list[pa.Table]) -> pa.Table:
     return pa.table(columns)
 
 
-def _fold(name: str) -> str:
-    return name.strip().casefold().replace(" ", "_")
-
-
 def _match(header: list[str], expected: Collection[str]) -> dict[str, str]:
     """Maps the name that the caller uses to the name in the file."""
-    absent = {_fold(name): name for name in set(expected).difference(header)}
-    others = {absent.pop(_fold(name), name.strip()): name for name in header if name not in expected}
+    absent = {fold(name): name for name in set(expected).difference(header)}
+    others = {absent.pop(fold(name), name.strip()): name for name in header if name not in expected}
     spelled = {stored: name for name, stored in others.items() if name not in header or name == stored}
     return {spelled.get(name, name): name for name in header}
 
@@ -126,10 +133,12 @@ def _suffix(path: Path) -> str:
     return Path(path.name.lower().removesuffix(".gz")).suffix
 
 
-def _open(path: Path, expected: Collection[str]) -> Shard:
+def _open(path: Path, expected: Collection[str], encoding: str) -> Shard:
     if _suffix(path) not in _FORMATS:
         raise InputError(f"{path}: unknown file type. Name it with one of {', '.join(_FORMATS)}.")
-    shard: Shard | None = _FORMATS[_suffix(path)](path, expected) if path.stat().st_size else None
+    kind, shard = _FORMATS[_suffix(path)], None
+    if path.stat().st_size:
+        shard = Delimited(path, expected, encoding) if kind is Delimited else kind(path)
     if not (shard and shard.header):
         raise InputError(f"{path} is empty. It needs named columns and at least one row.")
     return shard
@@ -139,9 +148,9 @@ def _open(path: Path, expected: Collection[str]) -> Shard:
 def _explained(origin: str) -> Iterator[None]:
     try:
         yield
-    except (pa.ArrowException, duckdb.Error, csv.Error, OSError) as error:
+    except (pa.ArrowException, duckdb.Error, csv.Error, OSError, UnicodeError) as error:
         reason = str(error).splitlines()[0]
-        fix = " Save the file as UTF-8." if "utf8" in reason.lower().replace("-", "") else ""
+        fix = f" {OTHER_ENCODING}" if re.search("utf-?8|codec", reason, re.IGNORECASE) else ""
         raise InputError(f"{origin} cannot be read: {reason}{fix}") from None
 
 
@@ -159,18 +168,18 @@ class _Frame:
         step = _batch_rows(columns)
         for start in range(0, len(self._frame), step):
             rows = self._frame.iloc[start : start + step]
-            yield pa.table({name: self._to_arrow(rows[name]) for name in columns})
+            yield pa.table({name: to_arrow(rows[name]) for name in columns})
 
-    @staticmethod
-    def _to_arrow(column: pd.Series) -> pa.Array:
-        try:
-            return pa.array(column, from_pandas=True)
-        except (pa.ArrowException, OverflowError):  # mixed types, such as 7 beside "7"
-            return pa.array(column.map(str, na_action="ignore"), from_pandas=True)
+
+def to_arrow(column: pd.Series) -> pa.Array:
+    try:
+        return pa.array(column, from_pandas=True)
+    except (pa.ArrowException, OverflowError):  # mixed types, such as 7 beside "7"
+        return pa.array(column.map(str, na_action="ignore"), from_pandas=True)
 
 
 class _Parquet:
-    def __init__(self, path: Path, expected: Collection[str]) -> None:
+    def __init__(self, path: Path) -> None:
         self._path = path
         self.header = pyarrow.parquet.read_schema(path).names
 
@@ -179,48 +188,8 @@ class _Parquet:
             yield from file.iter_batches(_batch_rows(columns), columns=columns)
 
 
-class _Delimited:
-    def __init__(self, path: Path, expected: Collection[str]) -> None:
-        self._path = path
-        with pa.input_stream(path) as stream:
-            start = stream.read(HEADER_BYTES).decode("utf-8-sig", errors="replace")
-        if "\0" in start:
-            raise InputError(f"{path} is not UTF-8 text. Save the file as UTF-8.")
-        wanted = {_fold(name) for name in expected}
-        self._delimiter, self._skip, self.header = ",", 0, []
-        best = (0, 0, 0)
-        # The header is the first row that holds the most expected columns. Failing that, it is the
-        # first that is mostly filled and whose width the most rows share.
-        for delimiter in ",\t;|":
-            reader = csv.reader(io.StringIO(start, newline=""), delimiter=delimiter)
-            rows = [(row, reader.line_num) for row in islice(reader, 20)]
-            for position, (row, line) in enumerate(rows):
-                cells = {_fold(cell) for cell in row} - {""}
-                alike = sum(len(later) == len(row) for later, _ in rows[position:]) * (
-                    2 * len(cells) > max(len(row), 2)
-                )
-                if (score := (len(cells & wanted), alike, bool(cells))) > best:
-                    best, self._delimiter, self._skip, self.header = score, delimiter, line, row
-        if any("\ufffd" in name for name in self.header) and not wanted <= set(map(_fold, self.header)):
-            raise InputError(f"{path} is not UTF-8 text. Save the file as UTF-8.")
-        self._has_rows = len(start.splitlines()) > self._skip
-
-    def read(self, columns: list[str]) -> Iterator[pa.RecordBatch]:
-        if self._has_rows:
-            yield from pyarrow.csv.open_csv(
-                self._path,
-                pyarrow.csv.ReadOptions(skip_rows=self._skip, column_names=self.header, block_size=1 << 23),
-                pyarrow.csv.ParseOptions(
-                    delimiter=self._delimiter,
-                    newlines_in_values=True,
-                    invalid_row_handler=lambda row: "error" if row.text.strip() else "skip",
-                ),
-                pyarrow.csv.ConvertOptions(include_columns=columns, column_types=dict.fromkeys(columns, pa.string())),
-            )
-
-
 class _JsonLines:
-    def __init__(self, path: Path, expected: Collection[str]) -> None:
+    def __init__(self, path: Path) -> None:
         self._path = glob.escape(str(path))
         with connect() as database:
             keys = "SELECT DISTINCT json_keys(json) FROM read_ndjson_objects(?)"
@@ -242,9 +211,9 @@ def connect(**settings: Any) -> duckdb.DuckDBPyConnection:
 
 
 _FORMATS: dict[str, Any] = {
-    ".csv": _Delimited,
-    ".tsv": _Delimited,
-    ".txt": _Delimited,
+    ".csv": Delimited,
+    ".tsv": Delimited,
+    ".txt": Delimited,
     ".parquet": _Parquet,
     ".pq": _Parquet,
     ".jsonl": _JsonLines,

@@ -1,10 +1,13 @@
 """Writes files that appear only once they are whole."""
 
 import os
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from pathlib import Path
+from typing import Any
+from zipfile import BadZipFile
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.csv
 import pyarrow.parquet
@@ -21,7 +24,7 @@ def write_table(path: Path, schema: pa.Schema, batches: Iterable[pa.Table]) -> i
     """Returns the number of rows."""
     check_destination(path)
     writer, rows = pyarrow.csv.CSVWriter if path.suffix.lower() == ".csv" else pyarrow.parquet.ParquetWriter, 0
-    with _replacing(path) as partial, writer(partial, schema) as file:
+    with replacing(path) as partial, writer(partial, schema) as file:
         for batch in batches:
             file.write_table(batch)
             rows += len(batch)
@@ -29,16 +32,44 @@ def write_table(path: Path, schema: pa.Schema, batches: Iterable[pa.Table]) -> i
 
 
 def write_text(path: Path, text: str) -> None:
-    with _replacing(path) as partial:
+    with replacing(path) as partial:
         partial.write_text(text, "utf-8")
 
 
+def write_arrays(path: Path, groups: Mapping[str, Sequence[Any]]) -> None:
+    """Named lists of arrays."""
+    arrays: dict[str, Any] = {f"{name}.{n}": array for name, group in groups.items() for n, array in enumerate(group)}
+    with replacing(path) as partial, partial.open("wb") as file:
+        np.savez(file, **arrays)
+
+
+def read_arrays(path: Path) -> dict[str, list[np.ndarray]]:
+    """An empty list is absent from the result."""
+    groups: dict[str, list[np.ndarray]] = {}
+    try:
+        with path.open("rb") as file:
+            for name, array in np.load(file, allow_pickle=False).items():
+                groups.setdefault(name.rpartition(".")[0], []).append(array)
+    except (ValueError, EOFError, BadZipFile) as error:
+        raise InputError(f"{path} is damaged: {error}") from None
+    return groups
+
+
+def sync(path: Path) -> None:
+    """Puts a file, or a folder's, on the disk before a rename makes it count, so that a power cut cannot empty it."""
+    for each in filter(Path.is_file, [path, *path.rglob("*")]):
+        with each.open("rb") as file:
+            os.fsync(file.fileno())
+
+
 @contextmanager
-def _replacing(path: Path) -> Iterator[Path]:
+def replacing(path: Path) -> Iterator[Path]:
+    """Yields where to write the file."""
     path.parent.mkdir(parents=True, exist_ok=True)
     partial = path.with_name(f".{path.name}.{os.getpid()}")
     try:
         yield partial
+        sync(partial)
         partial.replace(path)
     finally:
         partial.unlink(missing_ok=True)

@@ -29,7 +29,7 @@ def report(
         blocked = scores["extrapolated"] > 0.5
     elif blocked is None and "propensity" in scores:
         blocked = scores["propensity"] == 0
-    targets = {task.output: (task.observed_rows, outcomes.observed, outcomes.label)}
+    targets = {task.output: (task.observed_rows, outcomes.labelled, outcomes.label)}
     if task is Task.CONVERSIONS:
         # A blocked row without a click was probably never shown, whatever the table says.
         open_rows = outcomes.shown if blocked is None else outcomes.shown & ~blocked
@@ -37,7 +37,7 @@ def report(
         if (open_rows & ~outcomes.observed).any():
             targets |= {
                 "ctr": (name, open_rows, outcomes.observed),
-                "ctcvr": (name, open_rows, outcomes.label),
+                "ctcvr": (name, open_rows & ~outcomes.pending, outcomes.label),
             }
 
     result: Report = {}

@@ -24,10 +24,12 @@ _LEVELS = 24  # of each field, the most frequent are tried in combinations
 _STRAY_COST = 8.0  # in expected events: what an edge must gain to pass one event
 
 
-def propose_rules(cache: Cache, event: np.ndarray, fields: Collection[int]) -> list[Rule]:
-    """Rules on the numeric features and on `fields`, strongest first."""
+def propose_rules(
+    cache: Cache, event: np.ndarray, fields: Collection[int], among: np.ndarray | None = None
+) -> list[Rule]:
+    """Rules on the numeric features and on `fields`, strongest first, for all rows or those `among`."""
     width = cache.layout.slots + cache.layout.dense_width
-    rows = spread_evenly(np.ones(len(event), bool), max(_MOST_CELLS // width, 5 * _SAMPLE))
+    rows = spread_evenly(np.ones(len(event), bool) if among is None else among, max(_MOST_CELLS // width, 5 * _SAMPLE))
     if event[rows].all() or not event[rows].any():
         return []
     by_column = {name: np.asfortranarray(matrix) for name, matrix in cache.take(rows).items()}

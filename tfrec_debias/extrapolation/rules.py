@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -106,6 +106,22 @@ def matches(rules: Sequence[Rule], features: Mapping[str, Any], layout: Layout) 
             meets = meets & condition.holds(features, layout)
         found = found | meets
     return found
+
+
+def to_json(rule: Rule, layout: Layout) -> list[dict[str, Any]]:
+    """Ids are counted from their field's first row, which moves as vocabularies grow."""
+    return [vars(_shifted(condition, layout, -1)) for condition in rule]
+
+
+def from_json(stored: Sequence[Mapping[str, Any]], layout: Layout) -> Rule:
+    kinds = (Among if "ids" in each else Threshold if "cut" in each else Missing for each in stored)
+    return tuple(_shifted(kind(**each), layout, 1) for kind, each in zip(kinds, stored, strict=True))
+
+
+def _shifted(condition: Condition, layout: Layout, sign: int) -> Condition:
+    if not isinstance(condition, Among):
+        return condition
+    return replace(condition, ids=tuple(int(row + sign * layout.first_rows[condition.field]) for row in condition.ids))
 
 
 def describe(rule: Rule, encoder: Encoder) -> str:

@@ -1,6 +1,6 @@
 """The observed range of each numeric feature, and what is assumed past it."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, Self
 
@@ -29,9 +29,10 @@ class Support:
     steepness: np.ndarray
 
     @classmethod
-    def of(cls, cache: Cache, rows: np.ndarray) -> Self:
+    def of(cls, cache: Cache, rows: np.ndarray, earlier: Sequence[np.ndarray] = ()) -> Self:
+        """`earlier` is the low and the high end that another run has seen."""
         count, width = len(cache.layout.numeric), cache.layout.dense_width
-        low, high = np.full(width, np.inf, np.float32), np.full(width, -np.inf, np.float32)
+        low, high = earlier or (np.full(width, np.inf, np.float32), np.full(width, -np.inf, np.float32))
         for batch in cache.batches(np.flatnonzero(rows), 1 << 16):
             low, high = (
                 np.minimum(low, batch["dense"].min(axis=0)),

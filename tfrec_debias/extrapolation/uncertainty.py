@@ -1,6 +1,7 @@
 """How far the teacher itself may be off: the part of the interval that no anchor can remove."""
 
 from collections.abc import Callable, Mapping
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -11,24 +12,39 @@ from tfrec_debias.features.cache import Cache, spread_evenly
 _LEAST_IDS, _MOST_FIELDS, _SAMPLE = 50, 6, 200_000
 
 
-def id_variance(
+@dataclass(frozen=True)
+class Evidence:
+    """Empirical Bayes, for the fields with the most ids.
+
+    With a field's id hidden, residuals of the same id agree as far as the field has effects of its
+    own, which gives their variance v. After labels that carry the information h, the effect of one
+    id keeps the variance 1 / (1 / v + h). Members of an ensemble all shrink such an id alike, so
+    their disagreement cannot show this.
+    """
+
+    effects: np.ndarray  # v for each field, or 0
+    information: np.ndarray  # h for each row of the embedding table
+
+    def variance(self, cache: Cache, rows: np.ndarray) -> np.ndarray:
+        """For each of `rows`, the variance of its logit that is due to ids with too few labels."""
+        fields = np.flatnonzero(self.effects)
+        ids = cache.ids[rows][:, np.searchsorted(cache.layout.field_of_slot, fields)]
+        return (1 / (1 / self.effects[fields] + self.information[ids])).sum(axis=1)
+
+
+def weigh_evidence(
     teacher: Callable[[Mapping[str, Any]], Any],
     cache: Cache,
     observed: np.ndarray,
     label: np.ndarray,
-    rows: np.ndarray,
-) -> np.ndarray:
-    """For each of `rows`, the variance of its logit that is due to ids with too few labels.
-
-    It is empirical Bayes, for the fields with the most ids. With a field's id hidden, residuals of
-    the same id agree as far as the field has effects of its own, which gives their variance v. After
-    labels that carry the information h, the effect of one id keeps the variance 1 / (1 / v + h).
-    Members of an ensemble all shrink such an id alike, so their disagreement cannot show this.
-    """
+    earlier: Evidence | None = None,
+) -> Evidence:
+    """The labels add to an `earlier` run's information. Its effects stand, since they rest on more rows."""
     layout, labelled = cache.layout, spread_evenly(observed, _SAMPLE)
     sizes = np.array([0 if field.is_list else field.rows for field in layout.fields], int)
-    variance = np.zeros(len(rows))
-    for field in np.argsort(-sizes, kind="stable")[: min(_MOST_FIELDS, (sizes >= _LEAST_IDS).sum())]:
+    effects, known = np.zeros(len(sizes)), np.zeros(layout.table_rows)
+    largest = np.argsort(-sizes, kind="stable")[: min(_MOST_FIELDS, (sizes >= _LEAST_IDS).sum())]
+    for field in np.flatnonzero(earlier.effects) if earlier else largest:
         slot, unknown = int(np.searchsorted(layout.field_of_slot, field)), layout.first_rows[field]
         ids, logits = [], []
         for batch in cache.batches(labelled):
@@ -44,7 +60,6 @@ def id_variance(
             for total, x in zip(totals, (residual, information), strict=True)
         )
         # Effects multiply a small rate, so their variance v shows as exp(v) - 1.
-        effect = np.log1p(max(agreement / max(pairs, 1e-9), 1e-6))
-        known = totals[1] * observed.sum() / len(labelled)
-        variance += 1 / (1 / effect + known[cache.ids[rows, slot] - unknown])
-    return variance
+        effects[field] = np.log1p(max(agreement / max(pairs, 1e-9), 1e-6))
+        known[unknown : unknown + sizes[field]] = totals[1] * observed.sum() / len(labelled)
+    return Evidence(earlier.effects, earlier.information + known) if earlier else Evidence(effects, known)

@@ -99,25 +99,27 @@ class Cache:
         *,
         seed: int | None = None,
         epochs: int | None = 1,
+        start: int = 0,
     ) -> tf.data.Dataset:
         """Batches of `ids`, `dense` and the float32 `columns`, which have an entry for every cached row.
 
         A pass over `rows` is `steps` batches of equal size.
         With a seed the rows are shuffled, anew on each pass, and a few ids are made unknown.
-        With `epochs=None` the batches never end.
+        With `epochs=None` the batches never end, and may `start` at any step.
         """
-        passes = count()
+        passes = count(start // steps)
 
         def generate() -> Iterator[Arrays]:
-            for _ in count() if epochs is None else range(epochs):
+            for epoch in count() if epochs is None else range(epochs):
                 random = None if seed is None else np.random.default_rng([seed, next(passes)])
                 order = rows if random is None else _shuffled(rows, random)
-                for chosen in np.array_split(order, steps):
+                for step, chosen in enumerate(np.array_split(order, steps)):
+                    draws = None if random is None else random.random((len(chosen), self.layout.slots), np.float32)
+                    if not epoch and step < start % steps:
+                        continue
                     batch = self.take(chosen)
-                    if random is not None:
-                        hidden = (random.random(batch["ids"].shape, np.float32) < UNKNOWN_RATE) & (
-                            batch["ids"] != PADDING
-                        )
+                    if draws is not None:
+                        hidden = (draws < UNKNOWN_RATE) & (batch["ids"] != PADDING)
                         np.copyto(batch["ids"], self.layout.unknown_ids, where=hidden)
                     yield batch | {name: column[chosen].astype(np.float32) for name, column in columns.items()}
 

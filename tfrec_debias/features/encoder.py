@@ -1,8 +1,10 @@
 """The one layer that turns raw columns into an id matrix and a dense matrix."""
 
-from collections.abc import Callable, Mapping
-from dataclasses import asdict
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
+from itertools import repeat
 from math import prod, tau
+from types import MappingProxyType
 from typing import Any, Self
 
 import numpy as np
@@ -15,12 +17,12 @@ from tfrec_debias.features import calendar
 from tfrec_debias.features.layout import PADDING, Field, Layout
 from tfrec_debias.features.lookup import SortedTable
 from tfrec_debias.features.numeric import NumericEncoding
-from tfrec_debias.features.statistics import UNSEEN_GROUP, GroupRates, Scale, Statistics, Vocabulary
+from tfrec_debias.features.statistics import UNSEEN_GROUP, Statistics, Vocabulary
 
 Features = dict[str, tf.Tensor]
 """`ids` and `dense`, as `Layout` describes them."""
 
-_CROSS_PRIME, _CROSS_BINS = 2_147_483_647, 10
+_CROSS_PRIME, _CROSS_BINS, _MOST_CROSS_ROWS = 2_147_483_647, 10, 2_000_000
 
 
 @serializable
@@ -37,6 +39,8 @@ class Encoder(keras.layers.Layer):
         self.layout = _layout(statistics)
         self.numeric = NumericEncoding(list(statistics.numeric.values()))
         self.crossable = _level_counts(statistics)
+        first_cross = len(statistics.categorical) + len(statistics.calendar)
+        self._crosses = MappingProxyType(dict(enumerate(statistics.crosses, first_cross)))  # hidden from Keras
         self._rates = [SortedTable(rates.keys, rates.logits) for rates in statistics.rates]
         vocabularies = [self.vocabulary(field.name) for field in self.layout.fields]
         self._buckets = np.array([v.buckets if v else 0 for v in vocabularies], np.int64)
@@ -85,6 +89,10 @@ class Encoder(keras.layers.Layer):
         ]
         return self._assemble(ids, lists, lambda name: batch[name].to_numpy(zero_copy_only=False))
 
+    def unseen(self, tokens: tf.Tensor) -> tf.Tensor:
+        """Which of `tokens`, [batch, categorical features], are neither missing nor in the vocabulary."""
+        return (self._lookup(tokens, 0) == self.layout.first_rows[: tokens.shape[1]]) & (tokens != "")
+
     def level(self, name: str, features: Features) -> tf.Tensor:
         """A `crossable` feature as a number from 0: its id within its field, or a number's quantile bin."""
         numeric = self.layout.numeric
@@ -115,8 +123,7 @@ class Encoder(keras.layers.Layer):
         else:
             dense = tf.zeros([tf.shape([*ids, *lists][0])[0], 0])
         plain = {"ids": tf.concat(ids, 1) if ids else tf.zeros([tf.shape(dense)[0], 0], tf.int32), "dense": dense}
-        first_cross = len(statistics.categorical) + len(statistics.calendar)
-        crosses = [self._cross(cross, plain, field) for field, cross in enumerate(statistics.crosses, first_cross)]
+        crosses = [self._cross(plain, field) for field in self._crosses]
         for rates, table in zip(statistics.rates, self._rates, strict=True):
             computed.append(table(self.group_key(rates.columns, plain)))
         return {
@@ -158,27 +165,33 @@ class Encoder(keras.layers.Layer):
         padded = tf.fill([tf.shape(text)[0], field.slots], PADDING)
         return tf.tensor_scatter_nd_update(padded, tf.boolean_mask(tf.stack([row, slot], 1), kept), ids[kept])
 
-    def _cross(self, members: list[str], features: Features, field: int) -> tf.Tensor:
-        """Numbers the combinations of the members' levels, wrapping round if there are more than rows."""
-        buckets = self.layout.fields[field].rows - 1
-        exact, number = buckets == prod(self.crossable[name] for name in members), 0
-        for name in members:
-            base = self.crossable[name] if exact else 1_103_515_245
-            number = (number * base + self.level(name, features)) % _CROSS_PRIME
-        return tf.cast(number % buckets, tf.int32)[:, None] + self.layout.first_rows[field] + 1
+    def cross_level(self, field: int, levels: Sequence[Any]) -> Any:
+        """Numbers the combinations of a cross's levels from 1, wrapping round if there are more than rows."""
+        number = 0
+        for level, base in zip(levels, self.exact_shape(field) or repeat(1_103_515_245), strict=False):
+            number = (number * base + level) % _CROSS_PRIME
+        return number % (self.layout.fields[field].rows - 1) + 1
+
+    def exact_shape(self, field: int) -> list[int] | None:
+        """How many levels each member of a cross has; None if the cross is hashed, or the field is none."""
+        counts = [self.crossable[name] for name in self._crosses.get(field, ())]
+        return counts if counts and prod(counts) == self.layout.fields[field].rows - 1 else None
+
+    def for_warm_start(self) -> Statistics:
+        """Hashing a cross once it has grown would mix up what its rows have learned."""
+        exact = {index for index, field in enumerate(self._crosses) if self.exact_shape(field)}
+        return replace(self.statistics, growing_crosses=tuple(sorted({*exact, *self.statistics.growing_crosses})))
+
+    def _cross(self, features: Features, field: int) -> tf.Tensor:
+        level = self.cross_level(field, [self.level(name, features) for name in self._crosses[field]])
+        return tf.cast(level, tf.int32)[:, None] + self.layout.first_rows[field]
 
     def get_config(self) -> dict[str, Any]:
-        rates = [[rates.columns, rates.keys.tolist(), rates.logits.tolist()] for rates in self.statistics.rates]
-        return {**super().get_config(), "statistics": {**asdict(self.statistics), "rates": rates}}
+        return {**super().get_config(), "statistics": self.statistics.to_json()}
 
     @classmethod
     def from_config(cls, config: dict[str, Any]) -> Self:
-        config = dict(config)
-        statistics = dict(config.pop("statistics"))
-        for group, kind in (("categorical", Vocabulary), ("multi_valued", Vocabulary), ("numeric", Scale)):
-            statistics[group] = {name: kind(**values) for name, values in statistics[group].items()}
-        statistics["rates"] = [GroupRates(names, *map(np.array, table)) for names, *table in statistics["rates"]]
-        return cls(Statistics(**statistics), **config)
+        return cls(**{**config, "statistics": Statistics.from_json(config["statistics"])})
 
 
 def _used_entries(column: pa.DictionaryArray) -> tuple[pa.Array, np.ndarray]:
@@ -203,13 +216,13 @@ def _level_counts(statistics: Statistics) -> dict[str, int]:
 def _layout(statistics: Statistics) -> Layout:
     levels = _level_counts(statistics)
     fields = [Field(name, levels[name]) for name in [*statistics.categorical, *statistics.calendar]]
-    most = min(max(2 * statistics.rows, 1_000), 2_000_000)
-    crosses = [
-        Field(" x ".join(cross), min(prod(levels[name] for name in cross), most) + 1, is_cross=True)
-        for cross in statistics.crosses
-    ]
+    crosses = []
+    for index, cross in enumerate(statistics.crosses):
+        most = _MOST_CROSS_ROWS if index in statistics.growing_crosses else max(2 * statistics.rows, 1_000)
+        rows = min(prod(levels[name] for name in cross), most, _MOST_CROSS_ROWS) + 1
+        crosses.append(Field(" x ".join(cross), rows, is_cross=True))
     computed = [f"{wave}({part})" for part in statistics.calendar if statistics.cyclic for wave in ("sin", "cos")]
     computed += [f"rate({', '.join(rates.columns)})" for rates in statistics.rates]
     lists = [Field(name, v.size + 1, v.slots, is_list=True) for name, v in statistics.multi_valued.items()]
-    flagged = tuple(name for name, scale in statistics.numeric.items() if scale.has_missing)
+    flagged = tuple(name for name, scale in statistics.numeric.items() if scale.missing)
     return Layout((*fields, *crosses, *lists), tuple(statistics.numeric), flagged, tuple(computed))

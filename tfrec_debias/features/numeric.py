@@ -23,7 +23,7 @@ class NumericEncoding:
     def __init__(self, scales: Sequence[Scale]) -> None:
         self._center = np.array([scale.center for scale in scales], np.float32)
         self._spread = np.array([scale.spread for scale in scales], np.float32)
-        self._flagged = np.flatnonzero([scale.has_missing for scale in scales])
+        self._flagged = np.flatnonzero([scale.missing for scale in scales])
         knots = np.array([scale.quantiles for scale in scales], np.float32).reshape(-1, QUANTILES + 1)
         gaps = np.diff(knots)
         self._inner_knots, self._starts = knots[:, 1:-1], knots[:, :-1].ravel()

@@ -11,39 +11,46 @@ from tfrec_debias.data.log import Log
 from tfrec_debias.errors import InputError
 from tfrec_debias.features.statistics import UNSEEN_GROUP, GroupRates
 
+Tally = tuple[np.ndarray, np.ndarray]
+"""The keys of groups, and their counts: [positives and rows, groups]."""
+NO_TALLY: Tally = np.zeros(0, np.int64), np.zeros((2, 0))
+
 _DAY, _FEWEST_PERIODS, _MOST_PERIODS, _FOLDS = 86_400, 8, 64, 5
 
 
 class RateLearner:
     """A row of the log sees the training rows of earlier periods, or without a time those of the other folds."""
 
-    def __init__(self, log: Log, config: Config) -> None:
+    def __init__(self, log: Log, config: Config, *, continues: bool = False) -> None:
         self._label, self._smoothing = log.outcomes.label, config.features.rate_smoothing
-        self._weight = log.outcomes.weight * log.outcomes.observed
+        self._weight = log.outcomes.weight * log.outcomes.labelled
         self._shipped = np.ones(len(log), bool) if config.training.refit else ~log.validation
         self._timed = log.time is not None
         if log.time is None:
             folds = np.random.default_rng([config.training.seed, 4]).integers(_FOLDS, size=len(log))
             part = np.where(log.validation, _FOLDS, folds)
         else:
-            part = _periods(log.time, log.time[~log.validation & ~log.candidate])
+            part = _periods(log.time, log.time[~log.validation & ~log.candidate], continues)
         order = np.argsort(part.astype(np.uint8), kind="stable")
         self._parts = np.split(order, np.cumsum(np.bincount(part))[:-1])
         self._teaches = ~log.validation
 
-    def fit(self, columns: list[str], keys: np.ndarray) -> tuple[GroupRates, np.ndarray]:
-        """The table that serving reads, and the value of each row of the log. Both are logits."""
-        group, distinct = pd.factorize(keys)
+    def fit(self, columns: list[str], keys: np.ndarray, earlier: Tally) -> tuple[GroupRates, np.ndarray, Tally]:
+        """The table that serving reads and the value of each row of the log, both as logits; and the counts."""
+        group, distinct = pd.factorize(np.append(earlier[0], keys))
+        group, before = group[len(earlier[0]) :], np.pad(earlier[1], ((0, 0), (0, len(distinct) - len(earlier[0]))))
         values, known = np.empty(len(keys), np.float32), distinct != UNSEEN_GROUP
-        for rows, counts in self._histories(group, len(distinct)):
+        for rows, counts in self._histories(group, before):
             values[rows] = np.where(known[group[rows]], self._logits(counts, group[rows]), self._overall(counts))
-        counts = self._counts(group, np.flatnonzero(self._shipped), len(distinct))
+        counts = before + self._counts(group, np.flatnonzero(self._shipped), len(distinct))
         seen = np.flatnonzero(known & (counts[1] > 0))
-        return GroupRates(columns, distinct[seen], np.append(self._logits(counts, seen), self._overall(counts))), values
+        logits = np.append(self._logits(counts, seen), self._overall(counts))
+        return GroupRates(columns, distinct[seen], logits), values, (distinct, counts)
 
-    def _histories(self, group: np.ndarray, size: int) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+    def _histories(self, group: np.ndarray, before: np.ndarray) -> Iterator[tuple[np.ndarray, np.ndarray]]:
         """Each part's rows, with the counts that they may see."""
-        counts = np.zeros((2, size)) if self._timed else self._counts(group, np.flatnonzero(self._teaches), size)
+        size = before.shape[1]
+        counts = before + (0 if self._timed else self._counts(group, np.flatnonzero(self._teaches), size))
         for rows in self._parts:
             own = self._counts(group, rows[self._teaches[rows]], size)
             yield rows, counts if self._timed else (counts - own).round(6)
@@ -64,11 +71,11 @@ class RateLearner:
         return float(logit(positives / rows))
 
 
-def _periods(time: np.ndarray, training: np.ndarray) -> np.ndarray:
+def _periods(time: np.ndarray, training: np.ndarray, continues: bool) -> np.ndarray:
     """About one for each day, but of equal size, so that a stray date cannot squeeze all other rows into one."""
     count = np.clip(len(pd.unique(training // _DAY)), _FEWEST_PERIODS, _MOST_PERIODS)
     starts = np.unique(np.quantile(training, np.arange(count) / count, method="higher"))
-    if len(starts) < 3:
+    if len(starts) < 3 and not continues:
         raise InputError(
             "features.rates gives a row the labels of earlier times, and nearly all training rows share one or two "
             "values of data.time. Give a finer time, or none."

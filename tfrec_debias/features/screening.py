@@ -24,7 +24,7 @@ class Screened(TypedDict):
 def screen_crosses(log: Log, encoder: Encoder, least_rows: int) -> list[Screened]:
     """Reads a sample of the labelled training rows."""
     chosen, start, parts = np.zeros(len(log), bool), 0, []
-    chosen[spread_evenly(log.outcomes.observed & ~log.validation, _SAMPLE)] = True
+    chosen[spread_evenly(log.outcomes.labelled & ~log.validation, _SAMPLE)] = True
     for batch in log.batches():
         if (mask := chosen[start : start + len(batch)]).any():
             features = encoder.encode_batch(batch.filter(mask))

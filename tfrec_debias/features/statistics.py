@@ -1,12 +1,15 @@
 """What the encoder knows about each column, fitted once on training rows."""
 
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from typing import Any, Self
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from tfrec_debias.config import Config, FeaturesConfig, Task
+from tfrec_debias.data.drift import Profile
 from tfrec_debias.data.kinds import Kind, convert
 from tfrec_debias.data.log import Log
 
@@ -25,6 +28,8 @@ class Vocabulary:
     trained: int  # the tokens after this many are common enough only with the validation rows
     buckets: int = 0
     slots: int = 1  # more than one for a list
+    missing: float = 0.0  # the share of rows that are empty
+    unseen: float = 0.0  # the share of validation rows whose category training does not know
 
     @property
     def size(self) -> int:
@@ -38,7 +43,7 @@ class Scale:
     quantiles: list[float]
     center: float
     spread: float
-    has_missing: bool
+    missing: float  # the share of rows
 
 
 @dataclass(frozen=True)
@@ -62,10 +67,48 @@ class Statistics:
     time: str | None
     time_zone: str
     rows: int
+    growing_crosses: tuple[int, ...] = ()  # those that a warm start keeps free of hashing, whatever `rows` is
+
+    def to_json(self) -> dict[str, Any]:
+        groups = {group: {name: vars(each) for name, each in getattr(self, group).items()} for group in _GROUPS}
+        rates = [[rates.columns, rates.keys.tolist(), rates.logits.tolist()] for rates in self.rates]
+        return {**vars(self), **groups, "rates": rates}
+
+    @classmethod
+    def from_json(cls, stored: Mapping[str, Any]) -> Self:
+        parts: dict[str, Any] = {
+            group: {name: kind(**each) for name, each in stored[group].items()} for group, kind in _GROUPS.items()
+        }
+        parts["rates"] = [GroupRates(names, *map(np.array, table)) for names, *table in stored["rates"]]
+        return cls(**{**stored, **parts})
+
+    def profiles(self) -> dict[str, Profile]:
+        """The categorical features first, in their order."""
+        return {
+            **{name: Profile(missing=v.missing, unseen=v.unseen) for name, v in self.categorical.items()},
+            **{name: Profile(missing=v.missing) for name, v in self.multi_valued.items()},
+            **{
+                name: Profile(missing=s.missing, usual=(s.quantiles[1], s.quantiles[-2]))
+                for name, s in self.numeric.items()
+            },
+        }
+
+    def without_rates(self) -> Self:
+        """Rates are grouped by encoded ids, so they are filled in once the rest can encode."""
+        return replace(self, rates=[GroupRates(rates.columns, *_NO_RATES) for rates in self.rates])
 
 
-def fit_statistics(log: Log, config: Config, *, confounders: bool = False) -> Statistics:
-    """Fits the served features, or with `confounders` those that only the propensity model sees."""
+_GROUPS = {"categorical": Vocabulary, "multi_valued": Vocabulary, "numeric": Scale}
+_NO_RATES = np.zeros(0, int), np.zeros(1)
+
+
+def fit_statistics(
+    log: Log, config: Config, earlier: Statistics | None = None, *, confounders: bool = False
+) -> Statistics:
+    """Fits the served features, or with `confounders` those that only the propensity model sees.
+
+    Given `earlier` ones, which trained weights depend on, it only adds new categories after the known ones.
+    """
     features = config.features
     names = features.propensity_only if confounders else features.columns
     # A candidate is no evidence that a category is common, and a refit will learn validation's ids.
@@ -73,23 +116,25 @@ def fit_statistics(log: Log, config: Config, *, confounders: bool = False) -> St
     shipped = ~log.candidate if config.training.refit else train
     sample = np.flatnonzero(~log.validation)
     sample = sample[:: -(-len(sample) // QUANTILE_SAMPLE)]
+    known = earlier.categorical | earlier.multi_valued if earlier else {}
 
     def vocabularies(kind: Kind) -> dict[str, Vocabulary]:
         chosen = (name for name in names if log.kinds[name] is kind)
-        return {name: _fit_vocabulary(log, name, features, train, shipped) for name in chosen}
+        return {name: _fit_vocabulary(log, name, features, train, shipped, known.get(name)) for name in chosen}
 
-    categorical = vocabularies(Kind.CATEGORY)
+    categorical, multi_valued = vocabularies(Kind.CATEGORY), vocabularies(Kind.LIST)
+    if earlier:
+        return replace(earlier, categorical=categorical, multi_valued=multi_valued)
     return Statistics(
         categorical=categorical,
-        multi_valued=vocabularies(Kind.LIST),
+        multi_valued=multi_valued,
         numeric={
             name: _fit_scale(log.column(name).to_numpy()[sample]) for name in names if log.kinds[name] is Kind.NUMBER
         },
         calendar=[] if confounders else list(features.calendar),
         crosses=[] if confounders else features.crosses + _user_crosses(log, config, categorical),
         cyclic=features.cyclic and not confounders,
-        # Rates are grouped by encoded ids, so they are filled in later.
-        rates=[] if confounders else [GroupRates(group, np.zeros(0, int), np.zeros(1)) for group in features.rates],
+        rates=[] if confounders else [GroupRates(group, *_NO_RATES) for group in features.rates],
         time=config.data.time if features.calendar and not confounders else None,
         time_zone=config.data.time_zone,
         rows=int(train.sum()),
@@ -114,34 +159,45 @@ def _user_crosses(log: Log, config: Config, categorical: dict[str, Vocabulary]) 
 
 
 def _fit_vocabulary(
-    log: Log, name: str, features: FeaturesConfig, train: np.ndarray, shipped: np.ndarray
+    log: Log, name: str, features: FeaturesConfig, train: np.ndarray, shipped: np.ndarray, earlier: Vocabulary | None
 ) -> Vocabulary:
     column = log.column(name).combine_chunks()
     tokens, codes = column.dictionary, column.indices.to_numpy()
     counts = [np.bincount(codes[rows], minlength=len(tokens)) for rows in (train, shipped)]
-    slots = 1
+    empty = pc.equal(tokens, "").to_numpy(zero_copy_only=False)
+    slots, missing = 1, float(counts[1][empty].sum() / counts[1].sum())
     if log.kinds[name] is Kind.LIST:
         lists = pc.split_pattern(tokens, ",")
         longest = pc.list_value_length(lists).to_numpy()[counts[1] > 0].max()
-        slots = int(min(longest, features.max_list_length))
+        slots = max(int(min(longest, features.max_list_length)), earlier.slots if earlier else 1)
         entries = convert(pc.list_flatten(lists), Kind.CATEGORY).dictionary_encode()
         owner = pc.list_parent_indices(lists).to_numpy()
         tokens = entries.dictionary
         filled = pc.not_equal(tokens, "").to_numpy(zero_copy_only=False)
         counts = [filled * np.bincount(entries.indices.to_numpy(), c[owner], len(tokens)) for c in counts]
     if name in features.hashed:
-        return Vocabulary([], 0, features.hashed[name], slots)
+        return Vocabulary([], 0, features.hashed[name], slots, missing)
 
-    table = pa.table({"token": tokens, "train": counts[0], "shipped": counts[1]})
-    table = table.filter(pc.field("shipped") >= features.min_count)
-    table = table.sort_by([("train", "descending"), ("token", "ascending")]).slice(0, features.max_vocabulary)
-    trained = int((table["train"].to_numpy() >= features.min_count).sum())
-    return Vocabulary(table["token"].to_pylist(), trained, slots=slots)
+    old = earlier.tokens if earlier else []
+    is_old = pc.is_in(tokens, pa.array(old, pa.string())).to_numpy(zero_copy_only=False)
+    table = pa.table({"token": tokens, "train": counts[0], "shipped": counts[1], "code": np.arange(len(tokens))})
+    table = table.filter((counts[1] >= features.min_count) & ~is_old)
+    table = table.sort_by([("train", "descending"), ("token", "ascending")])
+    if earlier and len(table) and len(old) >= features.max_vocabulary:
+        log.notes.append(f"{name!r} has reached features.max_vocabulary, so its new values count as unseen.")
+    table = table.slice(0, features.max_vocabulary - len(old))
+    trained = table["code"].to_numpy()[table["train"].to_numpy() >= features.min_count]
+    unseen = 0.0
+    if log.kinds[name] is Kind.CATEGORY:
+        seen = is_old | empty
+        seen[trained] = True
+        unseen = float(1 - seen[codes[log.validation & ~log.candidate]].mean())
+    return Vocabulary(old + table["token"].to_pylist(), len(old) + len(trained), 0, slots, missing, unseen)
 
 
 def _fit_scale(values: np.ndarray) -> Scale:
     finite = values[np.isfinite(values)].astype(np.float64).clip(-LARGEST, LARGEST)
-    has_missing = bool(np.isnan(values).any())
+    missing = float(np.isnan(values).mean())
     if not len(finite):
         finite = np.zeros(1)
     low, center, high = np.quantile(finite, [0.05, 0.5, 0.95], method="inverted_cdf")
@@ -149,4 +205,4 @@ def _fit_scale(values: np.ndarray) -> Scale:
     unusual = np.abs(finite[finite != center] - center)
     spread = high - low or (np.median(unusual) if len(unusual) else 1.0)
     quantiles = np.quantile(finite, np.linspace(0, 1, QUANTILES + 1), method="inverted_cdf")
-    return Scale(quantiles.tolist(), float(center), float(max(spread, 1e-30)), has_missing)
+    return Scale(quantiles.tolist(), float(center), float(max(spread, 1e-30)), missing)

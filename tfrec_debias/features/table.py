@@ -15,7 +15,8 @@ from tfrec_debias.data.log import Log, read_log
 from tfrec_debias.data.reader import Reader
 from tfrec_debias.features.cache import Cache
 from tfrec_debias.features.encoder import Encoder
-from tfrec_debias.features.rates import RateLearner
+from tfrec_debias.features.history import History, renumbered, row_origins
+from tfrec_debias.features.rates import NO_TALLY, RateLearner, Tally
 from tfrec_debias.features.screening import Screened, screen_crosses
 from tfrec_debias.features.statistics import fit_statistics
 
@@ -33,6 +34,8 @@ class EncodedTable:
     encoder: Encoder
     cache: Cache  # with the `propensity_only` features as its last fields
     screening: list[Screened]  # the ranking of crosses, if the config asks for one
+    history: History
+    origins: np.ndarray | None  # in a warm start: for each row of the cache's table, the earlier run's row
     _folder: TemporaryDirectory[str] = field(repr=False)
 
     def dataset(
@@ -56,22 +59,50 @@ class EncodedTable:
         self._folder.cleanup()
 
 
-def encode_config(config: Config, folder: str | PathLike[str] | None = None) -> EncodedTable:
-    """Reads and encodes the tables of `config` in a temporary folder, inside `folder` if given."""
+def encode_config(
+    config: Config, folder: str | PathLike[str] | None = None, earlier: History | None = None
+) -> EncodedTable:
+    """Reads and encodes the tables of `config` in a temporary folder, inside `folder` if given.
+
+    With the history of an `earlier` run, it reads only later rows, and encodes them as that run did.
+    """
     temporary = TemporaryDirectory(prefix=".cache-", dir=folder and Path(folder))
     try:
-        reader = Reader.for_config(config)
-        log = read_log(config, reader, Path(temporary.name))
-        encoder, screening = _with_screened_crosses(Encoder(fit_statistics(log, config)), log, config)
-        confounders = (
-            Encoder(fit_statistics(log, config, confounders=True)) if config.features.propensity_only else None
-        )
-        cache = Cache.write(log, encoder, Path(temporary.name), confounders)
-        encoder = _with_rates(encoder, log, config, cache)
+        return _encode(config, temporary, earlier)
     except BaseException:
         temporary.cleanup()
         raise
-    return EncodedTable(config, reader, log, encoder, cache, screening, temporary)
+
+
+def _encode(config: Config, folder: TemporaryDirectory[str], earlier: History | None) -> EncodedTable:
+    reader = Reader.for_config(config, earlier.expression_kinds if earlier else None)
+    continued: dict[str, Any] = {"after": earlier.until, "kinds": earlier.kinds} if earlier else {}
+    log = read_log(config, reader, Path(folder.name), **continued)
+    encoder, confounders = Encoder(fit_statistics(log, config, earlier.served if earlier else None)), None
+    encoder, screening = (encoder, []) if earlier else _with_screened_crosses(encoder, log, config)
+    if config.features.propensity_only:
+        confounders = Encoder(fit_statistics(log, config, earlier.confounders if earlier else None, confounders=True))
+    cache, origins, tallies = Cache.write(log, encoder, Path(folder.name), confounders), None, None
+    if earlier:
+        old = Encoder(earlier.served)
+        tallies = [renumbered(*pair, old, encoder) for pair in zip(earlier.tallies, config.features.rates, strict=True)]
+        origins = row_origins(old, encoder)
+        if confounders and earlier.confounders:
+            old_confounders = Encoder(earlier.confounders)
+            extra = row_origins(old_confounders, confounders)[1:]
+            bins = old_confounders.layout.table_rows + np.arange(cache.layout.table_rows - len(origins) - len(extra))
+            origins = np.append(origins, np.append(extra, bins) + old.layout.table_rows - 1)
+    encoder, tallies = _with_rates(encoder, log, config, cache, tallies)
+    learned = ~log.candidate & ~log.outcomes.pending & (config.training.refit | ~log.validation)
+    history = History(
+        encoder.for_warm_start(),
+        confounders.statistics if confounders else None,
+        tallies,
+        log.kinds,
+        reader.expression_kinds,
+        None if log.time is None else int(log.time[learned].max()),
+    )
+    return EncodedTable(config, reader, log, encoder, cache, screening, history, origins, folder)
 
 
 def _with_screened_crosses(encoder: Encoder, log: Log, config: Config) -> tuple[Encoder, list[Screened]]:
@@ -82,16 +113,19 @@ def _with_screened_crosses(encoder: Encoder, log: Log, config: Config) -> tuple[
     return Encoder(replace(encoder.statistics, crosses=crosses + new[:count])), ranking
 
 
-def _with_rates(encoder: Encoder, log: Log, config: Config, cache: Cache) -> Encoder:
+def _with_rates(
+    encoder: Encoder, log: Log, config: Config, cache: Cache, earlier: list[Tally] | None
+) -> tuple[Encoder, list[Tally]]:
     """Also writes each row's rates into the cache: the one place where training does not see what serving would."""
     if not (groups := config.features.rates):
-        return encoder
-    learner, tables = RateLearner(log, config), []
+        return encoder, []
+    learner, tables, tallies = RateLearner(log, config, continues=bool(earlier)), [], []
     for column, group in enumerate(groups, -len(groups)):
         keys = encoder.group_key(group, {"ids": cache.ids}).numpy()
-        table, cache.dense[:, column] = learner.fit(group, keys)
+        table, cache.dense[:, column], tally = learner.fit(group, keys, earlier[column] if earlier else NO_TALLY)
         tables.append(table)
-    return Encoder(replace(encoder.statistics, rates=tables))
+        tallies.append(tally)
+    return Encoder(replace(encoder.statistics, rates=tables)), tallies
 
 
 def encode(table: Any, **settings: Any) -> EncodedTable:

@@ -17,7 +17,7 @@ from tfrec_debias.stacking.trees import Trees
 
 _LIST_ENTRIES, _JUDGED_ROWS = 2, 200_000
 _COUNTERS = ["Borders:Prior=0.5", "Counter:Prior=0"]
-_QUICK = {"one_hot_max_size": 16, "border_count": 64, "simple_ctr": _COUNTERS, "combinations_ctr": _COUNTERS}
+QUICK = {"one_hot_max_size": 16, "border_count": 64, "simple_ctr": _COUNTERS, "combinations_ctr": _COUNTERS}
 """CatBoost spends its time on counters. It gets two for each large category, in place of four for every one."""
 
 
@@ -66,9 +66,17 @@ def catboost(problem: Problem, options: CatBoostConfig) -> Boosted:
 
     judged, count = spread_evenly(labelled & trainer.held_out, _JUDGED_ROWS), trainer.best_epochs.get("catboost")
     validation = sample(judged, problem.judge.weight) if len(judged) and not count else None
-    seed = bench.table.config.training.seed
+    training = bench.table.config.training
     model = boosting.boost(
-        train, validation, options, seed=seed, trees=count, max_ctr_complexity=options.combinations, **_QUICK
+        train,
+        validation,
+        options,
+        seed=training.seed,
+        trees=count,
+        checkpoint=trainer.next_slot("catboost").path,
+        checkpoint_seconds=training.checkpoint_seconds,
+        max_ctr_complexity=options.combinations,
+        **QUICK,
     )
     trainer.best_epochs.setdefault("catboost", model.tree_count_)
     for step, loss in enumerate(model.evals_result_.get("validation", {}).get("Logloss", [])):

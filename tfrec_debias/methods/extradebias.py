@@ -1,6 +1,6 @@
 """ExtraDebias (Xiao et al., SIGIR 2026) with bounds on logits, which keeps rare labels calibrated."""
 
-from dataclasses import replace
+from dataclasses import astuple, replace
 from typing import Any
 
 import numpy as np
@@ -9,7 +9,7 @@ from tfrec_debias.config import ExtraDebiasConfig
 from tfrec_debias.extrapolation.geometry import Geometry
 from tfrec_debias.extrapolation.support import Support
 from tfrec_debias.extrapolation.tau import choose_tau, edge_rows, uncrossed
-from tfrec_debias.extrapolation.uncertainty import id_variance
+from tfrec_debias.extrapolation.uncertainty import Evidence, weigh_evidence
 from tfrec_debias.features.cache import spread_evenly
 from tfrec_debias.losses import ExtraDebiasLoss
 from tfrec_debias.methods.problem import Ensemble, Problem
@@ -26,16 +26,21 @@ _Z_90 = 1.645
 def extradebias(problem: Problem, options: ExtraDebiasConfig) -> Extrapolator:
     bench, observation = problem.bench, problem.observation
     teacher = _as_networks(problem, problem.learn(problem, options.teacher))
+    slot = bench.trainer.next_slot("extrapolation")
+    earlier = slot.read_earlier() or {}
 
     # A range needs no labels, so the validation rows count for it too.
-    support = Support.of(bench.cache(), observation.open & bench.table.log.outcomes.shown)
+    support = Support.of(bench.cache(), observation.open & bench.table.log.outcomes.shown, earlier.get("range", ()))
     support = support.with_slopes(teacher.rate, bench.cache(), observation.open & bench.training, trend=options.trend)
     problem = replace(problem, bench=replace(bench, dense_range=(support.low, support.high)))
 
     geometry = _geometry(problem, teacher)
     if "tau" not in problem.findings:
-        problem.findings["tau"] = options.tau or _tau_on_hidden_rows(problem, options, teacher, geometry)
-    targets = _targets(problem, options, teacher, geometry)
+        known = options.tau or earlier.get("facts", {}).get("tau")
+        problem.findings["tau"] = known or _tau_on_hidden_rows(problem, options, teacher, geometry)
+    evidence = _evidence(problem, teacher, earlier.get("evidence"))
+    slot.write({"tau": problem.findings["tau"]}, range=[support.low, support.high], evidence=astuple(evidence))
+    targets = _targets(problem, options, teacher, geometry, evidence)
     stage = student_stage(problem, targets, ExtraDebiasLoss(), start=teacher.members[0])
     return Extrapolator(bench.trainer.fit(replace(stage, epochs=_STUDENT_EPOCHS)), support, teacher)
 
@@ -53,6 +58,13 @@ def _as_networks(problem: Problem, teacher: Any) -> Ensemble:
 def _geometry(problem: Problem, teacher: Ensemble) -> Geometry:
     rows = spread_evenly(problem.observation.open & problem.visible & problem.bench.training, _GEOMETRY_ROWS)
     return Geometry(teacher.members, problem.bench.cache().take(rows))
+
+
+def _evidence(problem: Problem, teacher: Ensemble, stored: list[np.ndarray] | None) -> Evidence:
+    bench, one_member = problem.bench, Ensemble(teacher.members[:1]).rate
+    cache, carried = bench.cache(), bench.trainer.checkpoints.carried
+    earlier = Evidence(stored[0], carried(stored[1], cache.layout.table_rows)) if stored else None
+    return weigh_evidence(one_member, cache, problem.observed & bench.training, problem.label, earlier)
 
 
 def _tau_on_hidden_rows(problem: Problem, options: ExtraDebiasConfig, teacher: Ensemble, geometry: Geometry) -> float:
@@ -77,7 +89,9 @@ def _tau_on_hidden_rows(problem: Problem, options: ExtraDebiasConfig, teacher: E
     )
 
 
-def _targets(problem: Problem, options: ExtraDebiasConfig, teacher: Ensemble, geometry: Geometry) -> Targets:
+def _targets(
+    problem: Problem, options: ExtraDebiasConfig, teacher: Ensemble, geometry: Geometry, evidence: Evidence
+) -> Targets:
     bench, observation = problem.bench, problem.observation
     inside = spread_evenly(observation.open & bench.training, _STUDENT_ROWS)
     region = spread_evenly(observation.region & bench.training, _REGION_ROWS)
@@ -98,8 +112,7 @@ def _targets(problem: Problem, options: ExtraDebiasConfig, teacher: Ensemble, ge
     lower[region], upper[region] = (end[observation.region[queries]] for end in ends)
 
     # Theorem 3.2 takes the teacher as exact, so its own error is added.
-    center, one_member = (lower[queries] + upper[queries]) / 2, Ensemble(teacher.members[:1]).rate
-    variance = id_variance(one_member, bench.cache(), problem.observed & bench.training, problem.label, queries)
+    center, variance = (lower[queries] + upper[queries]) / 2, evidence.variance(bench.cache(), queries)
     gaps = np.zeros((2, len(logits)), np.float32)
     gaps[:, queries] = np.hypot(np.maximum([center - low, high - center], 0), _Z_90 * np.sqrt(variance))
 

@@ -125,9 +125,12 @@ class Problem:
     def fit_each(self, stage: Stage, options: NetworkConfig) -> Iterator[tuple[Stage, Team | Backbone]]:
         """Each member's stage, and what it learned."""
         clicks, whole = self.observation.network, options.pretrain == "all"
-        if not options.pretrain or self.bench.table.config.training.propensity_model != "backbone":
+        if (
+            not (options.pretrain and self.bench.table.config.training.can_pretrain)
+            or self.bench.table.origins is not None
+        ):
             clicks = None
-        sample = self.bench.cache().take(spread_evenly(self.observed & self.bench.training, 4096))
+        sample = self.bench.cache().take(spread_evenly(self.observed & self.bench.training, 4096)) if clicks else {}
         for number in range(options.members):
             member = replace(stage, member=self.first_member + number, overrides=options.overrides)
             network = self.bench.trainer.fit(pretrained(member, clicks, sample, whole=whole) if clicks else member)

@@ -9,7 +9,7 @@ from tfrec_debias.config import Task
 from tfrec_debias.evaluation.calibration import fit_intercept, fit_platt
 from tfrec_debias.features.cache import spread_evenly
 from tfrec_debias.methods.workbench import Workbench, unit_mean
-from tfrec_debias.training.trainer import predict
+from tfrec_debias.training.prediction import predict
 
 PROPENSITY, EXPOSURE = "propensity", "exposure"
 """The stages that predict whether a row's label is observed, and whether the row is shown."""

@@ -10,8 +10,8 @@ from scipy.special import expit
 
 from tfrec_debias.config import Task
 from tfrec_debias.extrapolation.emptiness import confirm, empty_tail
-from tfrec_debias.extrapolation.rule_search import propose_rules
-from tfrec_debias.extrapolation.rules import Rule, Threshold, matches
+from tfrec_debias.extrapolation.rule_search import LEAK, SURPRISE, propose_rules
+from tfrec_debias.extrapolation.rules import Rule, Threshold, from_json, matches, to_json
 from tfrec_debias.features.table import EncodedTable
 from tfrec_debias.methods.propensity import EXPOSURE, PROPENSITY, PropensityLearner
 from tfrec_debias.methods.workbench import Workbench
@@ -42,13 +42,23 @@ class Region:
 
 
 def find_region(learner: PropensityLearner, percentile: float | None) -> Region:
+    """A warm start keeps the earlier run's rules while their rows stay empty: one day may be too few to find them."""
+    slot, layout = learner.bench.trainer.next_slot("rules"), learner.bench.table.encoder.layout
+    stored = (slot.read_earlier() or {"facts": {"rules": []}})["facts"]["rules"]
+    region = _search(learner, percentile, [from_json(rule, layout) for rule in stored])
+    slot.write({"rules": [to_json(rule, layout) for rule in region.rules]})
+    return region
+
+
+def _search(learner: PropensityLearner, percentile: float | None, earlier: list[Rule]) -> Region:
     table = learner.bench.table
     log, outcomes, data = table.log, table.log.outcomes, table.config.data
     if log.blocked is not None and log.blocked.any():
         return Region(log.blocked, _propose(table, ~log.blocked))
     # Being shown is the sharper evidence, where the log records it.
     event = outcomes.shown if data.shown else outcomes.observed
-    proposed = [] if percentile else _propose(table, event)
+    standing = [rule for rule in earlier if not percentile and _still_empty(rows_matching([rule], table), event)]
+    proposed = [] if percentile else standing + _propose(table, event, ~rows_matching(standing, table))
     # The network does not see the boxes, so that it can say how many events they should have held.
     steps = _staircase(proposed)
     rest = ~rows_matching([rule for rule in proposed if rule not in steps], table)
@@ -62,7 +72,7 @@ def find_region(learner: PropensityLearner, percentile: float | None) -> Region:
     rules = [
         rule
         for rule in proposed
-        if rule in steps or confirm(rows_matching([rule], table), event, probability, log.user)
+        if rule in steps or rule in standing or confirm(rows_matching([rule], table), event, probability, log.user)
     ]
     rows = rows_matching(rules, table)
     if percentile:
@@ -77,16 +87,22 @@ def rows_matching(rules: list[Rule], table: EncodedTable) -> np.ndarray:
     return matches(rules, {"ids": table.cache.ids, "dense": table.cache.dense}, table.encoder.layout)
 
 
+def _still_empty(inside: np.ndarray, event: np.ndarray) -> bool:
+    """One stray event is allowed for, since the rule's edge was drawn at the last event of other rows."""
+    expected = inside.sum() * event.mean()
+    return bool(event[inside].sum() <= LEAK * expected + (expected >= SURPRISE))
+
+
 def _staircase(rules: list[Rule]) -> list[Rule]:
     """The boxes that only approximate a slanted edge. A network must see them to follow that edge."""
     cut = [frozenset(c.feature for c in rule if isinstance(c, Threshold)) for rule in rules]
     return [rule for rule, features in zip(rules, cut, strict=True) if len(features) > 1 and cut.count(features) > 2]
 
 
-def _propose(table: EncodedTable, event: np.ndarray) -> list[Rule]:
+def _propose(table: EncodedTable, event: np.ndarray, among: np.ndarray | None = None) -> list[Rule]:
     """Rules may use any feature whose values can be named, except the user: no policy names single people."""
     statistics, layout = table.encoder.statistics, table.encoder.layout
     vocabularies = statistics.categorical | statistics.multi_valued
     named = {*statistics.calendar, *(name for name, vocabulary in vocabularies.items() if not vocabulary.buckets)}
     fields = [index for index, field in enumerate(layout.fields) if field.name in named - {table.config.data.user}]
-    return propose_rules(table.cache.restricted(layout), event, fields)
+    return propose_rules(table.cache.restricted(layout), event, fields, among)

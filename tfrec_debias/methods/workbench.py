@@ -12,8 +12,9 @@ from tfrec_debias.backbones import MF, NCF, NETWORKS, Backbone
 from tfrec_debias.features.cache import Cache
 from tfrec_debias.features.table import EncodedTable
 from tfrec_debias.losses import risks
+from tfrec_debias.training.prediction import predict
 from tfrec_debias.training.stage import Batch, Judge, Stage, Terms
-from tfrec_debias.training.trainer import Trainer, predict
+from tfrec_debias.training.trainer import Trainer
 
 
 def weighted_cross_entropy(logits: tf.Tensor, batch: Batch) -> Terms:

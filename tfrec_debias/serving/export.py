@@ -1,8 +1,9 @@
 """Writes the encoder and the networks as one SavedModel, and checks it."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from keyword import iskeyword
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import tensorflow as tf
@@ -10,7 +11,7 @@ from tensorflow.core.protobuf import saved_model_pb2
 
 from tfrec_debias.errors import TrainingError
 from tfrec_debias.features.encoder import Encoder
-from tfrec_debias.serving import warmup
+from tfrec_debias.serving import signatures, warmup
 from tfrec_debias.serving.graph import Graph
 from tfrec_debias.serving.manifest import Manifest
 from tfrec_debias.serving.scorer import Scorer
@@ -27,25 +28,19 @@ def export(encoder: Encoder, scorer: Scorer, sample: Mapping[str, np.ndarray], m
         for name in types
     )
     aliases = {name: name if plain else f"input_{index}" for index, name in enumerate(types)}
-
-    @tf.function(autograph=False)
-    def serve(inputs: dict[str, tf.Tensor]) -> dict[str, tf.Tensor]:
-        return scorer(encoder({name: inputs[alias] for name, alias in aliases.items()}))
-
-    signature = serve.get_concrete_function(
-        {alias: tf.TensorSpec([None], types[name], alias) for name, alias in aliases.items()}
-    )
+    functions = _signatures(encoder, scorer, aliases, manifest)
     # Tracking the variables and not the Keras models leaves out optimizer state and a trace of every layer.
     root = tf.Module()
-    root.weights, root.vocabulary = list(signature.variables), encoder.table
-    tf.saved_model.save(root, str(path), signatures={"serving_default": signature})
+    root.weights, root.vocabulary = list(functions[signatures.DEFAULT].variables), encoder.table
+    tf.saved_model.save(root, str(path), signatures=functions)
     if not plain:
         _rename_inputs(path, aliases)
 
     unusual = {tf.string: b"\x01 never seen", tf.float32: np.nan, tf.int64: 0}
     request = {name: np.append(sample[name], np.array([unusual[types[name]]], sample[name].dtype)) for name in types}
     (path / "assets.extra").mkdir()
-    warmup.write(path, request)
+    warmup.write(path, {signatures.DEFAULT: request, signatures.EXAMPLES: {"examples": _to_examples(request)}})
+    warmup.write_sample(path, request)
     manifest.write(path)
 
     graph = Graph(path)
@@ -57,10 +52,50 @@ def export(encoder: Encoder, scorer: Scorer, sample: Mapping[str, np.ndarray], m
     return graph
 
 
+def _signatures(encoder: Encoder, scorer: Scorer, aliases: Mapping[str, str], manifest: Manifest) -> dict[str, Any]:
+    types, if_absent = encoder.input_types, {tf.string: "", tf.float32: np.nan, tf.int64: None}
+
+    def trace(function: Callable[[Any], Any], inputs: Any) -> Any:
+        return tf.function(function, autograph=False).get_concrete_function(inputs)
+
+    def serve(inputs: dict[str, tf.Tensor]) -> dict[str, tf.Tensor]:
+        return scorer(encoder({name: inputs[alias] for name, alias in aliases.items()}))
+
+    def serve_examples(examples: tf.Tensor) -> dict[str, tf.Tensor]:
+        features = {name: tf.io.FixedLenFeature([], dtype, if_absent[dtype]) for name, dtype in types.items()}
+        return default({aliases[name]: column for name, column in tf.io.parse_example(examples, features).items()})
+
+    def describe(rows: tf.Tensor) -> dict[str, tf.Tensor]:
+        return {"manifest": tf.fill(tf.shape(rows), manifest.for_clients())}
+
+    def find_unseen(tokens: tf.Tensor) -> dict[str, tf.Tensor]:
+        return {"unseen": encoder.unseen(tokens)}
+
+    default = trace(serve, {alias: tf.TensorSpec([None], types[name], alias) for name, alias in aliases.items()})
+    functions = {
+        signatures.DEFAULT: default,
+        signatures.EXAMPLES: trace(serve_examples, tf.TensorSpec([None], tf.string, "examples")),
+        signatures.MANIFEST: trace(describe, tf.TensorSpec([None], tf.string, "rows")),
+    }
+    if count := len(encoder.statistics.categorical):
+        functions[signatures.UNSEEN] = trace(find_unseen, tf.TensorSpec([None, count], tf.string, "tokens"))
+    return functions
+
+
+def _to_examples(request: Mapping[str, np.ndarray]) -> np.ndarray:
+    lists, examples = {"O": "bytes_list", "f": "float_list", "i": "int64_list"}, []
+    for row in zip(*(column.tolist() for column in request.values()), strict=True):
+        example = tf.train.Example()
+        for (name, column), value in zip(request.items(), row, strict=True):
+            getattr(example.features.feature[name], lists[column.dtype.kind]).value.append(value)
+        examples.append(example.SerializeToString())
+    return np.array(examples, object)
+
+
 def _rename_inputs(path: Path, aliases: Mapping[str, str]) -> None:
     file = path / "saved_model.pb"
     saved = saved_model_pb2.SavedModel.FromString(file.read_bytes())
-    inputs = saved.meta_graphs[0].signature_def["serving_default"].inputs
+    inputs = saved.meta_graphs[0].signature_def[signatures.DEFAULT].inputs
     tensors = {name: inputs[alias].SerializeToString() for name, alias in aliases.items()}
     inputs.clear()
     for name, tensor in tensors.items():

@@ -2,37 +2,48 @@
 
 from collections.abc import Mapping
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
 import tensorflow as tf
 from google.protobuf.message import DecodeError
+from tensorflow.core.protobuf import config_pb2
 from tensorflow.python.saved_model.loader_impl import SavedModelLoader
 
 from tfrec_debias._memory import reuse_freed_memory
+from tfrec_debias.data.inputs import to_arrays
 from tfrec_debias.errors import InputError
+from tfrec_debias.serving import signatures, warmup
 
-OUTPUTS = ("cvr", "ctr", "ctcvr", "propensity", "lower", "upper", "extrapolated")
 _BATCH_ROWS = 4096
 
 
 class Graph:
     def __init__(self, saved_model: Path) -> None:
         reuse_freed_memory()
-        self._runtime = tf.compat.v1.Session(graph=tf.Graph())
+        self._path, self._runtime = saved_model, tf.compat.v1.Session(graph=tf.Graph())
         try:
             with self._runtime.graph.as_default():
                 # The loader behind tf.compat.v1.saved_model.load, without its deprecation notice.
-                meta_graph = SavedModelLoader(str(saved_model)).load(self._runtime, ["serve"])
+                self.signatures = SavedModelLoader(str(saved_model)).load(self._runtime, ["serve"]).signature_def
         except (OSError, ValueError, RuntimeError, DecodeError, tf.errors.OpError) as error:
             raise InputError(f"{saved_model} is damaged and cannot be loaded: {str(error).splitlines()[0]}") from None
-        signature = meta_graph.signature_def["serving_default"]
-        self._inputs = {name: tensor.name for name, tensor in signature.inputs.items()}
-        self._outputs = {name: signature.outputs[name].name for name in OUTPUTS if name in signature.outputs}
-        self.outputs = list(self._outputs)
+        self.outputs = [name for name in signatures.OUTPUTS if name in self.signatures[signatures.DEFAULT].outputs]
+        self._calls: dict[str, tuple[Any, list[str], list[str]]] = {}
 
-    def __call__(self, columns: Mapping[str, np.ndarray]) -> dict[str, np.ndarray]:
-        return self._runtime.run(self._outputs, {tensor: columns[name] for name, tensor in self._inputs.items()})
+    def __call__(self, inputs: Mapping[str, np.ndarray], signature: str = signatures.DEFAULT) -> dict[str, np.ndarray]:
+        """Each input must have exactly its type in the signature."""
+        if signature not in self._calls:
+            feeds, fetches = self.signatures[signature].inputs, self.signatures[signature].outputs
+            names = sorted(feeds), sorted(fetches)
+            options = config_pb2.CallableOptions(
+                feed=[feeds[name].name for name in names[0]], fetch=[fetches[name].name for name in names[1]]
+            )
+            # Session.run would look up and check every input in Python, which takes longer than a small batch does.
+            self._calls[signature] = self._runtime._make_callable_from_options(options), *names
+        call, input_names, output_names = self._calls[signature]
+        return dict(zip(output_names, call(*(inputs[name] for name in input_names)), strict=True))
 
     def score(self, table: pa.Table) -> dict[str, np.ndarray]:
         """Scores a table of any length, in pieces that stay in the CPU's cache."""
@@ -43,14 +54,14 @@ class Graph:
         ]
         return {name: np.concatenate([piece[name] for piece in pieces]) for name in self.outputs}
 
+    def find_unseen(self, tokens: np.ndarray) -> np.ndarray:
+        return self({"tokens": tokens}, signatures.UNSEEN)["unseen"]
 
-def to_arrays(table: pa.Table) -> dict[str, np.ndarray]:
-    """Text becomes bytes, one object for each distinct value, which TensorFlow converts fastest."""
-
-    def to_array(column: pa.Array) -> np.ndarray:
-        if pa.types.is_string(column.type) or pa.types.is_dictionary(column.type):
-            encoded = column.dictionary_encode()
-            return encoded.dictionary.cast(pa.binary()).to_numpy(zero_copy_only=False)[encoded.indices.to_numpy()]
-        return column.to_numpy(zero_copy_only=False)
-
-    return {name: to_array(table[name].combine_chunks()) for name in table.column_names}
+    def warm_up(self) -> None:
+        try:
+            outputs = [output for name, request in warmup.read(self._path) for output in self(request, name).values()]
+            answered = all(np.isfinite(output).all() for output in outputs if output.dtype.kind == "f")
+        except (tf.errors.OpError, DecodeError, KeyError):
+            answered = False
+        if not answered:
+            raise InputError(f"{self._path} is damaged: it fails its own warm-up requests.")

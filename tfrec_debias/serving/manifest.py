@@ -1,27 +1,43 @@
 """What a SavedModel says about itself: enough to score and evaluate a table with no other file."""
 
 from pathlib import Path
-from typing import Self
+from typing import Any, Self
 
 from pydantic import BaseModel, ValidationError
 
 from tfrec_debias.config import Config
+from tfrec_debias.data.drift import Profile
 from tfrec_debias.data.kinds import Kind
 from tfrec_debias.errors import InputError
 
 FORMAT = 1
+"""Of manifests and of run folders."""
 _FILE = "assets.extra/tfrec_debias.json"
 
 
-class _Versioned(BaseModel):
+class Versioned(BaseModel):
     format: int
 
+    @classmethod
+    def parse(cls, text: bytes | str, origin: object) -> Self:
+        try:
+            if (found := Versioned.model_validate_json(text).format) > FORMAT:
+                raise InputError(
+                    f"{origin} has format {found}, and this version reads up to {FORMAT}. Upgrade tfrec-debias."
+                )
+            return cls.model_validate_json(text, context={"stored": True})
+        except ValidationError as error:
+            raise InputError(f"{origin} is damaged: {error.errors()[0]['msg']}") from None
 
-class Manifest(_Versioned):
+
+class Manifest(Versioned):
     version: str
     config: Config
     """With a placeholder for each table: a model is shared more widely than the paths of its data."""
     expression_kinds: dict[str, Kind]
+    libraries: dict[str, str] = {}
+    profiles: dict[str, Profile] = {}
+    metrics: dict[str, Any] = {}
 
     def write(self, saved_model: Path) -> None:
         (saved_model / _FILE).write_text(self.model_dump_json(indent=2), "utf-8")
@@ -29,13 +45,10 @@ class Manifest(_Versioned):
     @classmethod
     def read(cls, saved_model: Path) -> Self:
         try:
-            text = (saved_model / _FILE).read_bytes()
-            if (found := _Versioned.model_validate_json(text).format) > FORMAT:
-                raise InputError(
-                    f"{saved_model} has format {found}, and this version reads up to {FORMAT}. Upgrade tfrec-debias."
-                )
-            return cls.model_validate_json(text, context={"stored": True})
+            return cls.parse((saved_model / _FILE).read_bytes(), saved_model / _FILE)
         except FileNotFoundError:
             raise InputError(f"{saved_model} was not exported by tfrec-debias: it has no {_FILE}.") from None
-        except ValidationError as error:
-            raise InputError(f"{saved_model / _FILE} is damaged: {error.errors()[0]['msg']}") from None
+
+    def for_clients(self) -> str:
+        """Without the figures, which are no business of whoever can reach the server."""
+        return self.model_dump_json(exclude={"profiles", "metrics"})

@@ -11,6 +11,7 @@ import numpy as np
 import pandas as pd
 
 from tfrec_debias.config.stacking import TreesConfig
+from tfrec_debias.data.writing import replacing
 from tfrec_debias.errors import TrainingError
 from tfrec_debias.stacking.trees import Trees
 
@@ -41,9 +42,20 @@ def boost(
     *,
     seed: int,
     trees: int | None = None,
+    checkpoint: Path | None = None,
+    checkpoint_seconds: float = 0,
     **others: Any,
 ) -> catboost.CatBoostClassifier:
-    """Stops by the `validation` rows and keeps the best number of trees, unless that number is given."""
+    """Stops by the `validation` rows and keeps the best number of trees, unless that number is given.
+
+    With a `checkpoint`, it continues from the files named after that, and saves them.
+    """
+    finished = checkpoint and checkpoint.with_suffix(".cbm")
+    if finished and finished.exists():
+        return catboost.CatBoostClassifier().load_model(str(finished))
+    if checkpoint:
+        (folder := checkpoint.with_suffix(".catboost")).mkdir(parents=True, exist_ok=True)
+        others |= {"train_dir": str(folder), "save_snapshot": True, "snapshot_interval": int(checkpoint_seconds)}
     model = catboost.CatBoostClassifier(
         iterations=trees or options.max_trees,
         depth=options.depth,
@@ -51,15 +63,19 @@ def boost(
         loss_function="Logloss",
         counter_calc_method="SkipTest",  # or the validation rows would be counted into the model
         random_seed=seed,
-        allow_writing_files=False,
+        allow_writing_files=bool(checkpoint),
         logging_level="Silent",
         **others,
     )
     stopping = {"eval_set": validation.pool(), "early_stopping_rounds": options.patience} if validation else {}
     try:
-        return model.fit(train.pool(), **stopping)
+        model.fit(train.pool(), **stopping)
     except catboost.CatBoostError as error:
         raise TrainingError(f"CatBoost could not learn from these rows: {str(error).split(': ', 1)[-1]}") from None
+    if finished:
+        with replacing(finished) as partial:
+            model.save_model(str(partial))
+    return model
 
 
 def to_trees(model: catboost.CatBoostClassifier, ids: np.ndarray, id_count: int = 0) -> Trees:

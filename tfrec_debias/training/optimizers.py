@@ -51,7 +51,8 @@ class Optimizers:
             self.combined = self._adam = keras.optimizers.AdamW(
                 self._schedule, rates["weight_decay"], jit_compile=False
             )
-            self._starts = [(self._adam, 0.0)]
+            self._adam.build([*sparse, *dense])
+            self._starts, self.accumulators = [(self._adam, 0.0)], []
         else:
             # The legacy optimizers update a variable in one fused kernel.
             self._adam = keras.optimizers.legacy.Adam(self._schedule)
@@ -60,6 +61,14 @@ class Optimizers:
                 [(adagrad, lambda: sparse), (self._adam, lambda: dense)]
             )
             self._starts = [(adagrad, _INITIAL_ACCUMULATOR), (self._adam, 0.0)]
+            # Made now and not by the first step, so that a checkpoint can fill them.
+            adagrad._create_all_weights(sparse)
+            self._adam._create_all_weights(dense)
+            self.accumulators = [adagrad.get_slot(table, "accumulator") for table in sparse]
+
+    @property
+    def state(self) -> list[tf.Variable]:
+        return [variable for optimizer, _ in self._starts for variable in optimizer.variables()]
 
     @property
     def epoch(self) -> tf.Tensor:

@@ -1,7 +1,8 @@
 """The Keras model that trains a stage."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 import tensorflow as tf
@@ -31,7 +32,7 @@ class StageModel(tfrs.Model):
         self._means: dict[str, keras.metrics.Mean] = {}
         self._decay = tf.Variable(tf.zeros(stage.cache.layout.table_rows), trainable=False) if decays else None
         self._inputs = signature(stage.cache.layout)
-        tables = {layer.table.ref() for layer in network.submodules if isinstance(layer, FeatureEmbedding)}
+        tables = id_tables(network)
         self._sparse = [weight for weight in network.trainable_weights if weight.ref() in tables]
         dense = [weight for weight in network.trainable_weights if weight.ref() not in tables]
         self._optimizers = Optimizers(training, rates, stage, list(self._sparse), dense)
@@ -42,6 +43,15 @@ class StageModel(tfrs.Model):
         """What a judge scores, traced once for all epochs and networks."""
         run = tf.function(lambda features: first_logit(self.network(features)), autograph=False)
         return run.get_concrete_function(self._inputs)
+
+    @property
+    def state(self) -> list[tf.Variable]:
+        """All that a step changes."""
+        return [*self.network.weights, *self._optimizers.state]
+
+    @property
+    def accumulators(self) -> list[tf.Variable]:
+        return self._optimizers.accumulators
 
     def restart_from(self, network: keras.Model, epoch_steps: int, decay: np.ndarray | None) -> None:
         """`decay` is the weight of each table row's squared length, each time that the row is read."""
@@ -76,6 +86,15 @@ class StageModel(tfrs.Model):
         return {name: mean.result() for name, mean in self._means.items()}
 
 
+def id_tables(network: keras.Model) -> set[Any]:
+    """References to the weights that have a row for each id."""
+    return {layer.table.ref() for layer in network.submodules if isinstance(layer, FeatureEmbedding)}
+
+
+def assign(variables: Sequence[tf.Variable], values: Iterable[Any]) -> None:
+    for variable, value in zip(variables, values, strict=True):
+        variable.assign(value)
+
+
 def copy_weights(source: keras.Model, target: keras.Model) -> None:
-    for value, weight in zip(source.weights, target.weights, strict=True):
-        weight.assign(value)
+    assign(target.weights, source.weights)

@@ -3,27 +3,26 @@
 import math
 import time
 import zlib
-from collections.abc import Callable
+from dataclasses import asdict
 from typing import Any
 
 import numpy as np
-import tensorflow as tf
 
 from tfrec_debias._keras import keras
-from tfrec_debias._memory import reuse_freed_memory
 from tfrec_debias.config import Config
-from tfrec_debias.errors import TrainingError
 from tfrec_debias.evaluation.metrics import Metrics
-from tfrec_debias.features.cache import Cache, signature, spread_evenly
+from tfrec_debias.features.cache import spread_evenly
+from tfrec_debias.training.checkpoints import Checkpoints, Record, Slot
 from tfrec_debias.training.monitor import Monitor, Values
+from tfrec_debias.training.signals import deferred_signals
 from tfrec_debias.training.stage import Stage
-from tfrec_debias.training.stage_model import StageModel, copy_weights
+from tfrec_debias.training.stage_model import StageModel, assign, id_tables
+from tfrec_debias.training.watcher import Plan, Progress, Watcher
 
 _JUDGED_ROWS = 200_000
-_CLEARLY_WORSE = 2.0  # standard errors of the paired difference in validation loss
 _FEWEST_STEPS = 16
-_REPORT_STEPS = 16
-_EAGER_ROWS = 12_000  # for fewer, tracing a graph costs more than it saves
+_WARM_PACE = 0.1
+"""A factor on the dense rate in a warm start. The ids need none: Adagrad remembers how much each has learned."""
 
 
 class Trainer:
@@ -33,8 +32,15 @@ class Trainer:
     stage learns from all its rows, for as many epochs as were best the first time.
     """
 
-    def __init__(self, config: Config, validation: np.ndarray, monitor: Monitor, scope: str = "") -> None:
-        self.held_out, self.monitor = validation, monitor
+    def __init__(
+        self,
+        config: Config,
+        validation: np.ndarray,
+        monitor: Monitor,
+        scope: str = "",
+        checkpoints: Checkpoints | None = None,
+    ) -> None:
+        self.held_out, self.monitor, self.checkpoints = validation, monitor, checkpoints or Checkpoints()
         self.best_epochs: dict[str, int] = {}
         self.curves: dict[str, list[Metrics]] = {}  # by stage: the validation metrics of each epoch
         self._config, self._scope, self._prefix = config, scope, ""
@@ -49,43 +55,108 @@ class Trainer:
     def report(self, run: str, rows: int, result: str, started: float) -> None:
         self.monitor.say(f"  {self._prefix}{run}: {rows:,} rows, {result}, {time.perf_counter() - started:.1f} s")
 
+    def next_slot(self, label: str) -> Slot:
+        return self.checkpoints.next_slot(label, refit=bool(self._prefix))
+
     def fit(self, stage: Stage) -> keras.Model:
         """A new network, with the weights of its best epoch."""
-        training, started = self._config.training, time.perf_counter()
-        rows = np.flatnonzero(stage.rows & ~self.held_out)
+        started, slot = time.perf_counter(), self.next_slot(stage.label)
+        seed = zlib.crc32(f"{self._config.training.seed} {stage.label}".encode()) >> 1
+        network, saved, progress = stage.network(seed), slot.read(), Progress()
+        if saved:
+            progress = Progress(**saved["facts"]["progress"], kept_losses=saved["kept_losses"][0])
+            assign(network.weights, saved["kept"])
+        resumed = " (from a checkpoint)" if saved else ""
+        if not progress.finished:
+            self._train(stage, network, seed, slot, progress, saved)
+
+        self.best_epochs.setdefault(stage.name, progress.kept_epoch)
+        if progress.curve:
+            self.curves.setdefault(stage.label, []).extend(progress.curve)
+        quality = f", validation log loss {progress.kept_losses.mean():.4f}" if progress.curve else ""
+        rows = int((stage.rows & ~self.held_out).sum())
+        self.report(stage.label, rows, f"epoch {progress.kept_epoch}{quality}{resumed}", started)
+        return network
+
+    def _train(
+        self, stage: Stage, network: keras.Model, seed: int, slot: Slot, progress: Progress, saved: Record | None
+    ) -> None:
+        training, earlier, table_rows = self._config.training, slot.read_earlier(), stage.cache.layout.table_rows
         labelled = stage.judge.rows & (stage.judge.weight > 0) if stage.judge else np.zeros_like(stage.rows)
-        judged = spread_evenly(labelled & self.held_out, _JUDGED_ROWS)
-        rates = {**self._config.rates(int(labelled.sum())), **stage.overrides}
+        plan, rates = (
+            self._plan(stage, labelled, earlier),
+            {**self._config.rates(int(labelled.sum())), **stage.overrides},
+        )
         precision = 0 if training.optimizer == "adamw" else rates["weight_decay"] * labelled.sum()
+        rates["learning_rate"] *= _WARM_PACE if earlier else 1
+        if (key := (stage.name, bool(earlier), *stage.overrides.items())) not in self._models:
+            self._models[key] = StageModel(stage.network(seed), stage, training, rates, decays=precision > 0)
+        model = self._models[key]
+
+        def carried(group: str) -> list[np.ndarray]:
+            return [self.checkpoints.carried(array, table_rows) for array in (earlier or {}).get(group, [])]
+
+        # Spread over a row's occurrences, the penalty keeps the gradient sparse and still sums to a Gaussian prior.
+        counts = [sum(carried("counts"), stage.cache.id_counts(plan.rows))] if precision else []
+        if earlier and not saved:
+            tables = id_tables(network)
+            for weight, value in zip(network.weights, earlier["kept"], strict=True):
+                weight.assign(self.checkpoints.carried(value, table_rows) if weight.ref() in tables else value)
+        model.restart_from(network, plan.steps, precision / 2 / np.maximum(counts[0], 1) if counts else None)
+        if saved:
+            assign(model.state, saved["state"])
+        elif earlier:
+            assign(model.accumulators, carried("accumulators"))
+
+        def save() -> None:
+            """A finished stage keeps only what a warm start needs."""
+            facts = {name: value for name, value in asdict(progress).items() if name != "kept_losses"}
+            groups = (
+                {"accumulators": model.accumulators, "counts": counts} if progress.finished else {"state": model.state}
+            )
+            slot.write(
+                {
+                    "progress": facts,
+                    "batch_rows": (earlier or {}).get("facts", {}).get("batch_rows", len(plan.rows) / plan.steps),
+                },
+                kept=network.weights,
+                kept_losses=[progress.kept_losses],
+                **groups,
+            )
+
+        with self.monitor.progress(self._prefix + stage.label, plan.steps) as show:
+            while not progress.finished:
+                due = time.monotonic() + (training.checkpoint_seconds if slot.path else math.inf)
+                with deferred_signals() as received:
+
+                    def wants_pause(due: float = due) -> bool:
+                        return bool(received) or time.monotonic() >= due
+
+                    # A pause in mid-epoch is followed by a fit that ends with that epoch.
+                    done = progress.step % plan.steps
+                    model.fit(
+                        stage.cache.dataset(
+                            plan.rows, stage.columns, plan.steps, seed=seed, epochs=None, start=progress.step
+                        ),
+                        epochs=1 if done else plan.epochs,
+                        steps_per_epoch=plan.steps - done,
+                        callbacks=[Watcher(stage, plan, progress, network, self.record, show, wants_pause)],
+                        verbose=0,
+                    )
+                    save()
+
+    def _plan(self, stage: Stage, labelled: np.ndarray, earlier: Record | None) -> Plan:
+        """In a warm start, the new rows get the batch size and the number of passes that the earlier ones had."""
+        training, rows = self._config.training, np.flatnonzero(stage.rows & ~self.held_out)
+        judged = spread_evenly(labelled & self.held_out, _JUDGED_ROWS)
         steps = _steps_per_epoch(len(rows), training.batch_size, self._config.backbone.epoch_steps)
         if stage.batch_labels and not training.batch_size:
             steps = min(steps, max(int(labelled[rows].sum()) // stage.batch_labels, _FEWEST_STEPS))
         epochs = stage.epochs or self.best_epochs.get(stage.name) or (None if len(judged) else 1)
-
-        seed = zlib.crc32(f"{training.seed} {stage.label}".encode()) >> 1
-        network = stage.network(seed)
-        if (key := (stage.name, *stage.overrides.items())) not in self._models:
-            self._models[key] = StageModel(stage.network(seed), stage, training, rates, decays=precision > 0)
-        model = self._models[key]
-        # Spread over a row's occurrences, the penalty keeps the gradient sparse and still sums to a Gaussian prior.
-        decay = precision / 2 / np.maximum(stage.cache.id_counts(rows), 1) if precision else None
-        model.restart_from(network, steps, decay)
-        with self.monitor.progress(self._prefix + stage.label, steps) as show:
-            watcher = _Watcher(self, stage, network, judged, show, len(rows) / steps)
-            watcher.patience = None if epochs else training.patience
-            dataset = stage.cache.dataset(rows, stage.columns, steps, seed=seed, epochs=None)
-            model.fit(
-                dataset,
-                epochs=epochs or training.max_epochs,
-                steps_per_epoch=steps,
-                callbacks=[watcher],
-                verbose=0,
-            )
-
-        self.best_epochs.setdefault(stage.name, watcher.kept_epoch)
-        quality = f", validation log loss {watcher.kept_losses.mean():.4f}" if len(judged) else ""
-        self.report(stage.label, len(rows), f"epoch {watcher.kept_epoch}{quality}", started)
-        return network
+        if earlier:
+            steps = min(steps, max(math.ceil(len(rows) / earlier["facts"]["batch_rows"]), _FEWEST_STEPS))
+            epochs = earlier["facts"]["progress"]["kept_epoch"]
+        return Plan(rows, judged, steps, epochs or training.max_epochs, None if epochs else training.patience)
 
 
 def _steps_per_epoch(rows: int, batch_size: int | None, usual: int) -> int:
@@ -93,70 +164,3 @@ def _steps_per_epoch(rows: int, batch_size: int | None, usual: int) -> int:
     if batch_size:
         return math.ceil(rows / batch_size)
     return min(math.ceil(max(_FEWEST_STEPS, min(rows / 64, usual), rows / 4096)), rows)
-
-
-class _Watcher(keras.callbacks.Callback):
-    """Validates, reports, and copies the weights worth keeping into `network`."""
-
-    patience: int | None = None
-
-    def __init__(
-        self,
-        trainer: Trainer,
-        stage: Stage,
-        network: keras.Model,
-        judged: np.ndarray,
-        show: Callable[[int, str], None],
-        batch_rows: float,
-    ) -> None:
-        super().__init__()
-        self._supports_tf_logs = True  # spares converting the logs of every step
-        self.kept_epoch, self.kept_losses = 0, np.zeros(0)
-        self._trainer, self._stage, self._network, self._judged = trainer, stage, network, judged
-        self._show, self._batch_rows = show, batch_rows
-
-    def on_epoch_begin(self, epoch: int, logs: Any = None) -> None:
-        reuse_freed_memory()
-        self._epoch, self._started = epoch + 1, time.perf_counter()
-
-    def on_train_batch_end(self, batch: int, tensors: dict[str, Any]) -> None:
-        if (batch + 1) % _REPORT_STEPS and batch + 1 < self.params["steps"]:
-            return
-        logs = {term: float(value) for term, value in tensors.items()}
-        for term, value in logs.items():
-            if not math.isfinite(value):
-                raise TrainingError(
-                    f"The loss term {term!r} of the stage {self._stage.label!r} became {value}. "
-                    "Lower training.learning_rate, or check the row weights for extreme values."
-                )
-        rate = (batch + 1) * self._batch_rows / (time.perf_counter() - self._started)
-        self._show(batch + 1, f"epoch {self._epoch}, {rate:,.0f} rows/s")
-        values = {f"loss/{term}": value for term, value in logs.items()} | {"rows_per_second": rate}
-        self._trainer.record(self._stage.label, values, (self._epoch - 1) * self.params["steps"] + batch + 1)
-
-    def on_epoch_end(self, epoch: int, logs: Any = None) -> None:
-        stage, losses = self._stage, np.zeros(0)
-        if stage.judge and len(self._judged):
-            losses, metrics = stage.judge(_run(self.model.first_logits, stage.cache, self._judged), self._judged)
-            self._trainer.curves.setdefault(stage.label, []).append(metrics)
-            values = {f"validation/{name}": value for name, value in metrics.items()}
-            self._trainer.record(stage.label, values, self._epoch * self.params["steps"])
-        if self.patience is None or not self.kept_epoch or losses.mean() < self.kept_losses.mean():
-            self.kept_epoch, self.kept_losses = self._epoch, losses
-            copy_weights(self.model.network, self._network)
-        else:
-            change = losses - self.kept_losses
-            clearly_worse = change.mean() > _CLEARLY_WORSE * change.std() / math.sqrt(len(change))
-            self.model.stop_training = clearly_worse or self._epoch - self.kept_epoch >= self.patience
-
-
-def predict(network: Callable[..., Any], cache: Cache, rows: np.ndarray) -> np.ndarray:
-    """The network's outputs for the cached `rows`."""
-    run = network
-    if len(rows) > _EAGER_ROWS:
-        run = tf.function(lambda batch: network(batch), autograph=False).get_concrete_function(signature(cache.layout))
-    return _run(run, cache, rows)
-
-
-def _run(run: Callable[..., Any], cache: Cache, rows: np.ndarray) -> np.ndarray:
-    return np.concatenate([np.asarray(run(tf.nest.map_structure(tf.constant, batch))) for batch in cache.batches(rows)])

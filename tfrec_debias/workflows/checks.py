@@ -13,7 +13,7 @@ _SUSPICIOUS_AUC, _LEAST_OF_EACH_LABEL, _SAMPLE = 0.98, 20, 20_000
 def check_features(table: EncodedTable) -> list[str]:
     """Notes the features that alone give a label away, which usually means that they were logged after it."""
     outcomes, data, layout = table.log.outcomes, table.config.data, table.encoder.layout
-    labels = {data.conversion or data.click: (outcomes.observed, outcomes.label)}
+    labels = {data.conversion or data.click: (outcomes.labelled, outcomes.label)}
     if data.task is Task.CONVERSIONS:
         labels[data.click] = (outcomes.shown, outcomes.observed)
     notes = []

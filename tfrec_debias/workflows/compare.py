@@ -12,7 +12,7 @@ import yaml
 
 from tfrec_debias.config import Config, ExtraDebiasConfig, MethodConfig, PaperConfig
 from tfrec_debias.data.writing import write_table, write_text
-from tfrec_debias.errors import InputError, TrainingError, UnsuitableMethodError
+from tfrec_debias.errors import TrainingError, UnsuitableMethodError
 from tfrec_debias.evaluation.comparison import Comparison, summarize_seeds
 from tfrec_debias.features.table import encode_config
 from tfrec_debias.training.monitor import Monitor
@@ -117,8 +117,6 @@ def _summarize(config: Config, field: _Field, seeds: list[int], out: Path, trial
         for name in (task.observed_rows + suffix for suffix in shown)
         if all(name in report for runs in reports.values() for report in runs)
     }
-    if not tables:
-        raise InputError(f"data.test has no {task.observed_rows} row, so there is no label to score against.")
     notes = [config.evaluation.describe()] if config.data.user else []
     notes += [f"Each method was tuned for {trials} trials on validation rows."] if trials else []
     if part == "validation":

@@ -28,7 +28,8 @@ def demo(folder: Path, rows: int, seed: int) -> tuple[pd.DataFrame, Path]:
     log, new = simulator.simulate(rows, **world), simulator.simulate(_NEW_ROWS, sample=1, **world)
     numbered = (folder.with_name(f"{folder.name}-{number}") for number in count(2))
     folder = folder if not folder.exists() else next(path for path in numbered if not path.exists())
-    with run_folder.claim(folder, overwrite=False) as run:
+    with run_folder.claim(folder, {"demo": [rows, seed]}) as run:
+        assert run
         log.drop(columns=_NOT_IN_A_LOG).to_csv(run / "log.csv", index=False)
         new.drop(columns=_NOT_IN_A_LOG).to_csv(run / "new.csv", index=False)
         config = to_config(run / "log.csv", {**simulator.COLUMNS, "seed": seed})

@@ -3,15 +3,17 @@
 from dataclasses import dataclass
 from importlib.metadata import version
 from importlib.util import find_spec
+from itertools import repeat
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
+import tensorflow as tf
 
 from tfrec_debias.config import Config, MethodConfig, Task
 from tfrec_debias.config.methods import needs_catboost
-from tfrec_debias.data.log import feature_kinds, read_features
+from tfrec_debias.data.inputs import feature_kinds, read_features, to_arrays
 from tfrec_debias.data.outcomes import Outcomes
 from tfrec_debias.errors import UnsuitableMethodError
 from tfrec_debias.evaluation.calibration import fit_platt
@@ -23,13 +25,15 @@ from tfrec_debias.methods.observation import Observation
 from tfrec_debias.methods.problem import Problem
 from tfrec_debias.methods.workbench import Workbench, unit_mean
 from tfrec_debias.serving.export import export
-from tfrec_debias.serving.graph import Graph, to_arrays
+from tfrec_debias.serving.graph import Graph
 from tfrec_debias.serving.manifest import FORMAT, Manifest
 from tfrec_debias.serving.scorer import Predictor, Scorer
+from tfrec_debias.training.checkpoints import Checkpoints
 from tfrec_debias.training.monitor import Monitor
 from tfrec_debias.training.trainer import Trainer
 from tfrec_debias.workflows.checks import check_features, check_rule
-from tfrec_debias.workflows.labelled import Scores, encoded_batches, stack
+from tfrec_debias.workflows.labelled import encoded_batches, stack
+from tfrec_debias.workflows.scoring import Scores
 
 _TASKS = {
     Task.CONVERSIONS: "Predicting cvr from clicked rows, for the shown rows and the blocked region.",
@@ -52,8 +56,8 @@ class Trained:
 
 
 class Experiment:
-    def __init__(self, table: EncodedTable, monitor: Monitor) -> None:
-        self.table, self._monitor = table, monitor
+    def __init__(self, table: EncodedTable, monitor: Monitor, checkpoints: Checkpoints | None = None) -> None:
+        self.table, self._monitor, self._checkpoints = table, monitor, checkpoints
         self._observations: dict[float | None, Observation] = {}
         self._memory = Memory()
         self.notes = [*table.log.notes, *check_features(table), *check_rule(table)]
@@ -72,7 +76,7 @@ class Experiment:
         self._monitor.say(f"Training {method.name}")
         bench, learn = self._workbench(scope), self._memory
         learn.begin_method()
-        problem = Problem(bench, observation, {}, learn, np.ones(len(self.table.log), bool))
+        problem = Problem(bench, observation, {}, learn, ~self.table.log.outcomes.pending)
         predictor = learn(problem, method)
         platt = _fit_platt(problem, predictor) if config.training.calibrate else None
         validation = self._validate(problem, Scorer(task, predictor, observation.in_region, platt=platt))
@@ -104,18 +108,22 @@ class Experiment:
     def export(self, trained: Trained, path: Path) -> Graph:
         config, data = trained.config, trained.config.data
         tables = dict.fromkeys(data.tables, "/<table>")
-        joins = [{"table": "/<table>", "key": join.key} for join in data.join]
+        joins = data.with_side_tables(repeat(Path("/<table>")))
         manifest = Manifest(
             format=FORMAT,
             version=version("tfrec-debias"),
             config=config.replace(data={**tables, "join": joins}),
             expression_kinds=self.table.reader.expression_kinds,
+            libraries={"tensorflow": tf.__version__},
+            profiles=self.table.encoder.statistics.profiles(),
+            metrics={"validation": trained.metrics["validation"]},
         )
         rows = pa.table(next(self.table.log.batches()).slice(0, _SAMPLE_ROWS)).select(list(feature_kinds(config)))
         return export(self.table.encoder, trained.scorer, to_arrays(rows), manifest, path)
 
     def _workbench(self, scope: str = "") -> Workbench:
-        return Workbench(self.table, Trainer(self.table.config, self.table.log.validation, self._monitor, scope))
+        table = self.table
+        return Workbench(table, Trainer(table.config, table.log.validation, self._monitor, scope, self._checkpoints))
 
     def observe(self, percentile: float | None = None) -> Observation:
         if percentile not in self._observations:

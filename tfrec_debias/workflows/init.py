@@ -61,9 +61,9 @@ class _Column:
         return True
 
 
-def guess_config(table: Path, out: Path) -> str:
+def guess_config(table: Path, out: Path, encoding: str = "utf-8") -> str:
     """The YAML text, with paths relative to `out`."""
-    source = Source(table)
+    source = Source(table, encoding=encoding)
     batch = next(source.batches([name for name in source.columns if name]), None)
     if batch is None:
         raise InputError(f"{source.name} has no rows. It needs at least one below the header.")
@@ -105,6 +105,7 @@ def guess_config(table: Path, out: Path) -> str:
         "data:",
     ]
     lines += [_entry("train", os.path.relpath(table, out.absolute().parent))]
+    lines += [_entry("encoding", encoding)] * (encoding != "utf-8")
     lines += [_entry(role, column.name) for role, column in roles.items()]
     lines += [
         "  # blocked: distance_km > 10   # if you know the rule; otherwise it is found from the data",

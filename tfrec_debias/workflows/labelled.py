@@ -1,7 +1,7 @@
 """A table to evaluate on: its features, its labels, and how its rows group."""
 
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, Self
 
@@ -10,19 +10,20 @@ import pyarrow as pa
 import tensorflow as tf
 
 from tfrec_debias.config import Config
+from tfrec_debias.data.delays import describe_pending, mark_pending
+from tfrec_debias.data.inputs import feature_kinds, read_features, to_arrays
 from tfrec_debias.data.kinds import Kind
-from tfrec_debias.data.log import describe_counts, feature_kinds, matches_rule, read_features
-from tfrec_debias.data.outcomes import Outcomes, fingerprints
+from tfrec_debias.data.log import describe_counts, matches_rule
+from tfrec_debias.data.outcomes import Outcomes, fingerprints, seconds
 from tfrec_debias.data.reader import BLOCKED, Reader, describe_misses
 from tfrec_debias.errors import InputError
 from tfrec_debias.evaluation.populations import Report, report
-from tfrec_debias.serving.graph import to_arrays
 from tfrec_debias.serving.scorer import Network, Scorer
+from tfrec_debias.workflows.scoring import Scores, Scoring
 
 if TYPE_CHECKING:  # importing it selects Keras 2, which scoring alone must not
     from tfrec_debias.features.table import EncodedTable
 
-Scores = dict[str, np.ndarray]
 _BATCH_ROWS = 4096
 
 
@@ -41,7 +42,7 @@ class Labelled:
         notes: list[str] = []
         features, outcomes, groups = zip(*labelled_batches(training.config, training.reader, table, notes), strict=True)
         batches = [batch for part in features for batch in encoded_batches(training, part)]
-        return cls(training.config, batches, Outcomes.concatenate(outcomes), stack(groups), notes)
+        return cls(training.config, batches, *_gather(training.config, outcomes, groups, notes), notes)
 
     def score(self, scorer: Scorer, in_region: Network) -> tuple[Scores, Report]:
         """`in_region` marks the region, unless the config has a rule for it."""
@@ -49,6 +50,34 @@ class Labelled:
         if "blocked" not in groups:
             groups = groups | stack([{"blocked": in_region(batch)} for batch in self.batches])
         return scores, report(self.config, scores, self.outcomes, **groups)
+
+
+def evaluate(config: Config, scoring: Scoring, table: Any, notes: list[str]) -> Report:
+    outcomes, arrays, drift = [], [], scoring.drift()
+    for features, labels, groups in labelled_batches(config, scoring.reader, table, notes):
+        drift.add(features)
+        outcomes.append(labels)
+        arrays.append(scoring.graph.score(features) | groups)
+    notes += drift.notes("the table")
+    labels, scores = _gather(config, outcomes, arrays, notes)
+    user, blocked = scores.pop("user", None), scores.pop("blocked", None)
+    return report(config, scores, labels, user=user, blocked=blocked)
+
+
+def _gather(
+    config: Config, outcomes: Sequence[Outcomes], arrays: Sequence[Scores], notes: list[str]
+) -> tuple[Outcomes, Scores]:
+    """Joins the batches of a table. Only the whole of it shows which rows are too young to count."""
+    labels, columns, data = Outcomes.concatenate(outcomes), stack(arrays), config.data
+    time = columns.pop("time", None)
+    if time is not None and (marked := mark_pending(labels, time, data)).labelled.any():
+        labels = marked
+        notes.append(describe_pending(labels, data))
+    elif data.conversion_window:
+        notes.append("The table has no times that span data.conversion_window, so its conversions are taken as final.")
+    if not (labels.labelled & (labels.weight > 0)).any():
+        raise InputError(f"The table has no {data.task.observed_rows} row, so there is no label to score against.")
+    return labels, columns
 
 
 def encoded_batches(training: "EncodedTable", features: pa.Table) -> Iterator[dict[str, tf.Tensor]]:
@@ -63,7 +92,7 @@ def stack(batches: Any) -> Scores:
 def labelled_batches(
     config: Config, reader: Reader, table: Any, notes: list[str]
 ) -> Iterator[tuple[pa.Table, Outcomes, Scores]]:
-    """The features and labels of a table to evaluate on, and its `user` and `blocked` where it has them."""
+    """The features and labels of a table to evaluate on, and its `user`, `blocked` and `time` where they apply."""
     source, kinds = reader.open(table), feature_kinds(config)
 
     def available(name: str | None) -> str | None:
@@ -72,14 +101,15 @@ def labelled_batches(
     # A test table, often from an experiment that showed everything, need not carry training's bookkeeping.
     optional = {role: available(getattr(config.data, role)) for role in ("shown", "weight", "user")}
     data = config.data.model_copy(update={**optional, "propensity": None})
-    blocked = data.rule and available(BLOCKED)
+    blocked, time = data.rule and available(BLOCKED), data.conversion_window and available(data.time)
     if config.data.weight and not data.weight:
         notes.append(f"{source.name} has no weight column {config.data.weight!r}, so its rows count equally.")
     counts: Counter[str] = Counter()
     rows, count = None, 0
-    for batch in reader.scan(source, [*kinds, *Outcomes.columns(data), *filter(None, [data.user, blocked])]):
+    for batch in reader.scan(source, [*kinds, *Outcomes.columns(data), *filter(None, [data.user, blocked, time])]):
         if len(rows := batch.without_blanks()):
             groups = {"user": fingerprints(rows.get(data.user, Kind.CATEGORY))} if data.user else {}
+            groups |= {"time": seconds(rows, time)} if time else {}
             yield (
                 read_features(rows, kinds),
                 Outcomes.read(rows, data, counts),

@@ -3,30 +3,48 @@
 import fcntl
 import json
 import shutil
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
-from tempfile import mkdtemp
 from typing import Any
 
-from tfrec_debias.data.writing import write_text
-from tfrec_debias.errors import InputError
+from tfrec_debias.data.writing import sync, write_text
+from tfrec_debias.errors import InputError, TrainingError
+from tfrec_debias.serving.manifest import FORMAT, Versioned
+from tfrec_debias.workflows.identity import VERSION, Identity, changes
 
-CONFIG, METRICS, SAVED_MODEL, TENSORBOARD, TABLES = (
-    "config.yaml",
-    "metrics.json",
-    "saved_model",
-    "tensorboard",
-    "tables",
-)
-_CONTENTS = (CONFIG, SAVED_MODEL, TENSORBOARD, TABLES, METRICS)  # metrics.json last: it marks a finished run
+CONFIG, METRICS, RUN = "config.yaml", "metrics.json", "run.json"
+SAVED_MODEL, TENSORBOARD, TABLES, WEIGHTS = "saved_model", "tensorboard", "tables", "weights"
+CHECKPOINTS = "checkpoints"
+_RESULTS = (CONFIG, SAVED_MODEL, TABLES, WEIGHTS, METRICS)  # metrics.json last: it marks a finished run
+_CONTENTS = (RUN, CHECKPOINTS, TENSORBOARD, *_RESULTS)
+_NEXT, _READY = ".next", ".ready"  # a run that is to replace this one: in training, and while it moves in
+
+
+class RunFile(Versioned):
+    identity: Identity
+
+    @classmethod
+    def read(cls, run: Path) -> "RunFile":
+        if not (run / RUN).is_file():
+            raise InputError(f"{run} has no {RUN}, so it cannot be continued. Train it anew.")
+        return cls.parse((run / RUN).read_bytes(), run / RUN)
 
 
 def side_table(run: Path, index: int) -> Path:
     return run / TABLES / f"{index}.parquet"
 
 
+def read_metrics(run: Path) -> dict[str, Any]:
+    try:
+        return json.loads((run / METRICS).read_bytes())
+    except ValueError as error:
+        raise InputError(f"{run / METRICS} is damaged: {error}") from None
+
+
 def write_metrics(run: Path, metrics: dict[str, Any]) -> None:
+    for name in _RESULTS:
+        sync(run / name)
     write_text(run / METRICS, json.dumps(metrics, indent=2, ensure_ascii=False) + "\n")
 
 
@@ -46,35 +64,60 @@ def lock(folder: Path, kind: str) -> Iterator[None]:
 
 
 @contextmanager
-def claim(run: Path, *, overwrite: bool) -> Iterator[Path]:
-    """Yields where to write. Earlier results are replaced only once the new ones are whole."""
+def claim(run: Path, identity: Identity, *, overwrite: bool = False, resume: bool = False) -> Iterator[Path | None]:
+    """Yields where to write, or None to resume a finished run. Results are replaced only once new ones are whole."""
     created = not run.exists()
     with lock(run, "run"):
+        _tidy(run)
         finished = (run / METRICS).exists()
-        if finished and not overwrite:
-            raise InputError(
-                f"{run} already holds results. Choose another folder, or ask to overwrite it (--overwrite)."
-            )
-        for leftover in [*run.glob(".cache-*"), *run.glob(".next-*")]:
-            shutil.rmtree(leftover)
-        target = Path(mkdtemp(prefix=".next-", dir=run)) if finished else run
-        _clear(target)
+        target = run / _NEXT if finished else run
+        interrupted = (target / CHECKPOINTS).exists()
+        if resume and finished and not overwrite and not interrupted:
+            _require_same(run, identity | {VERSION: RunFile.read(run).identity.get(VERSION)})
+            yield None
+            return
+        if resume and interrupted:
+            _require_same(target, identity)
+        elif overwrite or not (finished or interrupted):
+            _remove(target, _CONTENTS)
+            write_text(target / RUN, RunFile(format=FORMAT, identity=identity).model_dump_json(indent=2))
+        else:
+            held = "already holds results." if finished else "holds an unfinished run, which --resume continues."
+            raise InputError(f"{run} {held} Choose another folder, or ask to overwrite it (--overwrite).")
+        _remove(target, _RESULTS)
         try:
             yield target
-        except BaseException:
-            if finished:
+        except BaseException as error:
+            # Resuming would meet the same mistake; but work that an earlier job left is never thrown away.
+            if isinstance(error, InputError | TrainingError) and not (resume and interrupted):
+                _remove(target, [CHECKPOINTS])
+            # Curves may explain a failure, so they stay.
+            if not (target / CHECKPOINTS).exists() and (finished or (created and not (run / TENSORBOARD).exists())):
                 shutil.rmtree(target)
-            elif created and not (run / TENSORBOARD).exists():  # curves may explain a failure, so they stay
-                shutil.rmtree(run)
             raise
-        if finished:
-            _clear(run)
-            for name in _CONTENTS:
-                if (target / name).exists():
-                    (target / name).rename(run / name)
-            shutil.rmtree(target)
+        _tidy(run)
 
 
-def _clear(run: Path) -> None:
-    for path in (run / name for name in reversed(_CONTENTS)):
+def _require_same(run: Path, identity: Identity) -> None:
+    if changed := changes(RunFile.read(run).identity, identity):
+        raise InputError(
+            f"{run} cannot be resumed after a change in {', '.join(changed)}. "
+            "Undo that, or start anew: in another folder, or with --overwrite and without --resume."
+        )
+
+
+def _tidy(run: Path) -> None:
+    """Moves a finished replacement in, and deletes what is no longer needed. Any step may be cut off and repeated."""
+    if (run / _NEXT / METRICS).exists():
+        _remove(run, _CONTENTS)
+        (run / _NEXT).rename(run / _READY)
+    for name in _CONTENTS:
+        if (run / _READY / name).exists():
+            (run / _READY / name).rename(run / name)
+    leftovers = [path.relative_to(run) for folder in (run, run / _NEXT) for path in folder.glob(".cache-*")]
+    _remove(run, [*leftovers, _READY, *[CHECKPOINTS] * (run / METRICS).exists()])
+
+
+def _remove(folder: Path, names: Sequence[str | Path]) -> None:
+    for path in (folder / name for name in reversed(names)):
         shutil.rmtree(path) if path.is_dir() else path.unlink(missing_ok=True)

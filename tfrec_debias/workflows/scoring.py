@@ -1,72 +1,79 @@
-"""Scores tables with an exported graph, a batch at a time."""
+"""Scores tables a batch at a time, with a graph here or on a server."""
 
-from collections.abc import Collection, Iterator
+import warnings
+from collections.abc import Collection, Iterator, Mapping
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, Self
+from typing import Any, Protocol, Self
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
 
 from tfrec_debias.config import Config
-from tfrec_debias.data.log import feature_kinds, read_features
-from tfrec_debias.data.outcomes import Outcomes
+from tfrec_debias.data.drift import Drift, Profile
+from tfrec_debias.data.inputs import feature_kinds, read_features
+from tfrec_debias.data.kinds import Kind
 from tfrec_debias.data.reader import Reader, Rows, describe_misses
-from tfrec_debias.errors import InputError
-from tfrec_debias.evaluation.populations import Report, report
-from tfrec_debias.serving.graph import Graph
-from tfrec_debias.serving.manifest import Manifest
-from tfrec_debias.serving.publish import versions
-from tfrec_debias.workflows import run_folder
-from tfrec_debias.workflows.labelled import Scores, labelled_batches, stack
+from tfrec_debias.data.sources import list_files
+from tfrec_debias.data.writing import write_table
+from tfrec_debias.errors import DataWarning, InputError
+
+Scores = dict[str, np.ndarray]
 
 
-def find_saved_model(model: Path) -> Path:
-    """`model` is a run folder, a SavedModel, or a base path, whose newest version is taken."""
-    finished = [model / run_folder.SAVED_MODEL] if (model / run_folder.METRICS).exists() else []
-    for folder in (*finished, model, *versions(model)[-1:]):
-        if (folder / "saved_model.pb").is_file():
-            return folder
-    raise InputError(f"{model} is neither a finished run nor a SavedModel. `tfrec-debias train` makes one.")
+class Scorer(Protocol):
+    @property
+    def outputs(self) -> list[str]: ...
+
+    def score(self, table: pa.Table) -> Scores: ...
 
 
-@dataclass
+@dataclass(frozen=True)
 class Scoring:
-    """`notes` says what the last call had to reinterpret."""
+    """Each call adds to its `notes` what it had to reinterpret, and what looks unlike the `profiles`."""
 
-    config: Config
     reader: Reader
-    graph: Graph
-    notes: list[str] = field(default_factory=list)
+    kinds: dict[str, Kind]
+    graph: Scorer
+    profiles: Mapping[str, Profile] = field(default_factory=dict)
 
     @classmethod
-    def open(cls, model: Path, graph: Graph | None = None) -> Self:
-        """Only a run folder holds the side tables. For a bare SavedModel, tables must come joined."""
-        saved_model = find_saved_model(model)
-        manifest = Manifest.read(saved_model)
-        is_run = saved_model == model / run_folder.SAVED_MODEL
-        joins = [
-            {"table": run_folder.side_table(model, index), "key": join.key}
-            for index, join in enumerate(manifest.config.data.join if is_run else [])
-        ]
-        config = manifest.config.replace(data={"join": joins})
-        return cls(config, Reader.for_config(config, manifest.expression_kinds), graph or Graph(saved_model))
+    def for_config(
+        cls, config: Config, reader: Reader, graph: Scorer, profiles: Mapping[str, Profile] | None = None
+    ) -> Self:
+        return cls(reader, feature_kinds(config), graph, profiles or {})
 
-    def predict(self, table: Any, columns: Collection[str] = ()) -> Iterator[tuple[Rows, Scores]]:
+    def drift(self) -> Drift:
+        """There are profiles only for a graph of this process."""
+        return Drift(self.profiles, lambda tokens: self.graph.find_unseen(tokens))  # type: ignore[attr-defined]
+
+    def predict(self, table: Any, notes: list[str], columns: Collection[str] = ()) -> Iterator[tuple[Rows, Scores]]:
         """Each batch with its scores. The batches can also give the other `columns`."""
-        kinds, source, rows, count = feature_kinds(self.config), self.reader.open(table, columns), None, 0
-        for rows in self.reader.scan(source, [*kinds, *columns]):
-            yield rows, self.graph.score(read_features(rows, kinds))
+        source, drift, rows, count = self.reader.open(table, columns), self.drift(), None, 0
+        for rows in self.reader.scan(source, [*self.kinds, *columns]):
+            drift.add(features := read_features(rows, self.kinds))
+            yield rows, self.graph.score(features)
             count += len(rows)
-        self.notes = [] if rows is None else describe_misses(rows.unmatched, count, source.name)
+        notes += [] if rows is None else describe_misses(rows.unmatched, count, source.name) + drift.notes(source.name)
 
-    def evaluate(self, table: Any, **evaluation: Any) -> Report:
-        config, self.notes = self.config.replace(evaluation=evaluation), []
-        outcomes, arrays = [], []
-        for features, labels, groups in labelled_batches(self.config, self.reader, table, self.notes):
-            outcomes.append(labels)
-            arrays.append(self.graph.score(features) | groups)
-        scores = stack(arrays)
-        user, blocked = scores.pop("user", None), scores.pop("blocked", None)
-        task = self.config.data.task
-        result = report(config, scores, Outcomes.concatenate(outcomes), user=user, blocked=blocked)
-        if task.output not in result:
-            raise InputError(f"The table has no {task.observed_rows} row, so there is no label to score against.")
-        return result
+    def to_frame(self, table: Any, notes: list[str]) -> pd.DataFrame:
+        batches, empty = [scores for _, scores in self.predict(table, notes)], np.zeros(0, np.float32)
+        columns = {name: np.concatenate([empty, *(batch[name] for batch in batches)]) for name in self.graph.outputs}
+        return pd.DataFrame(columns, index=table.index if isinstance(table, pd.DataFrame) else None)
+
+    def to_file(self, table: Any, path: Path, notes: list[str]) -> int:
+        if not isinstance(table, pd.DataFrame) and path.resolve() in map(Path.resolve, list_files(Path(table))):
+            raise InputError(f"{path} is, or is part of, the table to score. Write the scores to another file.")
+        schema = pa.schema((name, pa.float32()) for name in self.graph.outputs)
+        return write_table(path, schema, (pa.table(scores, schema) for _, scores in self.predict(table, notes)))
+
+
+@contextmanager
+def warned() -> Iterator[list[str]]:
+    """Yields a list of notes, which become warnings for the caller's caller."""
+    notes: list[str] = []
+    yield notes
+    for note in notes:
+        warnings.warn(note, DataWarning, stacklevel=4)

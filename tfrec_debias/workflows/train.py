@@ -5,26 +5,50 @@ from pathlib import Path
 
 from tfrec_debias.config import Config
 from tfrec_debias.data.reader import Reader
+from tfrec_debias.errors import InputError
 from tfrec_debias.features.table import EncodedTable, encode_config
 from tfrec_debias.serving.graph import Graph
+from tfrec_debias.training.checkpoints import Checkpoints
 from tfrec_debias.training.monitor import Monitor
-from tfrec_debias.workflows import run_folder
+from tfrec_debias.workflows import identity, run_folder
 from tfrec_debias.workflows.experiment import Experiment, Trained, check_installed
-from tfrec_debias.workflows.labelled import labelled_batches
+from tfrec_debias.workflows.labelled import evaluate, labelled_batches
 from tfrec_debias.workflows.scoring import Scoring
+from tfrec_debias.workflows.warm_start import can_be_continued, read_history
 
 
-def train(config: Config, out: Path, *, overwrite: bool = False, verbose: bool = True) -> Graph:
-    """Returns the exported graph, which the export's check has already loaded."""
+def train(
+    config: Config,
+    out: Path,
+    *,
+    overwrite: bool = False,
+    resume: bool = False,
+    warm_start: Path | None = None,
+    verbose: bool = True,
+) -> Graph | None:
+    """Returns the exported graph, which the export's check has already loaded; None if there was nothing to resume."""
     check_installed(config.method)
-    with (
-        run_folder.claim(out, overwrite=overwrite) as run,
-        closing(Monitor(run / run_folder.TENSORBOARD, verbose=verbose)) as monitor,
-        closing(encode_config(config, run)) as table,
-    ):
-        _check_test_table(config, table.reader)
-        experiment = Experiment(table, monitor)
-        return save_run(experiment, experiment.train(config.method), run)
+    settings, earlier = identity.describe(config), None
+    if warm_start:
+        earlier = read_history(warm_start, config, settings)
+        settings |= identity.of_file("the run to start from", warm_start / run_folder.METRICS)
+    with run_folder.claim(out, settings, overwrite=overwrite, resume=resume) as run:
+        if run is None:
+            return None
+        with (
+            closing(Monitor(run / run_folder.TENSORBOARD, verbose=verbose)) as monitor,
+            closing(encode_config(config, run, earlier)) as table,
+        ):
+            _check_test_table(config, table.reader)
+            checkpoints = Checkpoints(
+                run / run_folder.CHECKPOINTS, warm_start and warm_start / run_folder.WEIGHTS, table.origins
+            )
+            experiment = Experiment(table, monitor, checkpoints)
+            trained = experiment.train(config.method)
+            if can_be_continued(config):
+                checkpoints.keep_last(run / run_folder.WEIGHTS)
+                table.history.write(run / run_folder.WEIGHTS)
+            return save_run(experiment, trained, run)
 
 
 def save_run(experiment: Experiment, trained: Trained, run: Path) -> Graph:
@@ -34,12 +58,11 @@ def save_run(experiment: Experiment, trained: Trained, run: Path) -> Graph:
     graph = experiment.export(trained, run / run_folder.SAVED_MODEL)
     metrics = trained.metrics
     if config.data.test is not None:
-        scoring = Scoring(config, table.reader, graph)
-        metrics = {
-            **metrics,
-            "test": scoring.evaluate(config.data.test),
-            "notes": metrics["notes"] + scoring.notes,
-        }
+        scoring, notes = (
+            Scoring.for_config(config, table.reader, graph, table.encoder.statistics.profiles()),
+            [*metrics["notes"]],
+        )
+        metrics = {**metrics, "test": evaluate(config, scoring, config.data.test, notes), "notes": notes}
     run_folder.write_metrics(run, metrics)
     return graph
 
@@ -47,8 +70,11 @@ def save_run(experiment: Experiment, trained: Trained, run: Path) -> Graph:
 def _check_test_table(config: Config, reader: Reader) -> None:
     """A mistake in it should show now, and not after hours of training."""
     if config.data.test is not None:
-        for _ in labelled_batches(config, reader, config.data.test, []):
-            pass
+        labelled = [
+            outcomes.observed.any() for _, outcomes, _ in labelled_batches(config, reader, config.data.test, [])
+        ]
+        if not any(labelled):
+            raise InputError(f"data.test has no {config.data.task.observed_rows} row, so no label to score against.")
 
 
 def _copy_side_tables(table: EncodedTable, run: Path) -> None:

@@ -96,7 +96,7 @@ class Tuner:
         training = self._config.training
         if option.endswith("embedding_learning_rate"):
             return training.optimizer != "adamw"
-        return not option.endswith("pretrain") or training.propensity_model == "backbone"
+        return not option.endswith("pretrain") or training.can_pretrain
 
     def _open(self, journal: Path) -> optuna.Study:
         journal.parent.mkdir(exist_ok=True)
@@ -136,7 +136,7 @@ class Tuner:
         options, key = _locate(method.model_dump(), name)
         value = options[key]
         if value is None:
-            value = self._config.rates(int(self._prepared()[0].experiment.table.log.outcomes.observed.sum())).get(key)
+            value = self._config.rates(int(self._prepared()[0].experiment.table.log.outcomes.labelled.sum())).get(key)
         if isinstance(distribution, FloatDistribution):
             return float(np.clip(value or 0, distribution.low, distribution.high))
         assert isinstance(distribution, CategoricalDistribution)

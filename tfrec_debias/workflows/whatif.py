@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from tfrec_debias.config import Task
+from tfrec_debias.config import Config, Task
 from tfrec_debias.data.kinds import Kind
 from tfrec_debias.data.outcomes import numbers, require
 from tfrec_debias.data.reader import Rows
@@ -15,18 +15,27 @@ from tfrec_debias.workflows.scoring import Scoring
 TOTAL = "(all)"
 
 
-def whatif(scoring: Scoring, table: Any, by: str | None, impressions: str | None, value: str | None) -> pd.DataFrame:
+def whatif(
+    config: Config,
+    scoring: Scoring,
+    table: Any,
+    notes: list[str],
+    *,
+    by: str | None,
+    impressions: str | None,
+    value: str | None,
+) -> pd.DataFrame:
     """One row for each value of `by`, then the total. See `Model.whatif`."""
-    task = scoring.config.data.task
+    task = config.data.task
     if "lower" not in scoring.graph.outputs:
-        raise InputError(f"whatif needs bounds, and {scoring.config.method.name} gives none. Train with extradebias.")
+        raise InputError(f"whatif needs bounds, and {config.method.name} gives none. Train with extradebias.")
     if value and not impressions:
         raise InputError("Revenue needs a column of expected impressions as well as one of value.")
     if impressions and task is Task.CONVERSIONS and "ctr" not in scoring.graph.outputs:
         raise InputError("This model was trained on clicked rows alone, so it cannot turn impressions into clicks.")
 
     parts, ends = [], {"": task.output, "_lower": "lower", "_upper": "upper"}
-    for rows, scores in scoring.predict(table, list(filter(None, [by, impressions, value]))):
+    for rows, scores in scoring.predict(table, notes, list(filter(None, [by, impressions, value]))):
         # A conversion rate is per click, so a pair counts for as many clicks as it is expected to get.
         shown = _amounts(rows, impressions)
         trials = shown * scores["ctr"] if task is Task.CONVERSIONS and "ctr" in scores else shown

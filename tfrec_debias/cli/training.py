@@ -1,4 +1,4 @@
-"""The commands."""
+"""The commands that train."""
 
 import json
 from dataclasses import asdict
@@ -8,25 +8,17 @@ from typing import Annotated, Literal
 import typer
 
 from tfrec_debias.cli import printing
+from tfrec_debias.cli.options import (
+    AsJson,
+    ConfigPath,
+    Overrides,
+    Overwrite,
+    StudyFolder,
+    TablePath,
+)
 from tfrec_debias.errors import InputError
 
-app = typer.Typer(
-    help="Debiased click and conversion prediction.",
-    no_args_is_help=True,
-    add_completion=False,
-    pretty_exceptions_enable=False,
-    rich_markup_mode=None,
-)
-
-ModelPath = Annotated[Path, typer.Argument(help="A run folder or a SavedModel.")]
-TablePath = Annotated[Path, typer.Argument(help="A CSV, TSV, Parquet or JSON Lines file, a glob or a folder.")]
-ConfigPath = Annotated[Path, typer.Argument(help="A YAML config.")]
-Overrides = Annotated[
-    list[str] | None, typer.Option("--set", metavar="KEY=VALUE", help="Change a setting, as in method.name=ips.")
-]
-StudyFolder = Annotated[Path, typer.Option(help="A folder for the results. If it holds some, the work continues.")]
-AsJson = Annotated[bool, typer.Option("--json", help="Print JSON.")]
-Overwrite = Annotated[bool, typer.Option("--overwrite", help="Replace what --out holds.")]
+app = typer.Typer()
 
 
 @app.command()
@@ -50,6 +42,7 @@ def demo(
 def init(
     table: TablePath,
     out: Annotated[Path, typer.Option(help="The config to write.")] = Path("config.yaml"),
+    encoding: Annotated[str, typer.Option(help="That of a CSV or TSV file.")] = "utf-8",
     overwrite: Overwrite = False,
 ) -> None:
     """Guess the labels and features of a table, and write a config to check."""
@@ -57,7 +50,7 @@ def init(
         raise InputError(f"{out} already exists. Choose another name, or pass --overwrite.")
     from tfrec_debias.workflows.init import guess_config
 
-    text = guess_config(table, out)
+    text = guess_config(table, out, encoding)
     out.parent.mkdir(parents=True, exist_ok=True)
     out.write_text(text, "utf-8")
     print(text, end="")
@@ -69,6 +62,8 @@ def train(
     out: Annotated[Path, typer.Option(help="The run folder to write.")],
     overrides: Overrides = None,
     overwrite: Overwrite = False,
+    resume: Annotated[bool, typer.Option("--resume", help="Continue an interrupted run, or start it.")] = False,
+    warm_start: Annotated[Path | None, typer.Option(help="A run whose weights learn on from the later rows.")] = None,
 ) -> None:
     """Train a model, and write a run folder."""
     from tfrec_debias.config import Config
@@ -76,8 +71,8 @@ def train(
     settings = Config.load(config, overrides or ())
     from tfrec_debias.workflows import run_folder, train
 
-    train.train(settings, out, overwrite=overwrite)
-    printing.run(json.loads((out / run_folder.METRICS).read_bytes()), settings.evaluation)
+    train.train(settings, out, overwrite=overwrite, resume=resume, warm_start=warm_start)
+    printing.run(run_folder.read_metrics(out), settings.evaluation)
     print(f"Run: {out}")
 
 
@@ -123,62 +118,3 @@ def tune(
     tuned = tune(settings, out, trials=trials, seeds=seeds, criterion=criterion)
     print(f"Validation {criterion}: {tuned.untuned_score:.5f} as given, {tuned.score:.5f} after {tuned.trials} trials")
     print(f"Method: {tuned.config.method.model_dump_json(exclude_none=True)}\nConfig: {out / BEST}")
-
-
-@app.command()
-def predict(
-    model: ModelPath, table: TablePath, out: Annotated[Path, typer.Option(help="A .csv or .parquet file.")]
-) -> None:
-    """Score a table: one row of outputs for each of its rows, in order."""
-    from tfrec_debias.data.writing import check_destination
-
-    check_destination(out)
-    from tfrec_debias.api import load
-
-    print(f"Scored {load(model).predict_to_file(table, out):,} rows: {out}")
-
-
-@app.command()
-def evaluate(
-    model: ModelPath,
-    table: TablePath,
-    k: Annotated[int | None, typer.Option(min=1, help="The K of Recall@K and NDCG@K.")] = None,
-    users_without_positives: Annotated[
-        Literal["drop", "keep"] | None, typer.Option(help="Whether such users count, with recall 0 and NDCG 1.")
-    ] = None,
-    as_json: AsJson = False,
-) -> None:
-    """Measure a model on a table with labels."""
-    from tfrec_debias.api import load
-
-    loaded, options = load(model), {"k": k, "users_without_positives": users_without_positives}
-    evaluation = loaded.config.evaluation.model_copy(update={key: value for key, value in options.items() if value})
-    result = loaded.evaluate(table, **dict(evaluation))
-    print(json.dumps(result, indent=2)) if as_json else printing.report(result, evaluation)
-
-
-@app.command()
-def whatif(
-    model: ModelPath,
-    table: TablePath,
-    by: Annotated[str | None, typer.Option(help="A column to group by.")] = None,
-    impressions: Annotated[str | None, typer.Option(help="A column of expected impressions.")] = None,
-    value: Annotated[str | None, typer.Option(help="A column with the value of one conversion.")] = None,
-    as_json: AsJson = False,
-) -> None:
-    """Estimate, with bounds, what showing a table of blocked pairs would bring."""
-    from tfrec_debias.api import load
-
-    result = load(model).whatif(table, by=by, impressions=impressions, value=value)
-    print(result.to_json(orient="index", indent=2)) if as_json else printing.frame(result)
-
-
-@app.command()
-def export(
-    run: ModelPath, to: Annotated[Path, typer.Option(help="A TF Serving base path, as saved_models/NAME.")]
-) -> None:
-    """Publish a model as the next version under a base path."""
-    from tfrec_debias.serving.publish import publish
-    from tfrec_debias.workflows.scoring import find_saved_model
-
-    print(publish(find_saved_model(run), to))

@@ -1,0 +1,111 @@
+"""Latency at the paper's size, against a stock Keras export of the same network: python benchmarks/serving.py"""
+
+import json
+import subprocess
+import sys
+import time
+from contextlib import closing
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+import grpc
+import numpy as np
+import pyarrow as pa
+import tensorflow as tf
+import urllib3
+from reference import DENSE, SPARSE, reference_log
+from tensorflow_serving.apis import predict_pb2, prediction_service_pb2_grpc
+
+import tfrec_debias as td
+from tfrec_debias._keras import keras
+from tfrec_debias.data.inputs import to_arrays
+from tfrec_debias.evaluation.comparison import markdown_table
+from tfrec_debias.serving import tensors
+from tfrec_debias.serving.graph import Graph
+
+ROWS, ROUNDS, SECONDS = 50_000, 5, 1.0
+
+
+def export_stock(log, path: Path) -> None:
+    """One lookup and one embedding layer for each feature, one Normalization, and then the same DCN."""
+    with closing(td.features.encode(log, click="clicked", categorical=SPARSE, numeric=DENSE)) as table:
+        statistics, ours = table.encoder.statistics, td.backbones.DCN(table.encoder.layout)
+    inputs = {
+        name: keras.Input((), name=name, dtype=tf.string if name in SPARSE else tf.float32) for name in SPARSE + DENSE
+    }
+    parts = []
+    for name, vocabulary in statistics.categorical.items():
+        lookup = keras.layers.StringLookup(vocabulary=vocabulary.tokens)
+        parts.append(keras.layers.Embedding(lookup.vocabulary_size(), ours.embedding.dim)(lookup(inputs[name])))
+    scaled = keras.layers.Normalization(mean=0.0, variance=2.0)(tf.stack([inputs[name] for name in DENSE], 1))
+    # Ours has two forms of each number. The second copy stands in for the rank, so that the networks are equal.
+    logits = ours.towers[0](keras.layers.Concatenate()([*parts, scaled, scaled]))
+    keras.Model(inputs, {"ctr": keras.layers.Activation("sigmoid")(logits[:, 0])}).export(str(path))
+
+
+def measure(calls: dict) -> dict[str, np.ndarray]:
+    """p50 and p99 in milliseconds. The calls take turns, so that a busy moment slows them all."""
+    times = {name: [] for name in calls}
+    for _ in range(ROUNDS):
+        for name, call in calls.items():
+            call()
+            ends = time.perf_counter() + SECONDS
+            while (started := time.perf_counter()) < ends:
+                call()
+                times[name].append(time.perf_counter() - started)
+    return {name: 1000 * np.quantile(each, [0.5, 0.99]) for name, each in times.items()}
+
+
+def calls_for(frame, model, graphs: dict[str, Graph], urls: list[str]) -> dict:
+    columns = to_arrays(pa.table({name: pa.array(column.to_numpy()) for name, column in model.inputs(frame).items()}))
+    request = predict_pb2.PredictRequest(model_spec={"name": "m"})
+    for name, column in columns.items():
+        tensors.fill(request.inputs[name], column)
+    stub = prediction_service_pb2_grpc.PredictionServiceStub(grpc.insecure_channel(urls[0].split("/")[2]))
+    body = json.dumps(
+        {"inputs": {name: column.tolist() for name, column in columns.items()}}, default=bytes.decode
+    ).encode()
+    clients = [td.Client(url) for url in urls]
+    return {
+        **{name: lambda graph=graph: graph(columns) for name, graph in graphs.items()},
+        "gRPC, a ready request": lambda: stub.Predict(request),
+        "REST, a ready request": lambda: urllib3.request("POST", f"{urls[1]}:predict", body=body).json()["outputs"],
+        "Model.predict": lambda: model.predict(frame),
+        "Client.predict, gRPC": lambda: clients[0].predict(frame),
+        "Client.predict, REST": lambda: clients[1].predict(frame),
+    }
+
+
+def main(folder: Path) -> None:
+    log = reference_log(ROWS + 500)
+    log, new = log[:ROWS], log[ROWS:]
+    model = td.fit(log, click="clicked", categorical=SPARSE, numeric=DENSE, refit=False, max_epochs=1, verbose=False)
+    export_stock(log, folder / "stock")
+    graphs = {"stock graph": Graph(folder / "stock"), "our graph": Graph(model.path / "saved_model")}
+    command = [
+        sys.executable,
+        "-m",
+        "tfrec_debias.cli",
+        "serve",
+        model.path,
+        "--built-in",
+        "--name=m",
+        "--port=0",
+        "--rest-port=0",
+    ]
+    with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as server:
+        try:
+            urls = [server.stdout.readline().strip() for _ in range(2)]
+            one, many = (measure(calls_for(new[:rows], model, graphs, urls)) for rows in (1, 500))
+        finally:
+            server.terminate()
+    header = ["milliseconds", "1 row, p50", "p99", "500 rows, p50", "p99"]
+    print(markdown_table([header, *([name, *(f"{x:.2f}" for x in [*one[name], *many[name]])] for name in one)]))
+    print(
+        "Our graph over the stock one, p50:", *(f"{t['our graph'][0] / t['stock graph'][0]:.2f}" for t in (one, many))
+    )
+
+
+if __name__ == "__main__":
+    with TemporaryDirectory() as temporary:
+        main(Path(temporary))

@@ -1,0 +1,61 @@
+import re
+from inspect import signature
+from pathlib import Path
+
+import yaml
+from google.protobuf import descriptor_pb2, descriptor_pool, message_factory, text_format, wrappers_pb2
+from tensorflow_serving.config import model_server_config_pb2
+
+import tfrec_debias as td
+
+FOLDER = Path(__file__).parents[2] / "serving"
+
+# tensorflow-serving-api leaves out these messages, so the fields in use are declared as TF Serving has them.
+UNSHIPPED = """
+name: "unshipped.proto" syntax: "proto3" dependency: "google/protobuf/wrappers.proto"
+message_type {
+  name: "BatchingParameters"
+  field { name: "max_batch_size" number: 1 type_name: ".google.protobuf.Int64Value" }
+  field { name: "batch_timeout_micros" number: 2 type_name: ".google.protobuf.Int64Value" }
+  field { name: "max_enqueued_batches" number: 3 type_name: ".google.protobuf.Int64Value" }
+  field { name: "num_batch_threads" number: 4 type_name: ".google.protobuf.Int64Value" }
+}
+message_type {
+  name: "PrometheusConfig"
+  field { name: "enable" number: 1 type: TYPE_BOOL }
+  field { name: "path" number: 2 type: TYPE_STRING }
+}
+message_type { name: "MonitoringConfig" field { name: "prometheus_config" number: 1 type_name: ".PrometheusConfig" } }
+"""
+
+
+def unshipped(name):
+    pool = descriptor_pool.DescriptorPool()
+    pool.AddSerializedFile(wrappers_pb2.DESCRIPTOR.serialized_pb)
+    pool.Add(text_format.Parse(UNSHIPPED, descriptor_pb2.FileDescriptorProto()))
+    return message_factory.GetMessageClass(pool.FindMessageTypeByName(name))()
+
+
+def parse(name, message):
+    return text_format.Parse((FOLDER / name).read_text(), message)
+
+
+def test_the_configs_parse_and_agree():
+    newest, canary = (
+        parse(name, model_server_config_pb2.ModelServerConfig()).model_config_list.config[0]
+        for name in ("models.config", "canary.config")
+    )
+    assert newest.base_path == canary.base_path == "/models/demo"
+    assert set(canary.version_labels) == {"stable", "canary"}
+    assert set(canary.version_labels.values()) == set(canary.model_version_policy.specific.versions)
+    assert parse("monitoring.config", unshipped("MonitoringConfig")).prometheus_config.enable
+    batching = parse("batching.config", unshipped("BatchingParameters"))
+    assert batching.max_batch_size.value >= signature(td.Client).parameters["chunk_rows"].default
+
+
+def test_the_image_and_the_compose_file_name_what_is_there():
+    named = set(re.findall(r"/config/(\w+\.config)", (FOLDER / "Dockerfile").read_text()))
+    assert named | {"canary.config"} == {path.name for path in FOLDER.glob("*.config")}
+    services = yaml.safe_load((FOLDER / "compose.yaml").read_text())["services"]
+    assert services["gpu"]["build"]["args"] == {"VARIANT": "-gpu"}
+    assert all(port.startswith("127.0.0.1:") for service in services.values() for port in service["ports"])

@@ -1,0 +1,80 @@
+"""The commands that score a table."""
+
+import json
+from pathlib import Path
+from typing import Annotated, Literal
+
+import typer
+
+import tfrec_debias as td
+from tfrec_debias.cli import printing
+from tfrec_debias.cli.options import (
+    AsJson,
+    ModelPath,
+    Reading,
+    TablePath,
+    reading_settings,
+)
+from tfrec_debias.errors import InputError
+
+app = typer.Typer()
+
+
+@app.command()
+def predict(
+    model: Annotated[str, typer.Argument(help="A run folder, a SavedModel, or the URL of a served model.")],
+    table: TablePath,
+    out: Annotated[Path, typer.Option(help="A .csv or .parquet file.")],
+    run: Annotated[Path | None, typer.Option(help="With a URL: the run whose side tables to join.")] = None,
+    ca_file: Annotated[Path | None, typer.Option(help="With a URL: the certificates to trust.")] = None,
+    overrides: Reading = None,
+) -> None:
+    """Score a table: one row of outputs for each of its rows, in order."""
+    from tfrec_debias.data.writing import check_destination
+    from tfrec_debias.serving.remote.transport import is_url
+
+    check_destination(out)
+    if is_url(model):
+        with td.Client(model, run=run, ca_file=ca_file, **reading_settings(overrides)) as client:
+            rows = client.predict_to_file(table, out)
+    elif run or ca_file:
+        raise InputError("--run and --ca-file go with the URL of a served model.")
+    else:
+        rows = td.load(model, **reading_settings(overrides)).predict_to_file(table, out)
+    print(f"Scored {rows:,} rows: {out}")
+
+
+@app.command()
+def evaluate(
+    model: ModelPath,
+    table: TablePath,
+    k: Annotated[int | None, typer.Option(min=1, help="The K of Recall@K and NDCG@K.")] = None,
+    users_without_positives: Annotated[
+        Literal["drop", "keep"] | None, typer.Option(help="Whether such users count, with recall 0 and NDCG 1.")
+    ] = None,
+    overrides: Reading = None,
+    as_json: AsJson = False,
+) -> None:
+    """Measure a model on a table with labels."""
+    loaded, options = (
+        td.load(model, **reading_settings(overrides)),
+        {"k": k, "users_without_positives": users_without_positives},
+    )
+    evaluation = loaded.config.evaluation.model_copy(update={key: value for key, value in options.items() if value})
+    result = loaded.evaluate(table, **dict(evaluation))
+    print(json.dumps(result, indent=2)) if as_json else printing.report(result, evaluation)
+
+
+@app.command()
+def whatif(
+    model: ModelPath,
+    table: TablePath,
+    by: Annotated[str | None, typer.Option(help="A column to group by.")] = None,
+    impressions: Annotated[str | None, typer.Option(help="A column of expected impressions.")] = None,
+    value: Annotated[str | None, typer.Option(help="A column with the value of one conversion.")] = None,
+    overrides: Reading = None,
+    as_json: AsJson = False,
+) -> None:
+    """Estimate, with bounds, what showing a table of blocked pairs would bring."""
+    result = td.load(model, **reading_settings(overrides)).whatif(table, by=by, impressions=impressions, value=value)
+    print(result.to_json(orient="index", indent=2)) if as_json else printing.frame(result)

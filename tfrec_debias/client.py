@@ -1,0 +1,139 @@
+"""The client of a model server."""
+
+import time
+from collections.abc import Callable, Mapping
+from os import PathLike
+from pathlib import Path
+from typing import Any, Self, TypeVar
+
+import pandas as pd
+
+from tfrec_debias.data.kinds import Kind
+from tfrec_debias.data.reader import Reader
+from tfrec_debias.errors import InputError, ServerError, suggest
+from tfrec_debias.serving.remote.endpoint import Endpoint, Version
+from tfrec_debias.serving.remote.transport import Address
+from tfrec_debias.workflows.scoring import Scoring, warned
+from tfrec_debias.workflows.stored import Stored, scoring_config
+
+Result = TypeVar("Result")
+_KINDS = {"DT_STRING": Kind.CATEGORY, "DT_FLOAT": Kind.NUMBER, "DT_INT32": Kind.INTEGER, "DT_INT64": Kind.INTEGER}
+_FRESH_SECONDS = 1.0
+
+
+class Client:
+    """Scores tables on TF Serving, or on `tfrec-debias serve`. Threads may share one.
+
+    The model tells it the inputs' types, the derived columns and the time zone.
+
+    Args:
+        url: `http://HOST:8501/v1/models/NAME` or `grpc://HOST:8500/NAME`; `https` or `grpcs` for TLS.
+        version: A version number. Without it or a label, the newest, which is looked up every second.
+        label: A version label, such as `canary`.
+        run: The model's run folder, whose side tables are then joined. Without it, tables must come joined.
+        timeout: Seconds for each request, its retries included.
+        retries: How often to repeat a request to a server that is unreachable or overloaded.
+        chunk_rows: The most rows in one request.
+        ca_file: The certificates to trust, in place of the system's.
+        headers: Sent with every request, such as an authorization.
+        **reading: `encoding`, `decimal` or `time_format`, if they differ from training's.
+    """
+
+    def __init__(
+        self,
+        url: str,
+        *,
+        version: int | None = None,
+        label: str | None = None,
+        run: str | PathLike[str] | None = None,
+        timeout: float = 30,
+        retries: int = 4,
+        chunk_rows: int = 512,
+        ca_file: str | PathLike[str] | None = None,
+        headers: Mapping[str, str] | None = None,
+        **reading: Any,
+    ) -> None:
+        self._joins, self._reading = [] if run is None else Stored(Path(run)).joins, reading
+        self._endpoint = Endpoint(
+            Address.parse(url, version, label),
+            timeout=timeout,
+            retries=retries,
+            chunk_rows=chunk_rows,
+            ca_file=None if ca_file is None else Path(ca_file),
+            headers=headers or {},
+        )
+        self._known: tuple[int, Scoring] | None = None
+        self._fresh_until = 0.0
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def close(self) -> None:
+        self._endpoint.transport.close()
+
+    @property
+    def version(self) -> int:
+        """The version that answers at present."""
+        return self._current()[0]
+
+    def predict(self, table: pd.DataFrame | str | PathLike[str]) -> pd.DataFrame:
+        """As `Model.predict`. All rows are scored by one version."""
+        with warned() as notes:
+            return self._on_one_version(lambda scoring: scoring.to_frame(table, notes))
+
+    def predict_to_file(self, table: pd.DataFrame | str | PathLike[str], path: str | PathLike[str]) -> int:
+        """As `Model.predict_to_file`."""
+        with warned() as notes:
+            return self._on_one_version(lambda scoring: scoring.to_file(table, Path(path), notes))
+
+    def rank(
+        self, user: Mapping[str, Any], candidates: pd.DataFrame, *, by: str | None = None, top: int | None = None
+    ) -> pd.DataFrame:
+        """One user's candidates with their outputs, best first.
+
+        Args:
+            user: The columns that all candidates share, such as the user's id and the time.
+            candidates: One row for each.
+            by: The output to sort by. Without it: the first of `ctcvr`, `cvr` and `ctr` that the model has.
+            top: How many to return.
+        """
+        shared = pd.DataFrame([dict(user)]).iloc[[0] * len(candidates)].set_axis(candidates.index)
+        if both := [name for name in shared if name in candidates]:
+            raise InputError(f"{both[0]!r} is a column of both the user and the candidates. Keep one.")
+        scores = self.predict(pd.concat([candidates, shared], axis=1))
+        by = by or next((name for name in ("ctcvr", "cvr", "ctr") if name in scores), scores.columns[0])
+        if by not in scores:
+            raise InputError(f"The model has no output {by!r}. {suggest(by, scores.columns)}")
+        ranked = pd.concat([candidates.drop(columns=scores.columns, errors="ignore"), scores], axis=1)
+        return ranked.sort_values(by, ascending=False, kind="stable").iloc[:top]
+
+    def _on_one_version(self, work: Callable[[Scoring], Result]) -> Result:
+        """Starts again if the version is replaced meanwhile."""
+        for _ in range(max(self._endpoint.retries, 1)):
+            try:
+                return work(self._current()[1])
+            except ServerError as error:
+                if error.code != "NOT_FOUND":
+                    raise
+                self._fresh_until = 0
+        return work(self._current()[1])
+
+    def _current(self) -> tuple[int, Scoring]:
+        if self._known is None or time.monotonic() >= self._fresh_until:
+            version = self._endpoint.current()
+            if self._known is None or self._known[0] != version.number:
+                self._known = version.number, self._scoring(version)
+            self._fresh_until = time.monotonic() + _FRESH_SECONDS
+        return self._known
+
+    def _scoring(self, version: Version) -> Scoring:
+        if manifest := version.manifest():
+            config = scoring_config(manifest, self._joins, self._reading)
+            return Scoring.for_config(config, Reader.for_config(config, manifest.expression_kinds), version)
+        if other := [name for name, dtype in version.inputs.items() if dtype not in _KINDS]:
+            raise InputError(f"The input {other[0]!r} is {version.inputs[other[0]]}, which the client cannot send.")
+        kinds = {name: _KINDS[dtype] for name, dtype in version.inputs.items()}
+        return Scoring(Reader(kinds, joins=self._joins), kinds, version)

@@ -1,0 +1,56 @@
+"""The statistics of an online experiment in which users, not rows, were assigned to arms."""
+
+import hashlib
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from scipy import stats
+
+from tfrec_debias.data.kinds import Kind, convert
+from tfrec_debias.data.sources import to_arrow
+from tfrec_debias.errors import InputError
+
+_CONFIDENCE = 0.95
+
+
+def assign(users: Iterable[Any], *, canary_share: float, salt: str = "") -> np.ndarray:
+    """`stable` or `canary` for each user, the same on any machine. Raising the share only adds users to the canary.
+
+    A user is in it if the first 8 bytes of SHA-256("SALT:ID"), as a big-endian fraction of 2^64, are below the share.
+    A new `salt` gives an independent split.
+    """
+    if isinstance(users, str | bytes) or not isinstance(users, Iterable):
+        raise InputError(f"users must be a list of ids, as in [{users!r}].")
+    if not 0 <= canary_share <= 1:
+        raise InputError(f"canary_share must be from 0 to 1, got {canary_share!r}.")
+    ids = convert(to_arrow(pd.Series(users, dtype=getattr(users, "dtype", object))), Kind.CATEGORY).dictionary_encode()
+    digests = b"".join(hashlib.sha256(f"{salt}:{each}".encode()).digest()[:8] for each in ids.dictionary.to_pylist())
+    labels = np.where(np.frombuffer(digests, ">u8") < canary_share * 2.0**64, "canary", "stable")
+    return labels[ids.indices.to_numpy()]
+
+
+def relative_lift(control: pd.DataFrame, treated: pd.DataFrame) -> dict[str, float]:
+    """Of a ratio of sums, such as conversions over clicks, with a 95% interval by the delta method on its logarithm.
+
+    Each table has a row for each user, who is its index, with the numerator first and the denominator second.
+    """
+    with np.errstate(divide="ignore", invalid="ignore"):
+        rates = [float(np.divide(*arm.sum().to_numpy())) for arm in (control, treated)]
+        ratio = np.divide(rates[1], rates[0])
+    result = {"control": rates[0], "treated": rates[1], "lift": float(ratio - 1), "low": np.nan, "high": np.nan}
+    fewest = min(len(control), len(treated))
+    if fewest > 1 and 0 < ratio < np.inf:
+        # What each user adds to the log ratio. One who is in both arms counts once.
+        shares = [(arm / arm.sum()) @ [1, -1] * np.sqrt(len(arm) / (len(arm) - 1)) for arm in (control, treated)]
+        error = np.linalg.norm(shares[1].sub(shares[0], fill_value=0))
+        margin = stats.t.ppf((1 + _CONFIDENCE) / 2, fewest - 1) * error
+        result |= {"low": float(ratio * np.exp(-margin) - 1), "high": float(ratio * np.exp(margin) - 1)}
+    return {name: value if np.isfinite(value) else np.nan for name, value in result.items()}
+
+
+def sample_ratio_p(users: Mapping[str, int], shares: Mapping[str, float]) -> float:
+    """The chance of a split of users at least this far from the planned `shares`."""
+    counts, planned = np.array(list(users.values())), np.array([shares[arm] for arm in users])
+    return float(stats.chisquare(counts, planned / planned.sum() * counts.sum()).pvalue)

@@ -1,0 +1,73 @@
+"""What a run knows about its features, kept so that a later run can continue from its weights."""
+
+import json
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Self
+
+import numpy as np
+
+from tfrec_debias.data.kinds import Kind
+from tfrec_debias.data.writing import read_arrays, write_arrays, write_text
+from tfrec_debias.features.encoder import Encoder
+from tfrec_debias.features.layout import PADDING
+from tfrec_debias.features.rates import Tally
+from tfrec_debias.features.statistics import UNSEEN_GROUP, Statistics
+
+_FEATURES, _TALLIES = "features.json", "rates.npz"
+
+
+@dataclass(frozen=True)
+class History:
+    served: Statistics
+    confounders: Statistics | None
+    tallies: list[Tally]  # one for each group of `rates`
+    kinds: dict[str, Kind]
+    expression_kinds: dict[str, Kind]
+    until: int | None  # the time of the latest label that the run has learned
+
+    def write(self, folder: Path) -> None:
+        statistics = {
+            "served": self.served.without_rates().to_json(),
+            "confounders": self.confounders and self.confounders.to_json(),
+        }
+        others = {name: getattr(self, name) for name in ("kinds", "expression_kinds", "until")}
+        write_text(folder / _FEATURES, json.dumps(statistics | others))
+        write_arrays(
+            folder / _TALLIES, {"keys": [keys for keys, _ in self.tallies], "counts": [c for _, c in self.tallies]}
+        )
+
+    @classmethod
+    def read(cls, folder: Path) -> Self:
+        stored, tallies = json.loads((folder / _FEATURES).read_bytes()), read_arrays(folder / _TALLIES)
+        kinds = ({name: Kind(kind) for name, kind in stored[key].items()} for key in ("kinds", "expression_kinds"))
+        return cls(
+            Statistics.from_json(stored["served"]),
+            stored["confounders"] and Statistics.from_json(stored["confounders"]),
+            list(zip(tallies.get("keys", []), tallies.get("counts", []), strict=True)),
+            next(kinds),
+            next(kinds),
+            stored["until"],
+        )
+
+
+def row_origins(old: Encoder, new: Encoder) -> np.ndarray:
+    """For each row of the new embedding table, the old row of the same token; for a new token, the unknown row."""
+    origins = [np.array([PADDING])]
+    for index, (before, after) in enumerate(zip(old.layout.fields, new.layout.fields, strict=True)):
+        origin = np.zeros(after.rows, np.int64)
+        levels = moved = np.arange(1, before.rows)
+        if counts := old.exact_shape(index):
+            moved = new.cross_level(index, np.unravel_index(levels - 1, counts))
+        origin[moved] = levels
+        origins.append(origin + old.layout.first_rows[index])
+    return np.concatenate(origins)
+
+
+def renumbered(tally: Tally, columns: list[str], old: Encoder, new: Encoder) -> Tally:
+    """A group's key depends on the sizes of its vocabularies."""
+    (rest, counts), keys, scale = tally, np.zeros_like(tally[0]), 1
+    for name in reversed(columns):
+        rest, level = np.divmod(rest, old.crossable[name])
+        keys, scale = keys + level * scale, scale * new.crossable[name]
+    return np.where(tally[0] == UNSEEN_GROUP, UNSEEN_GROUP, keys), counts

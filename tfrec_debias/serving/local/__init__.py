@@ -1,0 +1,1 @@
+"""A small server with TF Serving's interface, for development."""

@@ -1,0 +1,79 @@
+"""The REST routes for predict, status and metadata, as a WSGI application."""
+
+import json
+import re
+from collections.abc import Callable
+from http import HTTPStatus
+from typing import Any
+
+from google.protobuf.json_format import MessageToDict
+from tensorflow_serving.apis import model_pb2
+
+from tfrec_debias.errors import ServerError
+from tfrec_debias.serving import signatures
+from tfrec_debias.serving.local import rest_tensors
+from tfrec_debias.serving.local.shelf import Shelf, invalid
+
+_ROUTE = re.compile(
+    r"/v1/models/(?P<name>[^/:]+)(/versions/(?P<version>[0-9]+)|/labels/(?P<label>[^/:]+))?"
+    r"(?P<verb>|/metadata|:predict|:classify|:regress)"
+)
+_STATUS = {"INVALID_ARGUMENT": 400, "NOT_FOUND": 404, "UNIMPLEMENTED": 501}
+
+
+class RestService:
+    def __init__(self, shelf: Shelf) -> None:
+        self._shelf = shelf
+
+    def __call__(self, request: dict[str, Any], respond: Callable[..., Any]) -> list[bytes]:
+        path, status = request["PATH_INFO"].encode("latin-1").decode(errors="replace"), HTTPStatus.OK
+        try:
+            reply = self._answer(request["REQUEST_METHOD"], path, request["wsgi.input"].read())
+        except ServerError as error:
+            reply, status = {"error": str(error)}, HTTPStatus(_STATUS[error.code])
+        except (OSError, ValueError) as error:  # how the HTTP library refuses a body that comes in chunks
+            reply, status = {"error": str(error)}, HTTPStatus(413 if "Too Large" in str(error) else 400)
+        body = json.dumps(reply).encode()
+        respond(
+            f"{status.value} {status.phrase}",
+            [("Content-Type", "application/json"), ("Content-Length", str(len(body)))],
+        )
+        return [body]
+
+    def _answer(self, method: str, path: str, body: bytes) -> Any:
+        if not path.startswith("/v1/"):
+            raise ServerError("NOT_FOUND", "The routes start with /v1/models/")
+        route = _ROUTE.fullmatch(path)
+        if not route or method != ("POST" if route["verb"].startswith(":") else "GET"):
+            raise invalid(f"Malformed request: {method} {path}")
+        spec = model_pb2.ModelSpec(name=route["name"], version_label=route["label"])
+        try:
+            if route["version"]:
+                spec.version.value = int(route["version"])
+        except ValueError:
+            raise invalid(f"Failed to convert version: {route['version']} to numeric.") from None
+        if route["verb"] == ":predict":
+            return self._predict(spec, body)
+        if method == "POST":
+            raise ServerError("UNIMPLEMENTED", f"Use :predict, with the signature {signatures.EXAMPLES} for tf.Example")
+        message = self._shelf.metadata(spec) if route["verb"] else self._shelf.status(spec)
+        reply = MessageToDict(message, always_print_fields_with_no_presence=True, preserving_proto_field_name=True)
+        reply.get("metadata", {}).get("signature_def", {}).pop("@type", None)
+        return reply
+
+    def _predict(self, spec: Any, body: bytes) -> Any:
+        try:
+            request = json.loads(body)
+        except (ValueError, RecursionError) as error:
+            raise invalid(f"JSON Parse error: {error}") from None
+        if not isinstance(request, dict) or ("inputs" in request) == ("instances" in request):
+            raise invalid("Missing 'inputs' or 'instances' key: the request must be an object with just one of them")
+        if not isinstance(signature := request.get("signature_name", ""), str):
+            raise invalid("'signature_name' key must be a string value.")
+        loaded, signature = self._shelf.find(spec), signature or signatures.DEFAULT
+        expected = loaded.inputs(signature, code="INVALID_ARGUMENT")
+        if "inputs" in request:
+            outputs = loaded.predict(signature, rest_tensors.from_columns(request["inputs"], expected))
+            return {"outputs": rest_tensors.to_columns(outputs)}
+        outputs = loaded.predict(signature, rest_tensors.from_rows(request["instances"], expected))
+        return {"predictions": rest_tensors.to_rows(outputs)}

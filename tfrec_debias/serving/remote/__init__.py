@@ -1,0 +1,1 @@
+"""Calls to a model server, over gRPC or REST."""

@@ -1,0 +1,66 @@
+"""Where a served model is, and what either protocol offers."""
+
+import re
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Protocol, Self
+from urllib.parse import unquote
+
+import numpy as np
+
+from tfrec_debias.errors import InputError
+
+_URL = re.compile(
+    r"(?P<scheme>grpc|http)(?P<tls>s?)://(?P<server>[^/@\s]+)(?:(?P<prefix>(?:/[^/]+)*?)/v1/models)?/(?P<name>[^/:?#]+)"
+    r"(?:/versions/(?P<version>[0-9]{1,18})|/labels/(?P<label>[^/:?#]+))?(?::predict|/)?"
+)
+
+
+def is_url(model: str) -> bool:
+    return re.match(r"(grpc|http)s?://", model) is not None
+
+
+@dataclass(frozen=True)
+class Address:
+    protocol: str
+    tls: bool
+    server: str
+    prefix: str  # of the REST routes, behind a gateway
+    name: str
+    version: int | None
+    label: str | None
+
+    @classmethod
+    def parse(cls, url: str, version: int | None = None, label: str | None = None) -> Self:
+        if not (parts := _URL.fullmatch(url)):
+            raise InputError("A model's URL looks like http://HOST:8501/v1/models/NAME or grpc://HOST:8500/NAME.")
+        versions = [int(each) for each in (version, parts["version"]) if each is not None]
+        labels = [each for each in (label, parts["label"] and unquote(parts["label"])) if each]
+        if len(versions + labels) > 1:
+            raise InputError("Choose one version or one label, not more.")
+        chosen = (next(iter(versions), None), next(iter(labels), None))
+        return cls(
+            parts["scheme"], bool(parts["tls"]), parts["server"], parts["prefix"] or "", unquote(parts["name"]), *chosen
+        )
+
+
+@dataclass(frozen=True)
+class Signature:
+    inputs: dict[str, str]  # each with a type such as DT_FLOAT
+    outputs: list[str]
+
+
+class Transport(Protocol):
+    """Both calls raise a ServerError."""
+
+    def metadata(self, *, timeout: float) -> tuple[int, dict[str, Signature]]:
+        """The version that the address stands for at present, and its signatures."""
+        ...
+
+    def predict(
+        self, version: int, signature: str, inputs: Mapping[str, np.ndarray], *, timeout: float
+    ) -> dict[str, np.ndarray] | np.ndarray:
+        """A lone output may come without its name."""
+        ...
+
+    def close(self) -> None: ...

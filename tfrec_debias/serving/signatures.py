@@ -1,0 +1,11 @@
+"""The names of a SavedModel's signatures and outputs."""
+
+DEFAULT = "serving_default"
+EXAMPLES = "serving_examples"
+"""The same outputs, from one serialised tf.Example for each row."""
+MANIFEST = "manifest"
+"""For each of its `rows`, the JSON that tells a client how to read a table for this model."""
+UNSEEN = "unseen"
+"""Which `tokens`, [batch, categorical features], the model does not know."""
+
+OUTPUTS = ("cvr", "ctr", "ctcvr", "propensity", "lower", "upper", "extrapolated")

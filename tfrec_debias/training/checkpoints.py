@@ -1,0 +1,76 @@
+"""What each stage has learned, on disk: for resuming this run, and for warm-starting the next."""
+
+import json
+import shutil
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+from urllib.parse import quote
+
+import numpy as np
+
+from tfrec_debias.data.writing import read_arrays, write_arrays
+
+Record = dict[str, Any]
+"""Lists of arrays, and under `facts` whatever fits JSON."""
+_PHASES = ("first", "refit")
+
+
+@dataclass(frozen=True)
+class Slot:
+    """Where one stage is saved, and where the earlier run saved it."""
+
+    path: Path | None = None
+    earlier_path: Path | None = None
+
+    def write(self, facts: Mapping[str, Any], **groups: Sequence[Any]) -> None:
+        if self.path:
+            write_arrays(self.path, {"facts": [np.frombuffer(json.dumps(facts).encode(), np.uint8)], **groups})
+
+    def read(self) -> Record | None:
+        return _read(self.path)
+
+    def read_earlier(self) -> Record | None:
+        return _read(self.earlier_path)
+
+
+def _read(path: Path | None) -> Record | None:
+    if not (path and path.exists()):
+        return None
+    groups = read_arrays(path)
+    return {**groups, "facts": json.loads(groups["facts"][0].tobytes())}
+
+
+@dataclass
+class Checkpoints:
+    """A run is deterministic, so a resumed one asks for the same slots in the same order. Without a folder, it is off.
+
+    Attributes:
+        earlier: The folder of the stages to warm-start from.
+        origins: For each row of this run's embedding table, the row that it had there.
+    """
+
+    folder: Path | None = None
+    earlier: Path | None = None
+    origins: np.ndarray | None = None
+    _counts: Counter[tuple[str, bool]] = field(default_factory=Counter)
+
+    def next_slot(self, label: str, *, refit: bool) -> Slot:
+        self._counts[label, refit] += 1
+        name = f"{quote(label, safe='')}.{self._counts[label, refit]}.npz"
+        return Slot(self.folder and self.folder / _PHASES[refit] / name, self.earlier and self.earlier / name)
+
+    def carried(self, by_row: np.ndarray, rows: int) -> np.ndarray:
+        """An earlier array over table rows, rearranged for the first `rows` of this run's table."""
+        assert self.origins is not None
+        return by_row[self.origins[:rows]]
+
+    def keep_last(self, target: Path) -> None:
+        """Copies each stage's last state into `target`."""
+        target.mkdir(exist_ok=True)
+        assert self.folder
+        last = {path.name: path for phase in _PHASES for path in (self.folder / phase).glob("*.npz")}
+        for name, path in last.items():
+            shutil.copyfile(path, target / name)

@@ -1,0 +1,100 @@
+"""The Keras callback of a stage: it validates, reports, stops, and saves."""
+
+import math
+import time
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+
+from tfrec_debias._keras import keras
+from tfrec_debias._memory import reuse_freed_memory
+from tfrec_debias.errors import TrainingError
+from tfrec_debias.evaluation.metrics import Metrics
+from tfrec_debias.training.monitor import Values
+from tfrec_debias.training.prediction import run_in_batches
+from tfrec_debias.training.stage import Stage
+from tfrec_debias.training.stage_model import copy_weights
+
+_CLEARLY_WORSE = 2.0  # standard errors of the paired difference in validation loss
+_REPORT_STEPS = 16
+
+
+@dataclass
+class Progress:
+    """How far a stage has come: with the weights and the optimizers, all that a checkpoint needs."""
+
+    step: int = 0
+    kept_epoch: int = 0
+    finished: bool = False
+    curve: list[Metrics] = field(default_factory=list)
+    kept_losses: np.ndarray = field(default_factory=lambda: np.zeros(0))
+
+
+@dataclass(frozen=True)
+class Plan:
+    rows: np.ndarray
+    judged: np.ndarray
+    steps: int  # of an epoch
+    epochs: int
+    patience: int | None  # None for a fixed length
+
+
+@dataclass(eq=False)
+class Watcher(keras.callbacks.Callback):
+    """Copies the weights worth keeping into `network`. Training pauses whenever `wants_pause` is true after a step."""
+
+    stage: Stage
+    plan: Plan
+    progress: Progress
+    network: keras.Model
+    record: Callable[[str, Values, int], None]
+    show: Callable[[int, str], None]
+    wants_pause: Callable[[], bool]
+
+    def __post_init__(self) -> None:
+        super().__init__()
+        self._supports_tf_logs = True  # spares converting the logs of every step
+
+    def on_epoch_begin(self, epoch: int, logs: Any = None) -> None:
+        reuse_freed_memory()
+        self._started = time.perf_counter()
+
+    def on_train_batch_end(self, batch: int, tensors: dict[str, Any]) -> None:
+        epoch, step = divmod(self.progress.step, self.plan.steps)
+        self.progress.step += 1
+        is_last = step + 1 == self.plan.steps
+        if is_last or not (step + 1) % _REPORT_STEPS:
+            rate = (batch + 1) * len(self.plan.rows) / self.plan.steps / (time.perf_counter() - self._started)
+            self.show(step + 1, f"epoch {epoch + 1}, {rate:,.0f} rows/s")
+            self.record(self.stage.label, self._losses(tensors) | {"rows_per_second": rate}, self.progress.step)
+        if is_last:
+            self._end_epoch(epoch + 1)
+        self.model.stop_training = self.progress.finished or self.wants_pause()
+
+    def _losses(self, tensors: dict[str, Any]) -> dict[str, float]:
+        for term, value in tensors.items():
+            if not math.isfinite(value):
+                raise TrainingError(
+                    f"The loss term {term!r} of the stage {self.stage.label!r} became {float(value)}. "
+                    "Lower training.learning_rate, or check the row weights for extreme values."
+                )
+        return {f"loss/{term}": float(value) for term, value in tensors.items()}
+
+    def _end_epoch(self, epoch: int) -> None:
+        stage, plan, progress, losses = self.stage, self.plan, self.progress, np.zeros(0)
+        if stage.judge and len(plan.judged):
+            losses, metrics = stage.judge(
+                run_in_batches(self.model.first_logits, stage.cache, plan.judged), plan.judged
+            )
+            progress.curve.append(metrics)
+            self.record(stage.label, {f"validation/{name}": value for name, value in metrics.items()}, progress.step)
+        if plan.patience is None or not progress.kept_epoch or losses.mean() < progress.kept_losses.mean():
+            progress.kept_epoch, progress.kept_losses = epoch, losses
+            copy_weights(self.model.network, self.network)
+        else:
+            change = losses - progress.kept_losses
+            clearly_worse = change.mean() > _CLEARLY_WORSE * change.std() / math.sqrt(len(change))
+            progress.finished = bool(clearly_worse) or epoch - progress.kept_epoch >= plan.patience
+        progress.finished |= epoch == plan.epochs

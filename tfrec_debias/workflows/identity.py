@@ -1,0 +1,55 @@
+"""What a folder's results depend on, so that work continues only on the config and the data that it began with."""
+
+import hashlib
+from collections.abc import Mapping
+from importlib.metadata import version
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+
+from tfrec_debias.config import Config
+from tfrec_debias.data.sources import list_files
+
+Identity = dict[str, Any]
+VERSION = "version of tfrec-debias"
+_CONTENTS = "the contents of "
+
+
+def describe(config: Config, *, without: tuple[str, ...] = ()) -> Identity:
+    """Every setting by its dotted name, with a digest in place of each table."""
+    sections, data = config.model_dump(mode="json", exclude={"training": {"checkpoint_seconds"}}), config.data
+    tables = {f"data.{name}": table for name, table in data.tables.items()}
+    tables |= {f"data.join.{index}": join.table for index, join in enumerate(data.join)}
+    sections["data"]["join"] = [join.model_dump(exclude={"table"}) for join in data.join]
+    settings = {f"{name}.{key}": value for name, section in sections.items() for key, value in section.items()}
+    return {
+        VERSION: version("tfrec-debias"),
+        **{name: value for name, value in settings.items() if name not in tables and not name.startswith(without)},
+        **{_CONTENTS + name: _digest(table) for name, table in tables.items()},
+    }
+
+
+def of_file(name: str, path: Path) -> Identity:
+    return {_CONTENTS + name: _digest(path)}
+
+
+def changes(earlier: Mapping[str, Any], now: Mapping[str, Any]) -> list[str]:
+    return [
+        key if key.startswith(_CONTENTS) else f"{key} (from {earlier.get(key)!r} to {now.get(key)!r})"
+        for key in {**now, **earlier}
+        if earlier.get(key) != now.get(key)
+    ]
+
+
+def _digest(table: pd.DataFrame | Path) -> str:
+    digest = hashlib.sha256()
+    if isinstance(table, pd.DataFrame):
+        for name, column in table.items():
+            hashable = column.astype(str) if column.dtype.kind == "O" else column  # it may hold lists
+            digest.update(repr(name).encode() + pd.util.hash_pandas_object(hashable, index=False).to_numpy().tobytes())
+    else:
+        for path in list_files(table):
+            with path.open("rb") as file:
+                digest.update(hashlib.file_digest(file, "sha256").digest())
+    return digest.hexdigest()

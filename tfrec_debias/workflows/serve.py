@@ -1,0 +1,73 @@
+"""Serves a model with TF Serving if it is installed, and otherwise with the built-in server."""
+
+import shutil
+import signal
+import subprocess
+import sys
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from urllib.parse import quote
+
+from tfrec_debias.errors import InputError, ServerError
+from tfrec_debias.serving.versions import versions
+from tfrec_debias.workflows.stored import find_saved_model
+
+BINARY, LOOPBACK = "tensorflow_model_server", "127.0.0.1"
+
+
+def serve(model: Path, *, name: str | None, host: str | None, port: int, rest_port: int, built_in: bool) -> None:
+    """Returns after SIGINT or SIGTERM."""
+    name, binary = name or model.resolve().name, None if built_in else shutil.which(BINARY)
+    if set(name) & set("/:"):
+        raise InputError(f"A URL cannot hold the name {name!r}. Choose another with --name.")
+    if binary and host not in (None, "0.0.0.0"):
+        raise InputError(f"{BINARY} listens on all interfaces. To choose one, add --built-in.")
+    with _base_path(model) as base:
+        if binary:
+            print(f"Running {binary}, which listens on all interfaces.", file=sys.stderr)
+            options = {"model_name": name, "model_base_path": base.resolve(), "port": port, "rest_api_port": rest_port}
+            _run([binary, *(f"--{key}={value}" for key, value in options.items())])
+            return
+        from tfrec_debias.serving.local.server import serving
+
+        host = host or LOOPBACK
+        with serving(name, base, host, port, rest_port) as ports, _until_signalled() as stopping:
+            host, name = f"[{host}]" if ":" in host else host, quote(name)
+            print(f"grpc://{host}:{ports[0]}/{name}\nhttp://{host}:{ports[1]}/v1/models/{name}", flush=True)
+            while not stopping.wait(0.2):  # a signal may reach another thread, and be handled only once this wakes
+                pass
+
+
+@contextmanager
+def _base_path(model: Path) -> Iterator[Path]:
+    """A run or a SavedModel is served as version 1."""
+    if versions(model):
+        yield model
+        return
+    with TemporaryDirectory(prefix="tfrec-debias-") as base:
+        Path(base, "1").symlink_to(find_saved_model(model).resolve())
+        yield Path(base)
+
+
+@contextmanager
+def _until_signalled() -> Iterator[threading.Event]:
+    stopping = threading.Event()
+    handlers = {number: signal.signal(number, lambda *_: stopping.set()) for number in (signal.SIGINT, signal.SIGTERM)}
+    try:
+        yield stopping
+    finally:
+        for number, handler in handlers.items():
+            signal.signal(number, handler)
+
+
+def _run(command: list[str]) -> None:
+    with _until_signalled() as stopping, subprocess.Popen(command) as process:
+        while process.poll() is None:
+            if stopping.wait(0.2):
+                process.terminate()
+                return
+    if process.returncode and not stopping.is_set():
+        raise ServerError("UNAVAILABLE", f"{BINARY} ended with the status {process.returncode}.")
