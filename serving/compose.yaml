@@ -1,7 +1,10 @@
-# Serves saved_models/ as models.config says:  docker compose -f serving/compose.yaml up --wait cpu   (or gpu)
-# With stable and canary labels, put MODELS=canary before that.
+# Serves saved_models/orders:  MODEL_NAME=orders docker compose -f serving/compose.yaml up --wait cpu   (or gpu)
+# MODELS=models or MODELS=canary serves what that .config says instead.
 x-server: &server
-  command: ["--model_config_file=/config/${MODELS:-models}.config"]
+  command:
+    - --model_name=${MODEL_NAME:-demo}
+    - --model_base_path=/models/${MODEL_NAME:-demo}
+    - --model_config_file=${MODELS:+/config/${MODELS}.config}
   environment:
     MODEL_NAME: ${MODEL_NAME:-demo} # the model that readiness waits for
   ports: ["127.0.0.1:8500:8500", "127.0.0.1:8501:8501"]

@@ -12,7 +12,6 @@ from tfrec_debias.config import Config
 from tfrec_debias.config.contestants import Contestants, parse_contestants
 from tfrec_debias.config.keywords import to_config
 from tfrec_debias.data.inputs import read_features
-from tfrec_debias.data.reader import Reader
 from tfrec_debias.errors import InputError
 from tfrec_debias.evaluation.comparison import Comparison
 from tfrec_debias.evaluation.populations import Report
@@ -21,7 +20,7 @@ from tfrec_debias.serving.publish import publish
 from tfrec_debias.workflows import run_folder
 from tfrec_debias.workflows.labelled import evaluate
 from tfrec_debias.workflows.scoring import Scoring, warned
-from tfrec_debias.workflows.stored import Stored, scoring_config
+from tfrec_debias.workflows.stored import Stored, open_reader
 from tfrec_debias.workflows.whatif import whatif
 
 if TYPE_CHECKING:
@@ -46,8 +45,7 @@ class Model:
         self.path, self._owner = Path(path).absolute(), owner
         stored = Stored(Path(path))
         self._saved_model, manifest = stored.saved_model.absolute(), stored.manifest
-        self.config = scoring_config(manifest, stored.joins, reading)
-        reader = Reader.for_config(self.config, manifest.expression_kinds)
+        self.config, reader = open_reader(manifest, stored.joins, reading)
         self._scoring = Scoring.for_config(self.config, reader, graph or Graph(stored.saved_model), manifest.profiles)
         self.metrics: dict[str, Any] = run_folder.read_metrics(self.path) if stored.is_run else {}
 
@@ -204,6 +202,7 @@ def _require_at_least(**counts: tuple[int, int]) -> None:
 def load(path: StrPath, **reading: Any) -> Model:
     """Opens a run folder, a SavedModel, or the newest version under a base path.
 
-    Give `encoding`, `decimal`, `time_format` or `conversion_window` if the tables to score differ from training's.
+    Give `encoding`, `decimal`, `time_format` or `conversion_window` if the tables to score differ from training's,
+    and `side_tables`, a list with one table for each join, in place of the run's own.
     """
     return Model(path, **reading)

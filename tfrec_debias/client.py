@@ -9,15 +9,16 @@ from typing import Any, Self, TypeVar
 import pandas as pd
 
 from tfrec_debias.data.kinds import Kind
-from tfrec_debias.data.reader import Reader
+from tfrec_debias.data.reader import Reader, parse_notation
 from tfrec_debias.errors import InputError, ServerError, suggest
+from tfrec_debias.serving.manifest import Manifest
 from tfrec_debias.serving.remote.endpoint import Endpoint, Version
 from tfrec_debias.serving.remote.transport import Address
 from tfrec_debias.workflows.scoring import Scoring, warned
-from tfrec_debias.workflows.stored import Stored, scoring_config
+from tfrec_debias.workflows.stored import Stored, open_reader
 
 Result = TypeVar("Result")
-_KINDS = {"DT_STRING": Kind.CATEGORY, "DT_FLOAT": Kind.NUMBER, "DT_INT32": Kind.INTEGER, "DT_INT64": Kind.INTEGER}
+_KINDS = {"DT_STRING": Kind.CATEGORY, "DT_FLOAT": Kind.NUMBER, "DT_INT64": Kind.INTEGER}
 _FRESH_SECONDS = 1.0
 
 
@@ -36,7 +37,7 @@ class Client:
         chunk_rows: The most rows in one request.
         ca_file: The certificates to trust, in place of the system's.
         headers: Sent with every request, such as an authorization.
-        **reading: `encoding`, `decimal` or `time_format`, if they differ from training's.
+        **reading: `encoding`, `decimal`, `time_format` or `side_tables`, as for `load`.
     """
 
     def __init__(
@@ -53,7 +54,11 @@ class Client:
         headers: Mapping[str, str] | None = None,
         **reading: Any,
     ) -> None:
-        self._joins, self._reading = [] if run is None else Stored(Path(run)).joins, reading
+        self._joins = [] if run is None else Stored(Path(run)).joins
+        self._reading, self._notation = (
+            reading,
+            parse_notation({k: v for k, v in reading.items() if k != "side_tables"}),
+        )
         self._endpoint = Endpoint(
             Address.parse(url, version, label),
             timeout=timeout,
@@ -62,7 +67,7 @@ class Client:
             ca_file=None if ca_file is None else Path(ca_file),
             headers=headers or {},
         )
-        self._known: tuple[int, Scoring] | None = None
+        self._known: tuple[Version, Manifest | None, Scoring] | None = None
         self._fresh_until = 0.0
 
     def __enter__(self) -> Self:
@@ -77,7 +82,7 @@ class Client:
     @property
     def version(self) -> int:
         """The version that answers at present."""
-        return self._current()[0]
+        return self._current()[0].number
 
     def predict(self, table: pd.DataFrame | str | PathLike[str]) -> pd.DataFrame:
         """As `Model.predict`. All rows are scored by one version."""
@@ -112,28 +117,37 @@ class Client:
 
     def _on_one_version(self, work: Callable[[Scoring], Result]) -> Result:
         """Starts again if the version is replaced meanwhile."""
-        for _ in range(max(self._endpoint.retries, 1)):
+        for attempt in range(max(self._endpoint.retries, 1)):
             try:
-                return work(self._current()[1])
+                return work(self._current()[2])
             except ServerError as error:
                 if error.code != "NOT_FOUND":
                     raise
                 self._fresh_until = 0
-        return work(self._current()[1])
+                time.sleep(0.2 * attempt)  # replicas load a version up to a second apart
+        return work(self._current()[2])
 
-    def _current(self) -> tuple[int, Scoring]:
+    def _current(self) -> tuple[Version, Manifest | None, Scoring]:
+        """After a rollback, a number may come back with another model, so the manifest is compared too."""
         if self._known is None or time.monotonic() >= self._fresh_until:
             version = self._endpoint.current()
-            if self._known is None or self._known[0] != version.number:
-                self._known = version.number, self._scoring(version)
+            manifest = version.manifest()
+            if self._known is None or self._known[:2] != (version, manifest):
+                self._known = version, manifest, self._scoring(version, manifest)
             self._fresh_until = time.monotonic() + _FRESH_SECONDS
         return self._known
 
-    def _scoring(self, version: Version) -> Scoring:
-        if manifest := version.manifest():
-            config = scoring_config(manifest, self._joins, self._reading)
-            return Scoring.for_config(config, Reader.for_config(config, manifest.expression_kinds), version)
+    def _scoring(self, version: Version, manifest: Manifest | None) -> Scoring:
+        if manifest:
+            served, own = (
+                [(join.key, join.as_of) for join in joins] for joins in (manifest.config.data.join, self._joins)
+            )
+            if own and own != served:
+                raise InputError(
+                    f"Version {version.number} was trained with other joins than that run. Give its own run."
+                )
+            return Scoring.for_config(*open_reader(manifest, self._joins, self._reading), version)
         if other := [name for name, dtype in version.inputs.items() if dtype not in _KINDS]:
             raise InputError(f"The input {other[0]!r} is {version.inputs[other[0]]}, which the client cannot send.")
         kinds = {name: _KINDS[dtype] for name, dtype in version.inputs.items()}
-        return Scoring(Reader(kinds, joins=self._joins), kinds, version)
+        return Scoring(Reader(kinds, joins=self._joins, notation=self._notation), kinds, version)

@@ -28,6 +28,10 @@ class DataWarning(UserWarning):
     """Rows that were reinterpreted, or that look unlike those of training."""
 
 
+def first_line(error: BaseException) -> str:
+    return str(error).partition("\n")[0]
+
+
 def suggest(name: str, choices: Iterable[str]) -> str:
     """A sentence that offers the choice nearest to `name`, or else lists the choices."""
     choices = list(choices)

@@ -66,3 +66,8 @@ def test_lists_in_every_form(lists):
 )
 def test_the_inferred_kind_loses_nothing(values, kind):
     assert infer_kind(pa.array(values)) is kind
+
+
+def test_a_zero_among_dates_is_named():
+    with pytest.raises(BadValueError, match="'0' is not a time"):
+        convert(pa.array([20240530, 20240531, 0]), Kind.TIME)

@@ -110,3 +110,18 @@ def test_the_limits(read, tmp_path, header, cell, message):
     (tmp_path / "log.csv").write_text(f'c,tags{header}\n,\n1,"{cell}"\n')
     with pytest.raises(InputError, match=message):
         read(tmp_path / "log.csv", click="c", multi_valued=["tags"])
+
+
+@pytest.mark.parametrize("strays", [[(1, 2)], [(1, 2), (3, 2)], [(1, 1), (2, 1)]])
+def test_a_stray_quote_swallows_no_row_even_in_a_column_that_is_not_read(read, tmp_path, strays):
+    rows = [[str(number % 2), "1", "a"] for number in range(6)]
+    for row, column in strays:
+        rows[row][column] = '"Best pizza'
+    (tmp_path / "log.tsv").write_text("".join("\t".join(row) + "\n" for row in [["c", "x", "y"], *rows]))
+    with pytest.raises(InputError, match=r"row 2, column .*a quote opens"):
+        read(tmp_path / "log.tsv", click="c", derive={"one": "1"}, numeric=["one"])
+
+
+def test_text_of_several_lines_is_one_cell(read, tmp_path):
+    FRAME.assign(review=["good,\ncheap", "x\na,b,c,d", "", "so\nso"]).to_csv(tmp_path / "log.csv", index=False)
+    assert_clean(read(tmp_path / "log.csv", **SETTINGS))

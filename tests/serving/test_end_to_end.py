@@ -63,6 +63,7 @@ def rows(model, world):
     return model.inputs(world[1][:2])
 
 
+@pytest.mark.filterwarnings("ignore:.*have no match")
 @pytest.mark.parametrize("method", [{"teacher": "naive", "tau": 1}, STACK], ids=["extradebias", "stack"])
 def test_the_stubs_curl_and_the_client_all_score_as_predict_does(joined, serve, tmp_path, method):
     model, new = joined(method)
@@ -86,6 +87,8 @@ def test_the_stubs_curl_and_the_client_all_score_as_predict_does(joined, serve, 
             assert_same(client.predict(new.assign(tier=inputs["tier"], rating=inputs["rating"])), expected)
             with pytest.raises(td.InputError, match="no column 'tier'"):
                 client.predict(new)
+    shops = pd.read_parquet(model.path / "tables/0.parquet")
+    assert_same(td.load(tmp_path / "served", side_tables=[shops]).predict(new), expected)
     new.to_csv(tmp_path / "new.csv")
     arguments = ["predict", server.rest, tmp_path / "new.csv", "--out", tmp_path / "scores.csv", "--run", model.path]
     assert CliRunner().invoke(app, list(map(str, arguments))).exit_code == 0

@@ -34,30 +34,41 @@ def test_lifts_by_local_day_and_overall():
     assert (result.control, result.users, result.sample_ratio_p) == ("stable", {"canary": 2, "stable": 2}, 1)
 
 
+def test_numbered_days_and_a_conversion_without_a_click():
+    result = td.abtest(LOG.assign(ts=[2, 10] * 4, ordered=[1, 0, 0, 1, 1, 1, 1, 1]), **COLUMNS)
+    assert result.lifts["lift"]["canary", "cvr"].to_dict() == {"2": 1, "10": 1, "(all)": 1}
+    assert "1 rows of the DataFrame converted without a click" in result.notes[-1]
+
+
 def test_with_one_row_a_user_the_interval_is_that_of_a_risk_ratio():
     control, treated = (
         pd.DataFrame({"hits": np.arange(1000) < hits, "rows": 1}, index=np.arange(1000) + first).astype(float)
         for hits, first in ((100, 0), (150, 1000))
     )
     error = np.sqrt((1 / 100 + 1 / 150 - 2 / 1000) * 1000 / 999)
-    assert relative_lift(control, treated)["high"] == pytest.approx(1.5 * np.exp(stats.t.ppf(0.975, 999) * error) - 1)
+    assert relative_lift(control, treated)["high"] == pytest.approx(
+        1.5 * np.exp(stats.t.ppf(0.975, 300) * error) - 1, rel=1e-3
+    )
 
 
 def test_repeating_each_users_rows_does_not_narrow_the_interval():
     pd.testing.assert_frame_equal(td.abtest(pd.concat([LOG] * 9), **COLUMNS).lifts, td.abtest(LOG, **COLUMNS).lifts)
 
 
-@pytest.mark.parametrize("logs", [200, pytest.param(2000, marks=pytest.mark.long)])
-def test_a_a_intervals_exclude_zero_one_time_in_twenty(logs):
+@pytest.mark.parametrize("share", [0.5, 0.05])
+@pytest.mark.parametrize("logs", [100, pytest.param(1000, marks=pytest.mark.long)])
+def test_a_a_intervals_exclude_zero_one_time_in_twenty(logs, share):
     excluded = []
     for seed in range(logs):
         random = np.random.default_rng(seed)
         user = np.repeat(np.arange(2000), random.geometric(0.15, 2000))
         ordered = random.random(len(user)) < random.beta(0.5, 3, 2000)[user]
-        paid = ordered * random.lognormal(3, 0.5, 2000)[user]
+        paid = ordered * random.lognormal(3, 1.2, 2000)[user]
         log = pd.DataFrame({"user_id": user, "ordered": ordered, "paid": paid, "cost": random.random(len(user))})
-        log["arm"] = td.assign(user, canary_share=0.5, salt=str(seed))
-        result = td.abtest(log, conversion="ordered", revenue="paid", cost="cost")
+        log["arm"] = td.assign(user, canary_share=share, salt=str(seed))
+        result = td.abtest(
+            log, conversion="ordered", revenue="paid", cost="cost", shares={"stable": 1 - share, "canary": share}
+        )
         excluded.append([*(result.lifts.eval("low > 0 or high < 0")), result.sample_ratio_p < 0.05])
     print("CVR, ROI and the sample ratio:", np.mean(excluded, axis=0))
     np.testing.assert_allclose(np.mean(excluded, axis=0), 0.05, atol=3 * np.sqrt(0.05 * 0.95 / logs))

@@ -1,10 +1,10 @@
-import errno
 import os
 import signal
 
 import numpy as np
 import pandas as pd
 import pytest
+import tensorflow as tf
 
 import tfrec_debias as td
 from tfrec_debias.datasets import simulator
@@ -73,7 +73,7 @@ def test_a_full_disk_leaves_the_earlier_run_whole_and_the_new_one_resumable(tmp_
     before = td.fit(LOG, **settings).predict(LOG)
 
     def full(*_):
-        raise OSError(errno.ENOSPC, "No space left on device")
+        raise tf.errors.ResourceExhaustedError(None, None, "No space left on device")
 
     with monkeypatch.context() as patch, pytest.raises(OSError, match="No space"):
         patch.setattr("tensorflow.saved_model.save", lambda *_, **__: full())

@@ -4,11 +4,13 @@ import pytest
 from scipy.special import logit
 
 import tfrec_debias as td
+from tfrec_debias.config import METHODS
 from tfrec_debias.config.keywords import to_config
 from tfrec_debias.data.inputs import to_arrays
 from tfrec_debias.datasets import simulator
 from tfrec_debias.features.history import History
 from tfrec_debias.features.table import encode_config
+from tfrec_debias.training.checkpoints import Checkpoints
 
 DAY = 86_400
 
@@ -76,3 +78,47 @@ def test_a_little_new_data_keeps_what_the_model_knew_and_teaches_a_new_shop(mode
 def test_a_start_that_does_not_fit_is_refused(model, world, settings, message):
     with pytest.raises(td.InputError, match=message):
         td.fit(world[0], warm_start=model.path, verbose=False, **simulator.COLUMNS | settings)
+
+
+def test_the_candidates_and_the_split_of_a_warm_start_come_from_the_new_rows(tmp_path):
+    settings = {
+        "conversion": "c",
+        "time": "t",
+        "user": "u",
+        "item": "i",
+        "categorical": ["u", "i"],
+        "calendar": "weekday",
+    }
+    log = days(0, 1, 2, new_ids=True).assign(i=lambda table: table.index % 197)
+    log.loc[0, "t"] += 9_000 * DAY
+    earlier = encode_config(to_config(log[:1200], settings)).history
+    new = encode_config(to_config(log[1:1200], {**settings, "validation": log[1200:]}), earlier=earlier).log
+    assert (~new.candidate).sum() == 600
+    assert new.candidate.any()
+    assert new.time.min() == log["t"][1200]
+    assert new.validation.mean() == pytest.approx(0.1, abs=0.05)
+
+
+def test_a_new_id_starts_from_the_unknown_row_with_nothing_learned():
+    carried = Checkpoints(origins=np.array([0, 1, 2, 1, 3, 4, 3])).carried
+    assert carried(np.arange(5) * 10, 7).tolist() == [0, 10, 20, 10, 30, 40, 30]
+    assert carried(np.arange(5) * 10, 5, fresh=-1).tolist() == [0, 10, 20, -1, 30]
+
+
+def test_a_missing_stage_is_refused(model, world, tmp_path):
+    (model.save(tmp_path / "run") / "weights/student.1.npz").unlink()
+    with pytest.raises(td.InputError, match="missing or damaged"):
+        td.fit(world[0], warm_start=tmp_path / "run", **simulator.COLUMNS)
+
+
+@pytest.mark.long
+@pytest.mark.parametrize("method", [name for name in METHODS if name not in ("catboost", "stack")])
+def test_every_method_continues_day_after_day_with_a_window(method):
+    log = days(0, 1, 2, 3, 4).assign(y=lambda table: table["c"] & (table["slot"] == 0), x=lambda table: table.index % 7)
+    log["i"] += log.index // 600
+    settings = {"click": "c", "conversion": "y", "time": "t", "categorical": ["u", "i", "slot"], "numeric": ["x"]}
+    settings |= {"conversion_window": "12h", "rates": ["i"], "method": method, "max_epochs": 2, "refit": False}
+    model = None
+    for rows in (1800, 2400, 3000):
+        model = td.fit(log[:rows], warm_start=model, verbose=False, **settings)
+    assert model.evaluate(log)["cvr"]["clicked"]["auc"] > 0.8

@@ -2,7 +2,7 @@
 
 import json
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
@@ -24,7 +24,7 @@ def export(
     run: ModelPath,
     to: Annotated[Path, typer.Option(help="A TF Serving base path, as saved_models/NAME.")],
     keep: Annotated[
-        int | None, typer.Option(min=2, help="Then delete all but this many of the newest versions.")
+        int | None, typer.Option(min=2, help="Then delete all but this many of the newest versions, labelled or not.")
     ] = None,
 ) -> None:
     """Publish a model as the next version under a base path."""
@@ -74,10 +74,18 @@ def abtest(
         shares = {name: float(value) for name, value in (each.rsplit("=", 1) for each in share or ())}
     except ValueError:
         raise InputError("--share must have the form ARM=SHARE, as in canary=0.1.") from None
+    from tfrec_debias.data.reader import parse_notation
     from tfrec_debias.workflows.abtest import abtest
 
-    columns = {"arm": arm, "user": user, "conversion": conversion, "click": click, "revenue": revenue, "cost": cost}
-    settings = {**columns, "time": time, "time_zone": time_zone, **reading_settings(overrides)}
-    result = abtest(table, control=control, shares=shares, **settings)
+    columns: dict[str, Any] = {
+        "arm": arm,
+        "user": user,
+        "conversion": conversion,
+        "click": click,
+        "revenue": revenue,
+        "cost": cost,
+    }
+    notation = parse_notation({"time_zone": time_zone, **reading_settings(overrides)})
+    result = abtest(table, time=time, control=control, shares=shares, **columns, **vars(notation))
     lifts = json.loads(result.lifts.reset_index().to_json(orient="records"))
     print(json.dumps({**vars(result), "lifts": lifts}, indent=2)) if as_json else printing.readout(result)

@@ -11,7 +11,7 @@ import pyarrow as pa
 from tfrec_debias.config import DataConfig
 from tfrec_debias.data.joins import SideTable
 from tfrec_debias.data.kinds import Kind, convert
-from tfrec_debias.data.outcomes import fingerprints
+from tfrec_debias.data.outcomes import fingerprints, seconds
 from tfrec_debias.data.reader import Reader, Rows
 from tfrec_debias.data.sources import Batch, Source, concatenate
 from tfrec_debias.errors import InputError
@@ -57,8 +57,16 @@ class Candidates:
     would be all that tells candidates from the log.
     """
 
-    def __init__(self, reader: Reader, data: DataConfig, logs: list[Source], names: Collection[str], seed: int) -> None:
-        log = logs[0]  # the others only rule out pairs
+    def __init__(
+        self,
+        reader: Reader,
+        data: DataConfig,
+        logs: list[Source],
+        names: Collection[str],
+        seed: int,
+        after: int | None = None,
+    ) -> None:
+        self._after, log = after if data.time else None, logs[0]  # the other logs only rule out pairs
         self._reader, self._data, self._names = reader, data, names
         self._random = np.random.default_rng([seed, 1])
         self._table = None if data.all_pairs else reader.open(data.candidates)
@@ -76,7 +84,8 @@ class Candidates:
         if self._table and not any(reader.can_compute(name, held) for name in [*names, *self._keys]):
             raise InputError(f"{self.name} holds no feature column, and neither the user nor the item.")
         wanted = [*lacking, *self._keys, *filter(None, [data.pair_within])]
-        parts = [rows.batch.table for rows in reader.scan(log, wanted)] if wanted else []
+        wanted += [data.time] if wanted and data.time and after is not None else []
+        parts = [self._recent(rows).batch.table for rows in reader.scan(log, wanted)] if wanted else []
         self._log = Rows(reader, Batch(concatenate(parts) if parts else pa.table({}), log.name))
 
         self._ids = {key: fingerprints(self._log.get(key, Kind.CATEGORY)) for key in self._keys}
@@ -86,7 +95,7 @@ class Candidates:
         self._from_user = [name for name in borrowed if name not in self._from_item]
         self._shown_pairs = None
         if len(self._keys) == 2:
-            others = (rows for other in logs[1:] for rows in reader.scan(other, self._keys))
+            others = (rows for other in logs[after is None :] for rows in reader.scan(other, self._keys))
             self._shown_pairs = pd.Index(np.concatenate([self._pairs(rows) for rows in (self._log, *others)])).unique()
 
     @property
@@ -108,12 +117,19 @@ class Candidates:
                     donor = donors.get(key or "", self._random.integers(len(self._log), size=len(batch.table)))
                     columns |= {name: self._log.batch.table[name].take(donor) for name in names}
             rows = Rows(self._reader, replace(batch, table=pa.table(columns)))
+            rows = self._recent(rows)
             if self._shown_pairs is not None:
                 unseen = self._shown_pairs.get_indexer(pd.Index(self._pairs(rows))) < 0
                 self._counts["are in the log, and are not candidates"] += int((~unseen).sum()) if self._table else 0
                 rows = rows.filter(unseen)
             if len(rows):
                 yield Rows(self._reader, rows.batch, self.unmatched)
+
+    def _recent(self, rows: Rows) -> Rows:
+        """Candidates from days that a warm start skips would make those days look blocked."""
+        if self._after is None or not len(rows := rows.without_blanks()):
+            return rows
+        return rows.filter(seconds(rows, self._data.time or "") > self._after)
 
     def _listed(self, table: Source) -> Iterator[tuple[Batch, dict[str, np.ndarray]]]:
         for batch in table.batches([name for name in table.columns if name in self._reader.expected]):

@@ -12,14 +12,17 @@ _LATEST_SHARES = (0.2, 0.1, 0.05, 0.02)
 _FALLEN_TO, _CHANCE = 0.8, 1e-3
 
 
+def end_of(time: np.ndarray) -> int:
+    """The latest time, but for stray dates more than a day beyond nearly all others."""
+    return int(time[time <= np.quantile(time, 0.999, method="lower") + 86_400].max())
+
+
 def mark_pending(outcomes: Outcomes, time: np.ndarray, data: DataConfig) -> Outcomes:
     """Young rows wait even if they have converted, or their rate would be too high.
 
     `time` is that of the first rows, which were logged; the others are candidates.
     """
-    # The log ends at its latest row, unless that is a stray date far beyond nearly all others.
-    end = time[time <= np.quantile(time, 0.999, method="lower") + data.window_seconds].max()
-    pending = np.pad(time > end - data.window_seconds, (0, len(outcomes.label) - len(time)))
+    pending = np.pad(time > end_of(time) - data.window_seconds, (0, len(outcomes.label) - len(time)))
     return replace(outcomes, label=outcomes.label & ~pending, pending=pending)
 
 

@@ -6,7 +6,9 @@ from collections.abc import Collection, Iterator
 from itertools import islice
 from pathlib import Path
 
+import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 import pyarrow.csv
 
 from tfrec_debias.errors import InputError
@@ -49,38 +51,54 @@ class Delimited:
 
     def read(self, columns: list[str]) -> Iterator[pa.Table]:
         """Leaves out the rows of bare delimiters with which a spreadsheet ends its file."""
-        waiting = []
-        for batch in self._batches(columns):
-            waiting.append(batch)
-            if len(batch) and any(column[-1].as_py().strip() for column in batch.columns):
-                yield pa.Table.from_batches(waiting)
+        places, first_row = [self.header.index(name) for name in columns], 0
+        waiting: list[pa.RecordBatch] = []
+        for batch in filter(len, self._batches(places)):
+            self._refuse_open_quotes(batch, first_row)
+            first_row += len(batch)
+            filled, batch = _count_to_last_filled(batch), batch.select(places).rename_columns(columns)
+            if filled:
+                yield pa.Table.from_batches([*waiting, batch[:filled]])
                 waiting = []
-        if waiting:
-            table = pa.Table.from_batches(waiting)
-            yield table[: max(len(table) - self._count_trailing_blanks(), 0)]
+            waiting += [batch[filled:]] if filled < len(batch) else []
 
-    def _count_trailing_blanks(self) -> int:
-        """From the text itself, since the columns that are not read may hold values."""
-        count = 0
-        with io.TextIOWrapper(pa.input_stream(self._path), self._encoding, errors="replace") as lines:
-            for line in lines:
-                separators = line.count(self._delimiter)
-                count = (
-                    0 if line.replace(self._delimiter, "").strip() else count + (0 < separators == len(self.header) - 1)
-                )
-        return count
-
-    def _batches(self, columns: list[str]) -> Iterator[pa.RecordBatch]:
+    def _batches(self, places: list[int]) -> Iterator[pa.RecordBatch]:
+        """All columns, since any of them may show that a row is not blank, or has swallowed others."""
+        types = dict.fromkeys(map(str, range(len(self.header))), pa.binary())
+        types |= dict.fromkeys(map(str, places), pa.string())
         if self._has_rows:
             yield from pyarrow.csv.open_csv(
                 self._path,
                 pyarrow.csv.ReadOptions(
-                    skip_rows=self._skip, column_names=self.header, block_size=1 << 23, encoding=self._encoding
+                    skip_rows=self._skip, column_names=list(types), block_size=1 << 23, encoding=self._encoding
                 ),
                 pyarrow.csv.ParseOptions(
                     delimiter=self._delimiter,
                     newlines_in_values=True,
                     invalid_row_handler=lambda row: "error" if row.text.strip() else "skip",
                 ),
-                pyarrow.csv.ConvertOptions(include_columns=columns, column_types=dict.fromkeys(columns, pa.string())),
+                pyarrow.csv.ConvertOptions(column_types=types),
             )
+
+    def _refuse_open_quotes(self, batch: pa.RecordBatch, first_row: int) -> None:
+        """A quote that is never closed makes one cell of the rows that follow. Real text has no such lines."""
+        delimiter, width = self._delimiter.encode(), len(self.header) - 1
+        for place, column in enumerate(batch.columns):
+            if (text := column.buffers()[2]) and b"\n" in text.to_pybytes():
+                rows = np.flatnonzero(pc.match_substring(column, "\n"))
+                cells = (column[row].as_buffer().to_pybytes().splitlines() for row in rows)
+                shapes = ([line.count(delimiter) for line in [first, *filter(None, rest)]] for first, *rest in cells)
+                if len(rows) and all(
+                    len(shape) > 1 and shape == [width - place, *[width] * (len(shape) - 2), place] for shape in shapes
+                ):
+                    raise InputError(
+                        f"{self._path}, row {first_row + rows[0] + 1}, column {self.header[place]!r}: a quote opens "
+                        "here and swallows the rows that follow. Remove it, or put the cell in quotes and double it."
+                    )
+
+
+def _count_to_last_filled(batch: pa.RecordBatch) -> int:
+    if any(column[-1].as_py() for column in batch.columns):
+        return len(batch)
+    lengths = sum(pc.binary_length(column).to_numpy() for column in batch.columns)
+    return int(np.flatnonzero(lengths).max(initial=-1)) + 1

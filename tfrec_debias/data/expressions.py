@@ -10,7 +10,7 @@ import pyarrow as pa
 
 from tfrec_debias.data.kinds import Kind
 from tfrec_debias.data.sources import connect
-from tfrec_debias.errors import InputError
+from tfrec_debias.errors import InputError, first_line
 
 _AS_SQL = {
     Kind.CATEGORY: "nullif({}, '')",
@@ -76,4 +76,4 @@ class Expression:
         return result.column(0).combine_chunks()
 
     def _error(self, error: Exception) -> InputError:
-        return InputError(f"{self._setting} cannot be computed: {str(error).splitlines()[0]}")
+        return InputError(f"{self._setting} cannot be computed: {first_line(error)}")

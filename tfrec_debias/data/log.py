@@ -69,13 +69,15 @@ def read_log(
     _refuse_label_copies(config, reader)
     with _Spool(config, reader, folder / "features.parquet", after) as spool:
         spool.kinds |= kinds or {}
-        train_rows = spool.add_labelled(train)
-        validation_tables = [] if data.validation is None else [reader.open(data.validation)]
-        for table in validation_tables:
-            spool.add_labelled(table)
+        tables = [train, *([] if data.validation is None else [reader.open(data.validation)])]
+        counts = [spool.add_labelled(table) for table in tables]
         logged_rows, candidate_rate = spool.rows, 1.0
+        if not logged_rows:
+            raise InputError(f"{train.name} has no row that is later than those of the run to start from.")
+        if not all(counts):  # one table is all older than a warm start, so the other is split
+            data, tables = data.model_copy(update={"validation": None}), tables[:: 1 if counts[0] else -1]
         if data.all_pairs or data.candidates is not None:
-            candidates = Candidates(reader, data, [train, *validation_tables], spool.unlabelled_columns, seed)
+            candidates = Candidates(reader, data, tables, spool.unlabelled_columns, seed, after)
             spool.add_candidates(candidates)
             candidate_rate = candidates.rate
 
@@ -83,7 +85,7 @@ def read_log(
     if data.conversion_window:
         outcomes = mark_pending(outcomes, arrays["time"][:logged_rows], data)
         spool.notes.append(describe_pending(outcomes, data))
-    validation = split(data, outcomes, arrays.get("time"), train_rows, logged_rows, seed)
+    validation = split(data, outcomes, arrays.get("time"), counts[0], logged_rows, seed)
     require_both_labels(data, outcomes, validation, train.name)
     if data.time and not data.conversion_window:
         spool.notes += check_for_late_conversions(outcomes, arrays["time"], data)
@@ -126,9 +128,7 @@ class _Spool:
             counts["are blank and were skipped"] += len(rows) - len(filled)
             counts[_LEARNED] += len(filled) - len(new)
         added = self.rows - before
-        if counts[_LEARNED] and not added:
-            raise InputError(f"{source.name} has no row that is later than those of the run to start from.")
-        if rows is None or not added:
+        if rows is None or not added + counts[_LEARNED]:
             raise InputError(f"{source.name} has no rows. It needs at least one below the header.")
         self.notes += describe_counts(counts, source.name)
         self._check_joins(rows.unmatched, added, source.name)
@@ -160,7 +160,7 @@ class _Spool:
 
     def _check_joins(self, unmatched: Counter[SideTable], rows: int, origin: str) -> None:
         for side, misses in unmatched.items():
-            if misses == rows:
+            if misses == rows > 0:
                 raise InputError(
                     f"No {', '.join(side.key)} of {origin} is in {side.name}. "
                     "Check the join's `key`, and that both tables write it alike."

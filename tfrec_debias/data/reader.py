@@ -8,6 +8,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from tfrec_debias.config import Config, DataConfig, Join
+from tfrec_debias.config.loading import one_message
 from tfrec_debias.data.expressions import Expression
 from tfrec_debias.data.joins import SideTable
 from tfrec_debias.data.kinds import STANDARD, BadValueError, Kind, Notation, convert, infer_kind
@@ -20,6 +21,14 @@ BLOCKED = "data.blocked or data.hide"
 
 def notation_of(data: DataConfig) -> Notation:
     return Notation(data.time_zone, data.time_format, data.decimal, data.encoding)
+
+
+def parse_notation(settings: Mapping[str, Any]) -> Notation:
+    """From keywords, checked as in a config."""
+    for name in settings.keys() - vars(STANDARD):
+        raise InputError(f"Unknown setting {name!r}. {suggest(name, vars(STANDARD))}")
+    with one_message("data"):
+        return notation_of(DataConfig.model_validate({**settings, "train": "", "click": "any"}))
 
 
 class Reader:
@@ -37,6 +46,7 @@ class Reader:
         joins: Sequence[Join] = (),
         derive: Mapping[str, str] | None = None,
         notation: Notation = STANDARD,
+        side_notation: Notation | None = None,
         time: str | None = None,
         expression_kinds: Mapping[str, Kind] | None = None,
         pair_within: str | None = None,
@@ -56,10 +66,13 @@ class Reader:
             *(name for join in joins for name in [*join.key, join.as_of] if name),
             *(name for expression in self.expressions.values() for name in expression.columns),
         }
-        self.side_tables = [SideTable(join, self.expected, notation, time) for join in joins]
+        self.side_tables = [SideTable(join, self.expected, side_notation or notation, time) for join in joins]
 
     @classmethod
-    def for_config(cls, config: Config, expression_kinds: Mapping[str, Kind] | None = None) -> Self:
+    def for_config(
+        cls, config: Config, expression_kinds: Mapping[str, Kind] | None = None, trained: DataConfig | None = None
+    ) -> Self:
+        """Side tables are written as they were for the config that the model was `trained` with."""
         data, features = config.data, config.features
         roles = [data.user, data.item, data.time, data.shown, data.click, data.conversion]
         roles += [data.weight, data.propensity, data.pair_within]
@@ -68,6 +81,7 @@ class Reader:
             joins=data.join,
             derive={**data.derive, **({BLOCKED: data.rule} if data.rule else {})},
             notation=notation_of(data),
+            side_notation=notation_of(trained or data),
             time=data.time,
             expression_kinds=expression_kinds,
             pair_within=data.pair_within,

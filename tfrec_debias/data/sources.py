@@ -18,7 +18,7 @@ import pyarrow.parquet
 
 from tfrec_debias.data.delimited import OTHER_ENCODING, Delimited, fold
 from tfrec_debias.data.kinds import Kind, convert
-from tfrec_debias.errors import InputError
+from tfrec_debias.errors import InputError, first_line
 
 BATCH_CELLS = 1 << 23
 MAX_COLUMNS = 20_000
@@ -149,7 +149,7 @@ def _explained(origin: str) -> Iterator[None]:
     try:
         yield
     except (pa.ArrowException, duckdb.Error, csv.Error, OSError, UnicodeError) as error:
-        reason = str(error).splitlines()[0]
+        reason = first_line(error)
         fix = f" {OTHER_ENCODING}" if re.search("utf-?8|codec", reason, re.IGNORECASE) else ""
         raise InputError(f"{origin} cannot be read: {reason}{fix}") from None
 

@@ -11,6 +11,7 @@ from scipy import stats
 from tfrec_debias.data.kinds import Kind, convert
 from tfrec_debias.data.sources import to_arrow
 from tfrec_debias.errors import InputError
+from tfrec_debias.evaluation.metrics import effective_sample_size
 
 _CONFIDENCE = 0.95
 
@@ -25,7 +26,8 @@ def assign(users: Iterable[Any], *, canary_share: float, salt: str = "") -> np.n
         raise InputError(f"users must be a list of ids, as in [{users!r}].")
     if not 0 <= canary_share <= 1:
         raise InputError(f"canary_share must be from 0 to 1, got {canary_share!r}.")
-    ids = convert(to_arrow(pd.Series(users, dtype=getattr(users, "dtype", object))), Kind.CATEGORY).dictionary_encode()
+    column = pd.Series(users) if hasattr(users, "dtype") else pd.Series(list(users), dtype=object)
+    ids = convert(to_arrow(column), Kind.CATEGORY).dictionary_encode()
     digests = b"".join(hashlib.sha256(f"{salt}:{each}".encode()).digest()[:8] for each in ids.dictionary.to_pylist())
     labels = np.where(np.frombuffer(digests, ">u8") < canary_share * 2.0**64, "canary", "stable")
     return labels[ids.indices.to_numpy()]
@@ -40,12 +42,13 @@ def relative_lift(control: pd.DataFrame, treated: pd.DataFrame) -> dict[str, flo
         rates = [float(np.divide(*arm.sum().to_numpy())) for arm in (control, treated)]
         ratio = np.divide(rates[1], rates[0])
     result = {"control": rates[0], "treated": rates[1], "lift": float(ratio - 1), "low": np.nan, "high": np.nan}
-    fewest = min(len(control), len(treated))
-    if fewest > 1 and 0 < ratio < np.inf:
+    if min(len(control), len(treated)) > 1 and 0 < ratio < np.inf:
         # What each user adds to the log ratio. One who is in both arms counts once.
         shares = [(arm / arm.sum()) @ [1, -1] * np.sqrt(len(arm) / (len(arm) - 1)) for arm in (control, treated)]
-        error = np.linalg.norm(shares[1].sub(shares[0], fill_value=0))
-        margin = stats.t.ppf((1 + _CONFIDENCE) / 2, fewest - 1) * error
+        variances = np.square(shares[1].sub(shares[0], fill_value=0).to_numpy())
+        # A few large orders can carry the variance, and then only they count as degrees of freedom.
+        freedom = effective_sample_size(variances) if variances.any() else 1
+        margin = stats.t.ppf((1 + _CONFIDENCE) / 2, freedom) * np.sqrt(variances.sum())
         result |= {"low": float(ratio * np.exp(-margin) - 1), "high": float(ratio * np.exp(margin) - 1)}
     return {name: value if np.isfinite(value) else np.nan for name, value in result.items()}
 

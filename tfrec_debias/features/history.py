@@ -8,6 +8,7 @@ from typing import Self
 import numpy as np
 
 from tfrec_debias.data.kinds import Kind
+from tfrec_debias.data.log import Log
 from tfrec_debias.data.writing import read_arrays, write_arrays, write_text
 from tfrec_debias.features.encoder import Encoder
 from tfrec_debias.features.layout import PADDING
@@ -25,13 +26,22 @@ class History:
     kinds: dict[str, Kind]
     expression_kinds: dict[str, Kind]
     until: int | None  # the time of the latest label that the run has learned
+    waiting_until: int | None  # and that of its latest row, if some were too young
+
+    def check_sequel(self, log: Log) -> list[str]:
+        """Notes on the log of a run that continues this one."""
+        if log.time is None:
+            return ["Without data.time, every row counts as new. Give none that the earlier run has learned from."]
+        if self.waiting_until is not None and log.time[~log.candidate].min() > self.waiting_until:
+            return ["The rows that were too young for the earlier run are not in this table, and so never train cvr."]
+        return []
 
     def write(self, folder: Path) -> None:
         statistics = {
             "served": self.served.without_rates().to_json(),
             "confounders": self.confounders and self.confounders.to_json(),
         }
-        others = {name: getattr(self, name) for name in ("kinds", "expression_kinds", "until")}
+        others = {name: getattr(self, name) for name in ("kinds", "expression_kinds", "until", "waiting_until")}
         write_text(folder / _FEATURES, json.dumps(statistics | others))
         write_arrays(
             folder / _TALLIES, {"keys": [keys for keys, _ in self.tallies], "counts": [c for _, c in self.tallies]}
@@ -48,6 +58,7 @@ class History:
             next(kinds),
             next(kinds),
             stored["until"],
+            stored["waiting_until"],
         )
 
 

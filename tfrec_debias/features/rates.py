@@ -28,11 +28,14 @@ class RateLearner:
         self._timed = log.time is not None
         if log.time is None:
             folds = np.random.default_rng([config.training.seed, 4]).integers(_FOLDS, size=len(log))
-            part = np.where(log.validation, _FOLDS, folds)
+            self._parts = self._arrivals = _rows_of_each(np.where(log.validation, _FOLDS, folds), _FOLDS + 1)
         else:
-            part = _periods(log.time, log.time[~log.validation & ~log.candidate], continues)
-        order = np.argsort(part.astype(np.uint8), kind="stable")
-        self._parts = np.split(order, np.cumsum(np.bincount(part))[:-1])
+            starts = _period_starts(log.time[~log.validation & ~log.candidate], continues)
+            # A label counts from the period in which it became final, as it will at serving.
+            self._parts, self._arrivals = (
+                _rows_of_each(np.searchsorted(starts, log.time + delay, side="right"), len(starts) + 1)
+                for delay in (0, config.data.window_seconds)
+            )
         self._teaches = ~log.validation
 
     def fit(self, columns: list[str], keys: np.ndarray, earlier: Tally) -> tuple[GroupRates, np.ndarray, Tally]:
@@ -51,8 +54,8 @@ class RateLearner:
         """Each part's rows, with the counts that they may see."""
         size = before.shape[1]
         counts = before + (0 if self._timed else self._counts(group, np.flatnonzero(self._teaches), size))
-        for rows in self._parts:
-            own = self._counts(group, rows[self._teaches[rows]], size)
+        for rows, arrived in zip(self._parts, self._arrivals, strict=True):
+            own = self._counts(group, arrived[self._teaches[arrived]], size)
             yield rows, counts if self._timed else (counts - own).round(6)
             if self._timed:
                 counts += own
@@ -71,7 +74,13 @@ class RateLearner:
         return float(logit(positives / rows))
 
 
-def _periods(time: np.ndarray, training: np.ndarray, continues: bool) -> np.ndarray:
+def _rows_of_each(part: np.ndarray, count: int) -> list[np.ndarray]:
+    return np.split(
+        np.argsort(part.astype(np.uint8), kind="stable"), np.cumsum(np.bincount(part, minlength=count))[:-1]
+    )
+
+
+def _period_starts(training: np.ndarray, continues: bool) -> np.ndarray:
     """About one for each day, but of equal size, so that a stray date cannot squeeze all other rows into one."""
     count = np.clip(len(pd.unique(training // _DAY)), _FEWEST_PERIODS, _MOST_PERIODS)
     starts = np.unique(np.quantile(training, np.arange(count) / count, method="higher"))
@@ -80,4 +89,4 @@ def _periods(time: np.ndarray, training: np.ndarray, continues: bool) -> np.ndar
             "features.rates gives a row the labels of earlier times, and nearly all training rows share one or two "
             "values of data.time. Give a finer time, or none."
         )
-    return np.searchsorted(np.append(starts, training.max() + 1), time, side="right")
+    return np.append(starts, training.max() + 1)

@@ -11,6 +11,7 @@ import tensorflow as tf
 
 from tfrec_debias.config import Config
 from tfrec_debias.config.keywords import to_config
+from tfrec_debias.data.delays import end_of
 from tfrec_debias.data.log import Log, read_log
 from tfrec_debias.data.reader import Reader
 from tfrec_debias.features.cache import Cache
@@ -84,6 +85,7 @@ def _encode(config: Config, folder: TemporaryDirectory[str], earlier: History | 
         confounders = Encoder(fit_statistics(log, config, earlier.confounders if earlier else None, confounders=True))
     cache, origins, tallies = Cache.write(log, encoder, Path(folder.name), confounders), None, None
     if earlier:
+        log.notes.extend(earlier.check_sequel(log))
         old = Encoder(earlier.served)
         tallies = [renumbered(*pair, old, encoder) for pair in zip(earlier.tallies, config.features.rates, strict=True)]
         origins = row_origins(old, encoder)
@@ -100,7 +102,8 @@ def _encode(config: Config, folder: TemporaryDirectory[str], earlier: History | 
         tallies,
         log.kinds,
         reader.expression_kinds,
-        None if log.time is None else int(log.time[learned].max()),
+        None if log.time is None else end_of(log.time[learned]),
+        end_of(log.time[~log.candidate]) if log.time is not None and config.data.conversion_window else None,
     )
     return EncodedTable(config, reader, log, encoder, cache, screening, history, origins, folder)
 

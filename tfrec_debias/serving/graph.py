@@ -13,10 +13,11 @@ from tensorflow.python.saved_model.loader_impl import SavedModelLoader
 
 from tfrec_debias._memory import reuse_freed_memory
 from tfrec_debias.data.inputs import to_arrays
-from tfrec_debias.errors import InputError
+from tfrec_debias.errors import InputError, first_line
 from tfrec_debias.serving import signatures, warmup
 
 _BATCH_ROWS = 4096
+_DAMAGE = (OSError, ValueError, TypeError, LookupError, RuntimeError, DecodeError, tf.errors.OpError)
 
 
 class Graph:
@@ -27,8 +28,8 @@ class Graph:
             with self._runtime.graph.as_default():
                 # The loader behind tf.compat.v1.saved_model.load, without its deprecation notice.
                 self.signatures = SavedModelLoader(str(saved_model)).load(self._runtime, ["serve"]).signature_def
-        except (OSError, ValueError, RuntimeError, DecodeError, tf.errors.OpError) as error:
-            raise InputError(f"{saved_model} is damaged and cannot be loaded: {str(error).splitlines()[0]}") from None
+        except _DAMAGE as error:
+            raise InputError(f"{saved_model} is damaged and cannot be loaded: {first_line(error)}") from None
         self.outputs = [name for name in signatures.OUTPUTS if name in self.signatures[signatures.DEFAULT].outputs]
         self._calls: dict[str, tuple[Any, list[str], list[str]]] = {}
 
@@ -61,7 +62,7 @@ class Graph:
         try:
             outputs = [output for name, request in warmup.read(self._path) for output in self(request, name).values()]
             answered = all(np.isfinite(output).all() for output in outputs if output.dtype.kind == "f")
-        except (tf.errors.OpError, DecodeError, KeyError):
+        except _DAMAGE:
             answered = False
         if not answered:
             raise InputError(f"{self._path} is damaged: it fails its own warm-up requests.")

@@ -32,10 +32,10 @@ def publish(saved_model: Path, base: Path, *, keep: int | None = None) -> Path:
             raise InputError(str(error).replace(str(copy), str(saved_model))) from None
         sync(copy)
         published = _take_next_number(copy, base)
-        for old in list(versions(base).values())[:-keep] if keep else ():
+        whole = [folder for folder in versions(base).values() if (folder / "saved_model.pb").exists()]
+        for old in whole[:-keep] if keep else ():
             with suppress(FileNotFoundError):  # another export was first
-                if (old / "saved_model.pb").exists():
-                    old.rename(Path(staging) / old.name)
+                old.rename(Path(staging) / old.name)
     return published
 
 

@@ -8,7 +8,7 @@ import numpy as np
 import tensorflow as tf
 from tensorflow_serving.apis import prediction_log_pb2
 
-from tfrec_debias.serving import tensors
+from tfrec_debias.serving import signatures, tensors
 
 Request = Mapping[str, np.ndarray]
 _FILE, _SAMPLE = "assets.extra/tf_serving_warmup_requests", "assets.extra/sample_request.json"
@@ -31,7 +31,8 @@ def read(saved_model: Path) -> Iterator[tuple[str, Request]]:
     if (saved_model / _FILE).exists():
         for record in tf.data.TFRecordDataset(str(saved_model / _FILE)).as_numpy_iterator():
             request = prediction_log_pb2.PredictionLog.FromString(record).predict_log.request
-            yield request.model_spec.signature_name, {name: tensors.to_array(t) for name, t in request.inputs.items()}
+            if inputs := {name: tensors.to_array(proto) for name, proto in request.inputs.items()}:
+                yield request.model_spec.signature_name or signatures.DEFAULT, inputs
 
 
 def write_sample(saved_model: Path, request: Request) -> None:

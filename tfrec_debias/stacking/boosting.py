@@ -51,8 +51,6 @@ def boost(
     With a `checkpoint`, it continues from the files named after that, and saves them.
     """
     finished = checkpoint and checkpoint.with_suffix(".cbm")
-    if finished and finished.exists():
-        return catboost.CatBoostClassifier().load_model(str(finished))
     if checkpoint:
         (folder := checkpoint.with_suffix(".catboost")).mkdir(parents=True, exist_ok=True)
         others |= {"train_dir": str(folder), "save_snapshot": True, "snapshot_interval": int(checkpoint_seconds)}
@@ -69,12 +67,14 @@ def boost(
     )
     stopping = {"eval_set": validation.pool(), "early_stopping_rounds": options.patience} if validation else {}
     try:
+        if finished and finished.exists():
+            return catboost.CatBoostClassifier().load_model(str(finished))
         model.fit(train.pool(), **stopping)
+        if finished:
+            with replacing(finished) as partial:
+                model.save_model(str(partial))
     except catboost.CatBoostError as error:
-        raise TrainingError(f"CatBoost could not learn from these rows: {str(error).split(': ', 1)[-1]}") from None
-    if finished:
-        with replacing(finished) as partial:
-            model.save_model(str(partial))
+        raise TrainingError(f"CatBoost failed: {str(error).split(': ', 1)[-1]}") from None
     return model
 
 

@@ -11,11 +11,11 @@ from urllib.parse import quote
 
 import numpy as np
 
-from tfrec_debias.data.writing import read_arrays, write_arrays
+from tfrec_debias.data.writing import read_arrays, write_arrays, write_text
 
 Record = dict[str, Any]
 """Lists of arrays, and under `facts` whatever fits JSON."""
-_PHASES = ("first", "refit")
+_PHASES, _STAGES = ("first", "refit"), "stages.json"
 
 
 @dataclass(frozen=True)
@@ -62,15 +62,27 @@ class Checkpoints:
         name = f"{quote(label, safe='')}.{self._counts[label, refit]}.npz"
         return Slot(self.folder and self.folder / _PHASES[refit] / name, self.earlier and self.earlier / name)
 
-    def carried(self, by_row: np.ndarray, rows: int) -> np.ndarray:
-        """An earlier array over table rows, rearranged for the first `rows` of this run's table."""
+    def carried(self, by_row: np.ndarray, rows: int, fresh: float | None = None) -> np.ndarray:
+        """An earlier array over table rows, rearranged for the first `rows` of this run's table.
+
+        A new id gets `fresh`, or else the value of its unknown row.
+        """
         assert self.origins is not None
-        return by_row[self.origins[:rows]]
+        values = by_row[self.origins[:rows]]
+        if fresh is not None:
+            values[np.setdiff1d(np.arange(rows), np.unique(self.origins, return_index=True)[1])] = fresh
+        return values
 
     def keep_last(self, target: Path) -> None:
         """Copies each stage's last state into `target`."""
-        target.mkdir(exist_ok=True)
         assert self.folder
         last = {path.name: path for phase in _PHASES for path in (self.folder / phase).glob("*.npz")}
+        write_text(target / _STAGES, json.dumps(sorted(last)))
         for name, path in last.items():
             shutil.copyfile(path, target / name)
+
+
+def require_all_stages(folder: Path) -> None:
+    """A stage that lacks its file would start from nothing, on the new rows alone."""
+    for name in json.loads((folder / _STAGES).read_bytes()):
+        (folder / name).stat()

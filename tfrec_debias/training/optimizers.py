@@ -9,7 +9,7 @@ from tfrec_debias._keras import keras, tfrs
 from tfrec_debias.config import TrainingConfig
 from tfrec_debias.training.stage import Stage
 
-_INITIAL_ACCUMULATOR = 0.5
+INITIAL_ACCUMULATOR = 0.5
 _WARM_UP, _FIRST_SHARE = 0.1, 0.04
 
 
@@ -56,11 +56,11 @@ class Optimizers:
         else:
             # The legacy optimizers update a variable in one fused kernel.
             self._adam = keras.optimizers.legacy.Adam(self._schedule)
-            adagrad = keras.optimizers.legacy.Adagrad(pace * rates["embedding_learning_rate"], _INITIAL_ACCUMULATOR)
+            adagrad = keras.optimizers.legacy.Adagrad(pace * rates["embedding_learning_rate"], INITIAL_ACCUMULATOR)
             self.combined = tfrs.experimental.optimizers.CompositeOptimizer(
                 [(adagrad, lambda: sparse), (self._adam, lambda: dense)]
             )
-            self._starts = [(adagrad, _INITIAL_ACCUMULATOR), (self._adam, 0.0)]
+            self._starts = [(adagrad, INITIAL_ACCUMULATOR), (self._adam, 0.0)]
             # Made now and not by the first step, so that a checkpoint can fill them.
             adagrad._create_all_weights(sparse)
             self._adam._create_all_weights(dense)

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
+from functools import cached_property
 
 import numpy as np
 import tensorflow as tf
@@ -58,6 +59,11 @@ class Stage:
     """For a loss that normalises over the labelled rows of a batch: how many of them a batch needs."""
     pace: float = 1.0
     """A factor on both learning rates."""
+
+    @cached_property
+    def labelled(self) -> np.ndarray:
+        """The rows that its judge could score."""
+        return self.judge.rows & (self.judge.weight > 0) if self.judge else np.zeros_like(self.rows)
 
     @property
     def label(self) -> str:

@@ -3,7 +3,7 @@
 import math
 import time
 import zlib
-from dataclasses import asdict
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -14,6 +14,7 @@ from tfrec_debias.evaluation.metrics import Metrics
 from tfrec_debias.features.cache import spread_evenly
 from tfrec_debias.training.checkpoints import Checkpoints, Record, Slot
 from tfrec_debias.training.monitor import Monitor, Values
+from tfrec_debias.training.optimizers import INITIAL_ACCUMULATOR
 from tfrec_debias.training.signals import deferred_signals
 from tfrec_debias.training.stage import Stage
 from tfrec_debias.training.stage_model import StageModel, assign, id_tables
@@ -81,77 +82,67 @@ class Trainer:
     def _train(
         self, stage: Stage, network: keras.Model, seed: int, slot: Slot, progress: Progress, saved: Record | None
     ) -> None:
-        training, earlier, table_rows = self._config.training, slot.read_earlier(), stage.cache.layout.table_rows
-        labelled = stage.judge.rows & (stage.judge.weight > 0) if stage.judge else np.zeros_like(stage.rows)
-        plan, rates = (
-            self._plan(stage, labelled, earlier),
-            {**self._config.rates(int(labelled.sum())), **stage.overrides},
-        )
-        precision = 0 if training.optimizer == "adamw" else rates["weight_decay"] * labelled.sum()
-        rates["learning_rate"] *= _WARM_PACE if earlier else 1
-        if (key := (stage.name, bool(earlier), *stage.overrides.items())) not in self._models:
-            self._models[key] = StageModel(stage.network(seed), stage, training, rates, decays=precision > 0)
-        model = self._models[key]
-
-        def carried(group: str) -> list[np.ndarray]:
-            return [self.checkpoints.carried(array, table_rows) for array in (earlier or {}).get(group, [])]
-
-        # Spread over a row's occurrences, the penalty keeps the gradient sparse and still sums to a Gaussian prior.
-        counts = [sum(carried("counts"), stage.cache.id_counts(plan.rows))] if precision else []
-        if earlier and not saved:
-            tables = id_tables(network)
-            for weight, value in zip(network.weights, earlier["kept"], strict=True):
-                weight.assign(self.checkpoints.carried(value, table_rows) if weight.ref() in tables else value)
-        model.restart_from(network, plan.steps, precision / 2 / np.maximum(counts[0], 1) if counts else None)
+        earlier = slot.read_earlier()
+        plan = self._plan(stage, earlier)
+        model, counts = self._prepare(stage, network, seed, plan, earlier, resumed=bool(saved))
         if saved:
             assign(model.state, saved["state"])
-        elif earlier:
-            assign(model.accumulators, carried("accumulators"))
-
-        def save() -> None:
-            """A finished stage keeps only what a warm start needs."""
-            facts = {name: value for name, value in asdict(progress).items() if name != "kept_losses"}
-            groups = (
-                {"accumulators": model.accumulators, "counts": counts} if progress.finished else {"state": model.state}
-            )
-            slot.write(
-                {
-                    "progress": facts,
-                    "batch_rows": (earlier or {}).get("facts", {}).get("batch_rows", len(plan.rows) / plan.steps),
-                },
-                kept=network.weights,
-                kept_losses=[progress.kept_losses],
-                **groups,
-            )
-
+        batch_rows = earlier["facts"]["batch_rows"] if earlier else len(plan.rows) / plan.steps
+        pause_after = self._config.training.checkpoint_seconds if slot.path else math.inf
         with self.monitor.progress(self._prefix + stage.label, plan.steps) as show:
             while not progress.finished:
-                due = time.monotonic() + (training.checkpoint_seconds if slot.path else math.inf)
                 with deferred_signals() as received:
-
-                    def wants_pause(due: float = due) -> bool:
-                        return bool(received) or time.monotonic() >= due
-
                     # A pause in mid-epoch is followed by a fit that ends with that epoch.
-                    done = progress.step % plan.steps
+                    step, done = progress.step, progress.step % plan.steps
                     model.fit(
-                        stage.cache.dataset(
-                            plan.rows, stage.columns, plan.steps, seed=seed, epochs=None, start=progress.step
-                        ),
+                        stage.cache.dataset(plan.rows, stage.columns, plan.steps, seed=seed, epochs=None, start=step),
                         epochs=1 if done else plan.epochs,
                         steps_per_epoch=plan.steps - done,
-                        callbacks=[Watcher(stage, plan, progress, network, self.record, show, wants_pause)],
+                        callbacks=[Watcher(stage, plan, progress, network, self.record, show, received, pause_after)],
                         verbose=0,
                     )
-                    save()
+                    facts = {name: value for name, value in vars(progress).items() if name != "kept_losses"}
+                    for_warm_start = {"accumulators": model.accumulators, "counts": counts}
+                    slot.write(
+                        {"progress": facts, "batch_rows": batch_rows},
+                        kept=network.weights,
+                        kept_losses=[progress.kept_losses],
+                        **(for_warm_start if progress.finished else {"state": model.state}),
+                    )
 
-    def _plan(self, stage: Stage, labelled: np.ndarray, earlier: Record | None) -> Plan:
+    def _prepare(
+        self, stage: Stage, network: keras.Model, seed: int, plan: Plan, earlier: Record | None, *, resumed: bool
+    ) -> tuple[StageModel, list[np.ndarray]]:
+        """The compiled model at the stage's start; and, if it has a prior, how often each id has been read."""
+        training, labels = self._config.training, int(stage.labelled.sum())
+        rates = {**self._config.rates(labels), **stage.overrides}
+        rates["learning_rate"] *= _WARM_PACE if earlier else 1
+        precision = 0 if training.optimizer == "adamw" else rates["weight_decay"] * labels
+        if (key := (stage.name, bool(earlier), *stage.overrides.items())) not in self._models:
+            self._models[key] = StageModel(stage.network(seed), stage, training, rates, decays=precision > 0)
+        model, carry = self._models[key], partial(self.checkpoints.carried, rows=stage.cache.layout.table_rows)
+
+        counts = [stage.cache.id_counts(plan.rows)] if precision else []
+        if counts and earlier and "counts" in earlier:
+            counts[0] += carry(earlier["counts"][0], fresh=0)
+        if earlier and not resumed:
+            tables, pairs = id_tables(network), zip(network.weights, earlier["kept"], strict=True)
+            assign(network.weights, [carry(value) if weight.ref() in tables else value for weight, value in pairs])
+        # Spread over a row's occurrences, the penalty keeps the gradient sparse and still sums to a Gaussian prior.
+        model.restart_from(network, plan.steps, precision / 2 / np.maximum(counts[0], 1) if counts else None)
+        if earlier:
+            assign(
+                model.accumulators, [carry(each, fresh=INITIAL_ACCUMULATOR) for each in earlier.get("accumulators", [])]
+            )
+        return model, counts
+
+    def _plan(self, stage: Stage, earlier: Record | None) -> Plan:
         """In a warm start, the new rows get the batch size and the number of passes that the earlier ones had."""
         training, rows = self._config.training, np.flatnonzero(stage.rows & ~self.held_out)
-        judged = spread_evenly(labelled & self.held_out, _JUDGED_ROWS)
+        judged = spread_evenly(stage.labelled & self.held_out, _JUDGED_ROWS)
         steps = _steps_per_epoch(len(rows), training.batch_size, self._config.backbone.epoch_steps)
         if stage.batch_labels and not training.batch_size:
-            steps = min(steps, max(int(labelled[rows].sum()) // stage.batch_labels, _FEWEST_STEPS))
+            steps = min(steps, max(int(stage.labelled[rows].sum()) // stage.batch_labels, _FEWEST_STEPS))
         epochs = stage.epochs or self.best_epochs.get(stage.name) or (None if len(judged) else 1)
         if earlier:
             steps = min(steps, max(math.ceil(len(rows) / earlier["facts"]["batch_rows"]), _FEWEST_STEPS))

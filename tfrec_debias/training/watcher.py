@@ -43,7 +43,7 @@ class Plan:
 
 @dataclass(eq=False)
 class Watcher(keras.callbacks.Callback):
-    """Copies the weights worth keeping into `network`. Training pauses whenever `wants_pause` is true after a step."""
+    """Copies the weights worth keeping into `network`. It pauses training after a signal, or `pause_after` seconds."""
 
     stage: Stage
     plan: Plan
@@ -51,11 +51,13 @@ class Watcher(keras.callbacks.Callback):
     network: keras.Model
     record: Callable[[str, Values, int], None]
     show: Callable[[int, str], None]
-    wants_pause: Callable[[], bool]
+    signals: list[int]
+    pause_after: float
 
     def __post_init__(self) -> None:
         super().__init__()
         self._supports_tf_logs = True  # spares converting the logs of every step
+        self._pause_at = time.monotonic() + self.pause_after
 
     def on_epoch_begin(self, epoch: int, logs: Any = None) -> None:
         reuse_freed_memory()
@@ -71,7 +73,7 @@ class Watcher(keras.callbacks.Callback):
             self.record(self.stage.label, self._losses(tensors) | {"rows_per_second": rate}, self.progress.step)
         if is_last:
             self._end_epoch(epoch + 1)
-        self.model.stop_training = self.progress.finished or self.wants_pause()
+        self.model.stop_training = self.progress.finished or bool(self.signals) or time.monotonic() >= self._pause_at
 
     def _losses(self, tensors: dict[str, Any]) -> dict[str, float]:
         for term, value in tensors.items():

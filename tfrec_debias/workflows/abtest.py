@@ -9,16 +9,15 @@ import numpy as np
 import pandas as pd
 import pyarrow.compute as pc
 
-from tfrec_debias.config import DataConfig
-from tfrec_debias.config.loading import one_message
 from tfrec_debias.data.kinds import Kind
 from tfrec_debias.data.log import describe_counts
 from tfrec_debias.data.outcomes import fingerprints, require, seconds
-from tfrec_debias.data.reader import Reader, Rows, notation_of
+from tfrec_debias.data.reader import Reader, Rows, parse_notation
 from tfrec_debias.errors import InputError, suggest
 from tfrec_debias.evaluation.abtest import relative_lift, sample_ratio_p
 
 OVERALL = "(all)"
+_LARGEST_DAY = 100_000
 _RATIOS = {"cvr": ["conversions", "clicks"], "roi": ["revenue", "cost"]}
 _USUAL_CONTROLS, _MOST_ARMS, _MISMATCH = ("control", "stable", "baseline", "a", "0"), 20, 0.001
 
@@ -58,24 +57,21 @@ def abtest(
         click: The column of clicks. Without it, every row is one.
         revenue: With `cost`, the columns of ROI, which is their ratio.
         cost: See `revenue`.
-        time: A column that adds the lift of each day.
+        time: A column of times or of day numbers, which adds the lift of each day.
         control: The arm to compare with. Without it, the one called control, stable, baseline, A or 0.
         shares: The planned share of users in each arm. Without it, they are equal.
         **reading: `time_zone`, which cuts the days, `time_format`, `decimal` or `encoding`.
     """
     if bool(revenue) != bool(cost):
         raise InputError("ROI needs both a column of revenue and one of cost.")
-    with one_message("abtest"):
-        notation = notation_of(DataConfig.model_validate({**reading, "train": table, "click": conversion}))
+    notation, shares = parse_notation(reading), {str(name): share for name, share in (shares or {}).items()}
     amounts = {"conversions": conversion, "clicks": click, "revenue": revenue, "cost": cost}
     names = list(filter(None, [arm, user, time, *amounts.values()]))
     reader, parts, counts = Reader(names, notation=notation), [], Counter[str]()
     source = reader.open(table)
     for batch in reader.scan(source, names):
         if len(rows := batch.without_blanks()):
-            sums = pd.DataFrame({what: _amounts(rows, name, counts) if name else 1.0 for what, name in amounts.items()})
-            moments = pd.to_datetime(seconds(rows, time) if time else np.zeros(len(rows), int), unit="s", utc=True)
-            day = moments.tz_convert(notation.time_zone).tz_localize(None).normalize()
+            sums, day = _sums(rows, amounts, counts), _days(rows, time, notation.time_zone)
             keys = [_filled(rows, arm).to_pandas(), day, fingerprints(_filled(rows, user))]
             parts.append(sums.groupby(keys).sum())
     if not parts:
@@ -85,7 +81,11 @@ def abtest(
     users = {str(name): len(members) for name, members in overall.groupby("arm")}
     control, notes = _choose_control(list(users), control, arm), describe_counts(counts, source.name)
 
-    periods = {f"{day:%Y-%m-%d}": part.droplevel("day") for day, part in daily.groupby("day")} if time else {}
+    periods = (
+        {str(day).removesuffix(" 00:00:00"): part.droplevel("day") for day, part in daily.groupby("day")}
+        if time
+        else {}
+    )
     lifts = [
         {
             "arm": name,
@@ -118,12 +118,25 @@ def _filled(rows: Rows, name: str) -> Any:
     return column
 
 
-def _amounts(rows: Rows, name: str, counts: Counter[str]) -> np.ndarray:
-    column = rows.get(name, Kind.NUMBER)
-    counts[f"have an empty {name!r}, which counts as 0"] += column.null_count
-    amounts = column.fill_null(0).to_numpy().astype(np.float64)
-    require(rows, name, np.isfinite(amounts), "is not a finite number.")
-    return amounts
+def _days(rows: Rows, time: str | None, time_zone: str) -> Any:
+    """Numbers too small for epoch seconds are taken as the numbers of days."""
+    times = seconds(rows, time) if time else np.zeros(len(rows), int)
+    if (np.abs(times) < _LARGEST_DAY).all():
+        return times
+    return pd.to_datetime(times, unit="s", utc=True).tz_convert(time_zone).tz_localize(None).normalize()
+
+
+def _sums(rows: Rows, columns: Mapping[str, str | None], counts: Counter[str]) -> pd.DataFrame:
+    sums = pd.DataFrame(1.0, range(len(rows)), list(columns))
+    for what, name in columns.items():
+        if name:
+            column = rows.get(name, Kind.NUMBER)
+            counts[f"have an empty {name!r}, which counts as 0"] += column.null_count
+            sums[what] = amounts = column.fill_null(0).to_numpy().astype(np.float64)
+            valid = np.isfinite(amounts) & ((amounts >= 0) | (what == "revenue"))  # a refund is negative
+            require(rows, name, valid, "is not an amount of 0 or more.")
+    counts["converted without a click, which CVR leaves out"] += len(sums.query("conversions > 0 and clicks == 0"))
+    return sums.assign(conversions=sums["conversions"] * (sums["clicks"] > 0))
 
 
 def _choose_control(arms: list[str], control: str | None, column: str) -> str:

@@ -45,7 +45,10 @@ def changes(earlier: Mapping[str, Any], now: Mapping[str, Any]) -> list[str]:
 def _digest(table: pd.DataFrame | Path) -> str:
     digest = hashlib.sha256()
     if isinstance(table, pd.DataFrame):
-        for name, column in table.items():
+        in_index = {
+            name: table.index.get_level_values(at).to_series() for at, name in enumerate(table.index.names) if name
+        }
+        for name, column in [*in_index.items(), *table.items()]:
             hashable = column.astype(str) if column.dtype.kind == "O" else column  # it may hold lists
             digest.update(repr(name).encode() + pd.util.hash_pandas_object(hashable, index=False).to_numpy().tobytes())
     else:

@@ -18,6 +18,7 @@ SAVED_MODEL, TENSORBOARD, TABLES, WEIGHTS = "saved_model", "tensorboard", "table
 CHECKPOINTS = "checkpoints"
 _RESULTS = (CONFIG, SAVED_MODEL, TABLES, WEIGHTS, METRICS)  # metrics.json last: it marks a finished run
 _CONTENTS = (RUN, CHECKPOINTS, TENSORBOARD, *_RESULTS)
+_FAILED = f"{CHECKPOINTS}/failed"  # lets a corrected config start anew without --overwrite
 _NEXT, _READY = ".next", ".ready"  # a run that is to replace this one: in training, and while it moves in
 
 
@@ -78,19 +79,18 @@ def claim(run: Path, identity: Identity, *, overwrite: bool = False, resume: boo
             return
         if resume and interrupted:
             _require_same(target, identity)
-        elif overwrite or not (finished or interrupted):
+        elif overwrite or not (finished or interrupted) or (not finished and (target / _FAILED).exists()):
             _remove(target, _CONTENTS)
             write_text(target / RUN, RunFile(format=FORMAT, identity=identity).model_dump_json(indent=2))
         else:
             held = "already holds results." if finished else "holds an unfinished run, which --resume continues."
             raise InputError(f"{run} {held} Choose another folder, or ask to overwrite it (--overwrite).")
-        _remove(target, _RESULTS)
+        _remove(target, [*_RESULTS, _FAILED])
         try:
             yield target
         except BaseException as error:
-            # Resuming would meet the same mistake; but work that an earlier job left is never thrown away.
-            if isinstance(error, InputError | TrainingError) and not (resume and interrupted):
-                _remove(target, [CHECKPOINTS])
+            if isinstance(error, InputError | TrainingError) and (target / CHECKPOINTS).exists():
+                (target / _FAILED).touch()
             # Curves may explain a failure, so they stay.
             if not (target / CHECKPOINTS).exists() and (finished or (created and not (run / TENSORBOARD).exists())):
                 shutil.rmtree(target)

@@ -5,12 +5,13 @@ from pathlib import Path
 from typing import Any
 
 from tfrec_debias.config import Config, Join
+from tfrec_debias.data.reader import Reader
 from tfrec_debias.errors import InputError, suggest
 from tfrec_debias.serving.manifest import Manifest
 from tfrec_debias.serving.versions import versions
 from tfrec_debias.workflows import run_folder
 
-_READING = ("encoding", "decimal", "time_format", "conversion_window")
+_READING = ("encoding", "decimal", "time_format", "conversion_window", "side_tables")
 
 
 class Stored:
@@ -35,9 +36,17 @@ def find_saved_model(model: Path) -> Path:
     raise InputError(f"{model} is neither a finished run nor a SavedModel. `tfrec-debias train` makes one.")
 
 
-def scoring_config(manifest: Manifest, joins: list[Join], reading: Mapping[str, Any]) -> Config:
+def open_reader(manifest: Manifest, joins: list[Join], reading: Mapping[str, Any]) -> tuple[Config, Reader]:
     """`reading` holds the settings of `data` in which the tables to score differ from training's."""
     for name in reading:
         if name not in _READING:
             raise InputError(f"{name!r} cannot be changed after training. {suggest(name, _READING)}")
-    return manifest.config.replace(data={"join": joins, **reading})
+    trained, changes = manifest.config.data, {"join": joins, **reading}
+    if (tables := changes.pop("side_tables", None)) is not None:
+        if not isinstance(tables, list) or len(tables) != len(trained.join):
+            raise InputError(
+                f"side_tables must be a list of {len(trained.join)}: a table for each of the model's joins."
+            )
+        changes["join"] = [dict(join) for join in trained.with_side_tables(tables)]
+    config = manifest.config.replace(data=changes)
+    return config, Reader.for_config(config, manifest.expression_kinds, trained)

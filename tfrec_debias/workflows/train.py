@@ -1,11 +1,14 @@
 """One run: from a config to a run folder."""
 
-from contextlib import closing
+from collections.abc import Iterator
+from contextlib import closing, contextmanager
 from pathlib import Path
+
+import tensorflow as tf
 
 from tfrec_debias.config import Config
 from tfrec_debias.data.reader import Reader
-from tfrec_debias.errors import InputError
+from tfrec_debias.errors import InputError, first_line
 from tfrec_debias.features.table import EncodedTable, encode_config
 from tfrec_debias.serving.graph import Graph
 from tfrec_debias.training.checkpoints import Checkpoints
@@ -36,6 +39,7 @@ def train(
         if run is None:
             return None
         with (
+            _as_os_errors(),
             closing(Monitor(run / run_folder.TENSORBOARD, verbose=verbose)) as monitor,
             closing(encode_config(config, run, earlier)) as table,
         ):
@@ -49,6 +53,15 @@ def train(
                 checkpoints.keep_last(run / run_folder.WEIGHTS)
                 table.history.write(run / run_folder.WEIGHTS)
             return save_run(experiment, trained, run)
+
+
+@contextmanager
+def _as_os_errors() -> Iterator[None]:
+    """TensorFlow has an error of its own for a full disk."""
+    try:
+        yield
+    except tf.errors.ResourceExhaustedError as error:
+        raise OSError(first_line(error)) from None
 
 
 def save_run(experiment: Experiment, trained: Trained, run: Path) -> Graph:

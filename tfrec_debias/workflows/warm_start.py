@@ -5,6 +5,7 @@ from pathlib import Path
 from tfrec_debias.config import Config, ExtraDebiasConfig
 from tfrec_debias.errors import InputError
 from tfrec_debias.features.history import History
+from tfrec_debias.training.checkpoints import require_all_stages
 from tfrec_debias.workflows import run_folder
 from tfrec_debias.workflows.identity import Identity, changes
 
@@ -34,6 +35,7 @@ def read_history(run: Path, config: Config, identity: Identity) -> History:
     if changed := changes(shape(run_folder.RunFile.read(run).identity), shape(identity)):
         raise InputError(f"The weights of {run} do not fit after a change in {', '.join(changed)}. Train anew.")
     try:
+        require_all_stages(run / run_folder.WEIGHTS)
         return History.read(run / run_folder.WEIGHTS)
     except (OSError, ValueError, KeyError, TypeError) as error:
         raise InputError(f"{run / run_folder.WEIGHTS} is missing or damaged ({error}). Train anew.") from None

@@ -18,7 +18,10 @@ _ROUTE = re.compile(
     r"/v1/models/(?P<name>[^/:]+)(/versions/(?P<version>[0-9]+)|/labels/(?P<label>[^/:]+))?"
     r"(?P<verb>|/metadata|:predict|:classify|:regress)"
 )
-_STATUS = {"INVALID_ARGUMENT": 400, "NOT_FOUND": 404, "UNIMPLEMENTED": 501}
+_STATUS = {
+    **dict.fromkeys(["INVALID_ARGUMENT", "FAILED_PRECONDITION", "OUT_OF_RANGE"], 400),
+    **{"NOT_FOUND": 404, "TOO_LARGE": 413, "RESOURCE_EXHAUSTED": 429, "UNIMPLEMENTED": 501},
+}
 
 
 class RestService:
@@ -28,11 +31,9 @@ class RestService:
     def __call__(self, request: dict[str, Any], respond: Callable[..., Any]) -> list[bytes]:
         path, status = request["PATH_INFO"].encode("latin-1").decode(errors="replace"), HTTPStatus.OK
         try:
-            reply = self._answer(request["REQUEST_METHOD"], path, request["wsgi.input"].read())
+            reply = self._answer(request["REQUEST_METHOD"], path, _body(request))
         except ServerError as error:
-            reply, status = {"error": str(error)}, HTTPStatus(_STATUS[error.code])
-        except (OSError, ValueError) as error:  # how the HTTP library refuses a body that comes in chunks
-            reply, status = {"error": str(error)}, HTTPStatus(413 if "Too Large" in str(error) else 400)
+            reply, status = {"error": str(error)}, HTTPStatus(_STATUS.get(error.code, 500))
         body = json.dumps(reply).encode()
         respond(
             f"{status.value} {status.phrase}",
@@ -77,3 +78,13 @@ class RestService:
             return {"outputs": rest_tensors.to_columns(outputs)}
         outputs = loaded.predict(signature, rest_tensors.from_rows(request["instances"], expected))
         return {"predictions": rest_tensors.to_rows(outputs)}
+
+
+def _body(request: dict[str, Any]) -> bytes:
+    """The HTTP library refuses a stated length above the limit, and raises for such a body in chunks."""
+    if str(request.get("CONTENT_LENGTH")).startswith("-"):
+        raise invalid("Malformed request: a negative Content-Length")
+    try:
+        return request["wsgi.input"].read()
+    except (OSError, ValueError) as error:
+        raise ServerError("TOO_LARGE" if "Too Large" in str(error) else "INVALID_ARGUMENT", str(error)) from None

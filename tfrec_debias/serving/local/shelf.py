@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 import tensorflow as tf
+from tensorflow.core.protobuf import error_codes_pb2
 from tensorflow_serving.apis import get_model_metadata_pb2, get_model_status_pb2
 
 from tfrec_debias.errors import InputError, ServerError
@@ -51,8 +52,8 @@ class Loaded:
             raise invalid(f"A request may have at most {MAX_ROWS:,} rows")
         try:
             return self.graph(inputs, signature)
-        except tf.errors.InvalidArgumentError as error:
-            raise invalid(error.message) from None
+        except tf.errors.OpError as error:
+            raise ServerError(error_codes_pb2.Code.Name(error.error_code), error.message) from None
 
 
 class Shelf:

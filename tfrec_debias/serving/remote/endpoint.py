@@ -19,7 +19,6 @@ from tfrec_debias.serving.remote.transport import Address, Signature, Transport
 
 _PASSING = ("UNAVAILABLE", "RESOURCE_EXHAUSTED")  # scoring changes nothing, so a call may safely arrive twice
 _FIRST_WAIT = 0.1
-_TYPES = {"DT_FLOAT": np.float32, "DT_DOUBLE": np.float64, "DT_INT32": np.int32, "DT_INT64": np.int64}
 
 
 class Endpoint:
@@ -92,8 +91,7 @@ class Version:
         return Manifest.parse(text, f"The model {self.endpoint.address.name}")
 
     def score(self, table: pa.Table) -> dict[str, np.ndarray]:
-        types, step = self.inputs, self.endpoint.chunk_rows
-        columns = {name: a.astype(_TYPES.get(types[name], a.dtype), copy=False) for name, a in to_arrays(table).items()}
+        columns, step = to_arrays(table), self.endpoint.chunk_rows
         chunks = [
             self._predict(signatures.DEFAULT, {name: column[start : start + step] for name, column in columns.items()})
             for start in range(0, len(table), step)
