@@ -3,6 +3,7 @@
 import numpy as np
 import pandas as pd
 import pytest
+import tensorflow as tf
 
 import tfrec_debias as td
 
@@ -41,6 +42,21 @@ def shards(folder):
     CLEAN[140:].astype({"clicked": bool}).to_json(folder / "2.jsonl", orient="records", lines=True, date_format="iso")
 
 
+def tfrecords(folder):
+    with tf.io.TFRecordWriter(str(folder / "log.tfrecord-00000-of-00001.gz"), "GZIP") as writer:
+        for row in CLEAN.assign(day=SECONDS).to_dict("records"):
+            example = tf.train.Example()
+            for name, value in row.items():
+                if pd.notna(value):
+                    values = getattr(
+                        example.features.feature[name],
+                        {str: "bytes_list", float: "float_list", int: "int64_list"}[type(value)],
+                    )
+                    values.value.append(value.encode() if isinstance(value, str) else value)
+            example.features.feature["tags"].int64_list.value.extend([1, 2])
+            writer.write(example.SerializeToString())
+
+
 FORMS = {
     "byte-order mark": csv(encoding="utf-8-sig"),
     "CRLF": csv(lineterminator="\r\n"),
@@ -58,6 +74,7 @@ FORMS = {
     "epoch seconds": csv(CLEAN.assign(day=SECONDS)),
     "epoch milliseconds": csv(CLEAN.assign(day=SECONDS * 1000)),
     "shards": shards,
+    "TFRecord": tfrecords,
 }
 AMBIGUOUS = [
     (csv(sep=";", decimal=","), "decimal", ","),
@@ -102,6 +119,15 @@ def test_a_form_that_needs_a_setting(assert_clean, clean, read, tmp_path, write,
         with pytest.raises(td.InputError, match=rf"log\.csv.*data\.{setting}"):
             attempt(tmp_path / "log.csv")
     pd.testing.assert_frame_equal(assert_clean(tmp_path / "log.csv", **{setting: value}), clean.predict(CLEAN))
+
+
+def test_a_tfrecord_gives_lists_and_a_cut_one_an_error(read, tmp_path):
+    tfrecords(tmp_path)
+    (path,) = tmp_path.iterdir()
+    assert set(read(path, click="clicked", multi_valued=["tags"]).column("tags").to_pylist()) == {"1,2"}
+    path.write_bytes(path.read_bytes()[:-200])
+    with pytest.raises(td.InputError, match="cannot be read"):
+        read(path, **ROLES)
 
 
 def test_a_row_without_features_is_still_scored(tmp_path):

@@ -62,7 +62,14 @@ class _Dropout(keras.layers.Layer):
     def __init__(self, rate: float, seed: int) -> None:
         super().__init__()
         self._rate = rate
-        self.state = self.add_weight("state", (), tf.int64, keras.initializers.Constant(seed), trainable=False)
+        self.state = self.add_weight(
+            "state",
+            (),
+            tf.int64,
+            keras.initializers.Constant(seed),
+            trainable=False,
+            aggregation=tf.VariableAggregation.ONLY_FIRST_REPLICA,
+        )
 
     def call(self, inputs: tf.Tensor, training: bool | None = None) -> tf.Tensor:
         if not training:

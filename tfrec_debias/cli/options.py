@@ -6,7 +6,9 @@ from typing import Annotated, Any
 import typer
 
 ModelPath = Annotated[Path, typer.Argument(help="A run folder or a SavedModel.")]
-TablePath = Annotated[Path, typer.Argument(help="A CSV, TSV, Parquet or JSON Lines file, a glob or a folder.")]
+TablePath = Annotated[
+    Path, typer.Argument(help="A CSV, TSV, Parquet, JSON Lines or TFRecord file, a glob or a folder.")
+]
 ConfigPath = Annotated[Path, typer.Argument(help="A YAML config.")]
 Overrides = Annotated[
     list[str] | None, typer.Option("--set", metavar="KEY=VALUE", help="Change a setting, as in method.name=ips.")

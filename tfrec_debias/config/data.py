@@ -86,7 +86,7 @@ class Join(Section):
 
 class DataConfig(Section):
     train: Table
-    """The log: a CSV, TSV, Parquet or JSON Lines file (gzip too), a glob or a folder."""
+    """The log: a CSV, TSV, Parquet, JSON Lines or TFRecord file (gzip too), a glob or a folder."""
     validation: Table = None
     """Rows for early stopping. Without it: the latest rows by `time`, else a seeded sample."""
     validation_share: float = Field(0.1, gt=0, le=0.5)

@@ -112,6 +112,8 @@ class TrainingConfig(Section):
     """Platt-scale the predicted rate on the validation rows."""
     refit: bool = True
     """After validation, train again on all rows, for as long as early stopping chose."""
+    distribute: Literal["auto", "single", "mirrored"] = "auto"
+    """`mirrored` splits each step over the local GPUs. `auto` takes the workers of `TF_CONFIG`, or one device."""
     checkpoint_seconds: NonNegativeFloat = 120
     """How often a running stage saves its state for `--resume`. A finished stage always does."""
 

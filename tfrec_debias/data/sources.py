@@ -125,12 +125,14 @@ def list_files(path: Path) -> list[Path]:
     else:
         files = [Path(name) for name in glob.glob(str(path), recursive=True) if Path(name).is_file()]  # noqa: PTH207
     if not files:
-        raise InputError(f"{path}: no such table. Give a CSV, TSV, Parquet or JSON Lines file, a glob or a folder.")
+        raise InputError(
+            f"{path}: no such table. Give a CSV, TSV, Parquet, JSON Lines or TFRecord file, a glob or a folder."
+        )
     return sorted(files)
 
 
 def _suffix(path: Path) -> str:
-    return Path(path.name.lower().removesuffix(".gz")).suffix
+    return Path(re.sub(r"(-\d+-of-\d+)?(\.gz)?$", "", path.name.lower())).suffix
 
 
 def _open(path: Path, expected: Collection[str], encoding: str) -> Shard:
@@ -203,6 +205,12 @@ class _JsonLines:
             yield from result.to_arrow_reader(_batch_rows(columns))
 
 
+def _tfrecord(path: Path) -> Shard:
+    from tfrec_debias.data.tfrecord import Examples  # imports TensorFlow
+
+    return Examples(path)
+
+
 def connect(**settings: Any) -> duckdb.DuckDBPyConnection:
     """An in-memory DuckDB that never downloads an extension."""
     database = duckdb.connect(config={"autoinstall_known_extensions": False, **settings})
@@ -219,4 +227,6 @@ _FORMATS: dict[str, Any] = {
     ".jsonl": _JsonLines,
     ".ndjson": _JsonLines,
     ".json": _JsonLines,
+    ".tfrecord": _tfrecord,
+    ".tfrecords": _tfrecord,
 }

@@ -100,12 +100,14 @@ class Cache:
         seed: int | None = None,
         epochs: int | None = 1,
         start: int = 0,
+        share: tuple[range, int] = (range(1), 1),
     ) -> tf.data.Dataset:
         """Batches of `ids`, `dense` and the float32 `columns`, which have an entry for every cached row.
 
         A pass over `rows` is `steps` batches of equal size.
         With a seed the rows are shuffled, anew on each pass, and a few ids are made unknown.
         With `epochs=None` the batches never end, and may `start` at any step.
+        `share` says into how many parts to cut each batch, and which of them to give.
         """
         passes = count(start // steps)
 
@@ -117,11 +119,12 @@ class Cache:
                     draws = None if random is None else random.random((len(chosen), self.layout.slots), np.float32)
                     if not epoch and step < start % steps:
                         continue
-                    batch = self.take(chosen)
-                    if draws is not None:
-                        hidden = (draws < UNKNOWN_RATE) & (batch["ids"] != PADDING)
-                        np.copyto(batch["ids"], self.layout.unknown_ids, where=hidden)
-                    yield batch | {name: column[chosen].astype(np.float32) for name, column in columns.items()}
+                    for part in (slice(first, None, share[1]) for first in share[0]):
+                        batch = self.take(chosen[part])
+                        if draws is not None:
+                            hidden = (draws[part] < UNKNOWN_RATE) & (batch["ids"] != PADDING)
+                            np.copyto(batch["ids"], self.layout.unknown_ids, where=hidden)
+                        yield batch | {name: each[chosen[part]].astype(np.float32) for name, each in columns.items()}
 
         specs = signature(self.layout) | {name: tf.TensorSpec([None], tf.float32) for name in columns}
         dataset = tf.data.Dataset.from_generator(generate, output_signature=specs)

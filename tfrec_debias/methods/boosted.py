@@ -66,14 +66,14 @@ def catboost(problem: Problem, options: CatBoostConfig) -> Boosted:
 
     judged, count = spread_evenly(labelled & trainer.held_out, _JUDGED_ROWS), trainer.best_epochs.get("catboost")
     validation = sample(judged, problem.judge.weight) if len(judged) and not count else None
-    training = bench.table.config.training
+    training, slot = bench.table.config.training, trainer.next_slot("catboost")
     model = boosting.boost(
         train,
         validation,
         options,
         seed=training.seed,
         trees=count,
-        checkpoint=trainer.next_slot("catboost").path,
+        checkpoint=slot.path if slot.writes else None,
         checkpoint_seconds=training.checkpoint_seconds,
         max_ctr_complexity=options.combinations,
         **QUICK,

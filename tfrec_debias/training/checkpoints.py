@@ -24,9 +24,10 @@ class Slot:
 
     path: Path | None = None
     earlier_path: Path | None = None
+    writes: bool = True
 
     def write(self, facts: Mapping[str, Any], **groups: Sequence[Any]) -> None:
-        if self.path:
+        if self.path and self.writes:
             write_arrays(self.path, {"facts": [np.frombuffer(json.dumps(facts).encode(), np.uint8)], **groups})
 
     def read(self) -> Record | None:
@@ -50,17 +51,21 @@ class Checkpoints:
     Attributes:
         earlier: The folder of the stages to warm-start from.
         origins: For each row of this run's embedding table, the row that it had there.
+        writes: False for a worker that is not the chief.
     """
 
     folder: Path | None = None
     earlier: Path | None = None
     origins: np.ndarray | None = None
+    writes: bool = True
     _counts: Counter[tuple[str, bool]] = field(default_factory=Counter)
 
     def next_slot(self, label: str, *, refit: bool) -> Slot:
         self._counts[label, refit] += 1
         name = f"{quote(label, safe='')}.{self._counts[label, refit]}.npz"
-        return Slot(self.folder and self.folder / _PHASES[refit] / name, self.earlier and self.earlier / name)
+        return Slot(
+            self.folder and self.folder / _PHASES[refit] / name, self.earlier and self.earlier / name, self.writes
+        )
 
     def carried(self, by_row: np.ndarray, rows: int, fresh: float | None = None) -> np.ndarray:
         """An earlier array over table rows, rearranged for the first `rows` of this run's table.

@@ -78,6 +78,7 @@ class StageModel(tfrs.Model):
         rows, weights = tf.cast(tf.shape(inputs["ids"])[0], tf.float32), self.network.trainable_weights
         with tf.GradientTape() as tape:
             # A sum over rows, so that what one row teaches its id does not depend on the batch size.
+            # Devices add up their gradients, so their number does not matter either.
             loss = self.compute_loss(inputs, training=True) * rows
         gradients = tape.gradient(loss, weights)
         if self._clip_norm:

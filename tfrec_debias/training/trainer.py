@@ -3,6 +3,7 @@
 import math
 import time
 import zlib
+from collections.abc import Callable
 from functools import partial
 from typing import Any
 
@@ -10,9 +11,11 @@ import numpy as np
 
 from tfrec_debias._keras import keras
 from tfrec_debias.config import Config
+from tfrec_debias.errors import InputError
 from tfrec_debias.evaluation.metrics import Metrics
 from tfrec_debias.features.cache import spread_evenly
 from tfrec_debias.training.checkpoints import Checkpoints, Record, Slot
+from tfrec_debias.training.cluster import open_cluster
 from tfrec_debias.training.monitor import Monitor, Values
 from tfrec_debias.training.optimizers import INITIAL_ACCUMULATOR
 from tfrec_debias.training.signals import deferred_signals
@@ -45,6 +48,7 @@ class Trainer:
         self.best_epochs: dict[str, int] = {}
         self.curves: dict[str, list[Metrics]] = {}  # by stage: the validation metrics of each epoch
         self._config, self._scope, self._prefix = config, scope, ""
+        self._cluster = open_cluster(config.training.distribute)
         self._models: dict[tuple[Any, ...], StageModel] = {}
 
     def begin_refit(self) -> None:
@@ -67,6 +71,7 @@ class Trainer:
         if saved:
             progress = Progress(**saved["facts"]["progress"], kept_losses=saved["kept_losses"][0])
             assign(network.weights, saved["kept"])
+        self._cluster.require_same((stage.label, progress.step), "their checkpoints. They must share the run folder")
         resumed = " (from a checkpoint)" if saved else ""
         if not progress.finished:
             self._train(stage, network, seed, slot, progress, saved)
@@ -84,6 +89,7 @@ class Trainer:
     ) -> None:
         earlier = slot.read_earlier()
         plan = self._plan(stage, earlier)
+        self._cluster.require_same((plan.steps, plan.epochs), "the length of a stage. Use machines of one kind")
         model, counts = self._prepare(stage, network, seed, plan, earlier, resumed=bool(saved))
         if saved:
             assign(model.state, saved["state"])
@@ -94,11 +100,15 @@ class Trainer:
                 with deferred_signals() as received:
                     # A pause in mid-epoch is followed by a fit that ends with that epoch.
                     step, done = progress.step, progress.step % plan.steps
+                    batches = partial(
+                        stage.cache.dataset, plan.rows, stage.columns, plan.steps, seed=seed, epochs=None, start=step
+                    )
+                    pause = _pause(received, time.monotonic() + pause_after)
                     model.fit(
-                        stage.cache.dataset(plan.rows, stage.columns, plan.steps, seed=seed, epochs=None, start=step),
+                        self._cluster.feed(batches),
                         epochs=1 if done else plan.epochs,
                         steps_per_epoch=plan.steps - done,
-                        callbacks=[Watcher(stage, plan, progress, network, self.record, show, received, pause_after)],
+                        callbacks=[Watcher(stage, plan, progress, network, self.record, show, pause, self._cluster)],
                         verbose=0,
                     )
                     facts = {name: value for name, value in vars(progress).items() if name != "kept_losses"}
@@ -119,7 +129,8 @@ class Trainer:
         rates["learning_rate"] *= _WARM_PACE if earlier else 1
         precision = 0 if training.optimizer == "adamw" else rates["weight_decay"] * labels
         if (key := (stage.name, bool(earlier), *stage.overrides.items())) not in self._models:
-            self._models[key] = StageModel(stage.network(seed), stage, training, rates, decays=precision > 0)
+            with self._cluster.strategy.scope():
+                self._models[key] = StageModel(stage.network(seed), stage, training, rates, decays=precision > 0)
         model, carry = self._models[key], partial(self.checkpoints.carried, rows=stage.cache.layout.table_rows)
 
         counts = [stage.cache.id_counts(plan.rows)] if precision else []
@@ -147,7 +158,14 @@ class Trainer:
         if earlier:
             steps = min(steps, max(math.ceil(len(rows) / earlier["facts"]["batch_rows"]), _FEWEST_STEPS))
             epochs = earlier["facts"]["progress"]["kept_epoch"]
+        if len(rows) < self._cluster.replicas:
+            raise InputError(f"The stage {stage.label!r} has fewer rows than there are devices. Train on one device.")
+        steps = min(steps, len(rows) // self._cluster.replicas)
         return Plan(rows, judged, steps, epochs or training.max_epochs, None if epochs else training.patience)
+
+
+def _pause(signals: list[int], due: float) -> Callable[[], bool]:
+    return lambda: bool(signals) or time.monotonic() >= due
 
 
 def _steps_per_epoch(rows: int, batch_size: int | None, usual: int) -> int:

@@ -12,6 +12,7 @@ from tfrec_debias._keras import keras
 from tfrec_debias._memory import reuse_freed_memory
 from tfrec_debias.errors import TrainingError
 from tfrec_debias.evaluation.metrics import Metrics
+from tfrec_debias.training.cluster import Cluster
 from tfrec_debias.training.monitor import Values
 from tfrec_debias.training.prediction import run_in_batches
 from tfrec_debias.training.stage import Stage
@@ -43,7 +44,7 @@ class Plan:
 
 @dataclass(eq=False)
 class Watcher(keras.callbacks.Callback):
-    """Copies the weights worth keeping into `network`. It pauses training after a signal, or `pause_after` seconds."""
+    """Copies the weights worth keeping into `network`. It pauses training once any worker `wants_pause`."""
 
     stage: Stage
     plan: Plan
@@ -51,13 +52,12 @@ class Watcher(keras.callbacks.Callback):
     network: keras.Model
     record: Callable[[str, Values, int], None]
     show: Callable[[int, str], None]
-    signals: list[int]
-    pause_after: float
+    wants_pause: Callable[[], bool]
+    cluster: Cluster
 
     def __post_init__(self) -> None:
         super().__init__()
         self._supports_tf_logs = True  # spares converting the logs of every step
-        self._pause_at = time.monotonic() + self.pause_after
 
     def on_epoch_begin(self, epoch: int, logs: Any = None) -> None:
         reuse_freed_memory()
@@ -73,7 +73,7 @@ class Watcher(keras.callbacks.Callback):
             self.record(self.stage.label, self._losses(tensors) | {"rows_per_second": rate}, self.progress.step)
         if is_last:
             self._end_epoch(epoch + 1)
-        self.model.stop_training = self.progress.finished or bool(self.signals) or time.monotonic() >= self._pause_at
+        self.model.stop_training = self.progress.finished or self.cluster.anyone(self.wants_pause())
 
     def _losses(self, tensors: dict[str, Any]) -> dict[str, float]:
         for term, value in tensors.items():
@@ -99,4 +99,4 @@ class Watcher(keras.callbacks.Callback):
             change = losses - progress.kept_losses
             clearly_worse = change.mean() > _CLEARLY_WORSE * change.std() / math.sqrt(len(change))
             progress.finished = bool(clearly_worse) or epoch - progress.kept_epoch >= plan.patience
-        progress.finished |= epoch == plan.epochs
+        progress.finished = self.cluster.anyone(progress.finished or epoch == plan.epochs)

@@ -71,7 +71,7 @@ def claim(run: Path, identity: Identity, *, overwrite: bool = False, resume: boo
     with lock(run, "run"):
         _tidy(run)
         finished = (run / METRICS).exists()
-        target = run / _NEXT if finished else run
+        target = in_progress(run)
         interrupted = (target / CHECKPOINTS).exists()
         if resume and finished and not overwrite and not interrupted:
             _require_same(run, identity | {VERSION: RunFile.read(run).identity.get(VERSION)})
@@ -96,6 +96,11 @@ def claim(run: Path, identity: Identity, *, overwrite: bool = False, resume: boo
                 shutil.rmtree(target)
             raise
         _tidy(run)
+
+
+def in_progress(run: Path) -> Path:
+    """Where a job that holds the folder writes."""
+    return run / _NEXT if (run / METRICS).exists() else run
 
 
 def _require_same(run: Path, identity: Identity) -> None:

@@ -9,6 +9,7 @@ from typing import Any
 from tfrec_debias.config import Config
 from tfrec_debias.data.writing import write_text
 from tfrec_debias.errors import InputError
+from tfrec_debias.training.cluster import has_workers
 from tfrec_debias.workflows import identity, run_folder
 
 _IDENTITY = "study.json"
@@ -16,6 +17,8 @@ _IDENTITY = "study.json"
 
 @contextmanager
 def claim(folder: Path, config: Config, kind: str, **other_settings: Any) -> Iterator[None]:
+    if config.training.distribute == "auto" and has_workers():
+        raise InputError(f"A {kind} runs on one machine. Unset TF_CONFIG, or set training.distribute to single.")
     now = identity.describe(config, without=("method.", "training.seed")) | other_settings
     with run_folder.lock(folder, kind):
         if (folder / _IDENTITY).exists():

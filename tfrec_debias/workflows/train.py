@@ -1,7 +1,7 @@
 """One run: from a config to a run folder."""
 
 from collections.abc import Iterator
-from contextlib import closing, contextmanager
+from contextlib import ExitStack, closing, contextmanager
 from pathlib import Path
 
 import tensorflow as tf
@@ -12,6 +12,7 @@ from tfrec_debias.errors import InputError, first_line
 from tfrec_debias.features.table import EncodedTable, encode_config
 from tfrec_debias.serving.graph import Graph
 from tfrec_debias.training.checkpoints import Checkpoints
+from tfrec_debias.training.cluster import open_cluster
 from tfrec_debias.training.monitor import Monitor
 from tfrec_debias.workflows import identity, run_folder
 from tfrec_debias.workflows.experiment import Experiment, Trained, check_installed
@@ -29,39 +30,49 @@ def train(
     warm_start: Path | None = None,
     verbose: bool = True,
 ) -> Graph | None:
-    """Returns the exported graph, which the export's check has already loaded; None if there was nothing to resume."""
+    """Returns the exported graph, which the export's check has already loaded, if this process made one."""
     check_installed(config.method)
+    cluster, graph = open_cluster(config.training.distribute), None
     settings, earlier = identity.describe(config), None
     if warm_start:
         earlier = read_history(warm_start, config, settings)
         settings |= identity.of_file("the run to start from", warm_start / run_folder.METRICS)
-    with run_folder.claim(out, settings, overwrite=overwrite, resume=resume) as run:
-        if run is None:
+    cluster.require_same((settings, out.name), "their config, their data or their run folder")
+    with ExitStack() as stack:
+        stack.enter_context(_as_plain_errors())
+        run = (
+            stack.enter_context(run_folder.claim(out, settings, overwrite=overwrite, resume=resume))
+            if cluster.is_chief
+            else None
+        )
+        if not cluster.anyone(run is not None):
             return None
-        with (
-            _as_os_errors(),
-            closing(Monitor(run / run_folder.TENSORBOARD, verbose=verbose)) as monitor,
-            closing(encode_config(config, run, earlier)) as table,
-        ):
-            _check_test_table(config, table.reader)
-            checkpoints = Checkpoints(
-                run / run_folder.CHECKPOINTS, warm_start and warm_start / run_folder.WEIGHTS, table.origins
-            )
-            experiment = Experiment(table, monitor, checkpoints)
-            trained = experiment.train(config.method)
-            if can_be_continued(config):
-                checkpoints.keep_last(run / run_folder.WEIGHTS)
-                table.history.write(run / run_folder.WEIGHTS)
-            return save_run(experiment, trained, run)
+        monitor = Monitor(run and run / run_folder.TENSORBOARD, verbose=verbose and cluster.is_chief)
+        stack.callback(monitor.close)
+        table = stack.enter_context(closing(encode_config(config, run, earlier)))
+        _check_test_table(config, table.reader)
+        folders = run_folder.in_progress(out) / run_folder.CHECKPOINTS, warm_start and warm_start / run_folder.WEIGHTS
+        checkpoints = Checkpoints(*folders, table.origins, writes=cluster.is_chief)
+        experiment = Experiment(table, monitor, checkpoints)
+        trained = experiment.train(config.method)
+        if run and can_be_continued(config):
+            checkpoints.keep_last(run / run_folder.WEIGHTS)
+            table.history.write(run / run_folder.WEIGHTS)
+        if run:
+            graph = save_run(experiment, trained, run)
+    cluster.anyone(False)  # the others may now open the run
+    return graph
 
 
 @contextmanager
-def _as_os_errors() -> Iterator[None]:
-    """TensorFlow has an error of its own for a full disk."""
+def _as_plain_errors() -> Iterator[None]:
+    """TensorFlow has errors of its own for a full disk and for a lost worker."""
     try:
         yield
     except tf.errors.ResourceExhaustedError as error:
         raise OSError(first_line(error)) from None
+    except (tf.errors.UnavailableError, tf.errors.AbortedError, tf.errors.CancelledError) as error:
+        raise OSError(f"A worker was lost. Start all of them again with --resume. {first_line(error)}") from None
 
 
 def save_run(experiment: Experiment, trained: Trained, run: Path) -> Graph:

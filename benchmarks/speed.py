@@ -1,0 +1,117 @@
+"""Training steps and reading, against the peers: python benchmarks/speed.py [--rechub PYTHON]"""
+
+import argparse
+import json
+import multiprocessing
+import resource
+import subprocess
+import time
+from concurrent.futures import ProcessPoolExecutor
+from dataclasses import replace
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+import numpy as np
+import tensorflow as tf
+from reference import DENSE, SIZES, SPARSE, reference_log
+from stock import compiled, from_memory, stock_dcn
+
+import tfrec_debias as td
+from tfrec_debias._keras import keras
+from tfrec_debias._memory import reuse_freed_memory
+from tfrec_debias.evaluation.comparison import markdown_table
+from tfrec_debias.methods.workbench import Workbench
+from tfrec_debias.training.monitor import Monitor
+from tfrec_debias.training.trainer import Trainer
+
+SHAPE = {"embedding_dim": 16, "cross_layers": 3, "rank": 64, "hidden_units": [256, 128, 64]}
+BATCH, STEPS, CSV_ROWS = 4096, 16, 20_000
+ROLES = {"click": "clicked", "categorical": SPARSE, "numeric": DENSE}
+
+
+class Rate(Monitor):
+    def record(self, run, values, step=0):
+        self.rate = values.get("rows_per_second", getattr(self, "rate", None))
+
+
+def our_steps(table_rows: int) -> float:
+    """The trainer as it runs, fed from the cache on disk, with the ids hashed into a table of that size."""
+    hashed = {name: max(int(size * table_rows / sum(SIZES)), 2) for name, size in zip(SPARSE, SIZES, strict=True)}
+    table = td.features.encode(reference_log(BATCH * STEPS), **ROLES, hashed=hashed, backbone=SHAPE, batch_size=BATCH)
+    everything, monitor = np.ones(len(table.log), bool), Rate(verbose=False)
+    bench = Workbench(table, Trainer(table.config, ~everything, monitor))
+    stage = bench.classifier("clicks", bench.cache(), everything, table.log.outcomes.label, np.ones(len(everything)))
+    bench.trainer.fit(replace(stage, epochs=2))  # the rate is that of the second
+    return monitor.rate
+
+
+def stock_steps(optimizer: str) -> float:
+    log, model = reference_log(BATCH * 2), compiled(stock_dcn(SIZES, len(DENSE), **SHAPE), optimizer)
+    batches = from_memory(log[SPARSE].to_numpy(), log[DENSE].to_numpy(), log["clicked"].to_numpy(), BATCH)
+    for steps in (2, STEPS):
+        started = time.perf_counter()
+        model.fit(batches, steps_per_epoch=steps, verbose=0)
+    return BATCH * STEPS / (time.perf_counter() - started)
+
+
+def product_limit() -> float:
+    """Rows a second if the stock network's matrix products, forwards and twice backwards, were all its work."""
+    reuse_freed_memory()
+    widths = [len(SIZES) * SHAPE["embedding_dim"] + len(DENSE), *SHAPE["hidden_units"]]
+    products = SHAPE["cross_layers"] * 2 * widths[0] * SHAPE["rank"] + np.dot(widths[:-1], widths[1:])
+    left, right, times = tf.ones([BATCH, widths[0]]), tf.ones([widths[0], widths[1]]), []
+    for _ in range(30):
+        started = time.perf_counter()
+        tf.matmul(left, right).numpy()
+        times.append(time.perf_counter() - started)
+    return BATCH * widths[0] * widths[1] / np.median(times) / (3 * products)
+
+
+def our_reading(path: Path) -> float:
+    """All statistics, and every row encoded."""
+    started = time.perf_counter()
+    td.features.encode(path, **ROLES).close()
+    return CSV_ROWS / (time.perf_counter() - started)
+
+
+def stock_reading(path: Path) -> float:
+    """The statistics alone. The parsed file is cached, or each layer would read it again."""
+    started, defaults = time.perf_counter(), [""] * len(SPARSE) + [0.0] * len(DENSE)
+    options = {"select_columns": SPARSE + DENSE, "column_defaults": defaults, "num_epochs": 1, "shuffle": False}
+    batches = tf.data.experimental.make_csv_dataset(str(path), BATCH, **options).cache()
+    keras.layers.Normalization().adapt(batches.map(lambda batch: tf.stack([batch[name] for name in DENSE], 1)))
+    for name in SPARSE:
+        keras.layers.StringLookup().adapt(batches.map(lambda batch, name=name: batch[name]))
+    return CSV_ROWS / (time.perf_counter() - started)
+
+
+def with_peak(function, *arguments) -> tuple[float, float]:
+    return function(*arguments), resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1e6
+
+
+def alone(*call) -> tuple[float, float]:
+    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as process:
+        return process.submit(with_peak, *call).result()
+
+
+def show(title: str, results: dict[str, tuple[float, float]]) -> None:
+    ours = next(iter(results.values()))[0]
+    rows = [[name, f"{rate:,.0f}", f"{ours / rate:.2f}", f"{peak:.1f}"] for name, (rate, peak) in results.items()]
+    print(markdown_table([[title, "rows a second", "ours over it", "peak GB"], *rows]), end="\n\n", flush=True)
+
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--rechub", type=Path, help="the Python of an environment with torch-rechub")
+    rechub = parser.parse_args().rechub
+    steps = {"ours": alone(our_steps, sum(SIZES))}
+    steps |= {f"ours, {rows:,} embedding rows": alone(our_steps, rows) for rows in (100_000, 10_000_000)}
+    steps |= {f"stock Keras, {name}": alone(stock_steps, name) for name in ("Adam", "Adagrad")}
+    if rechub:
+        task = json.dumps([list(map(int, SIZES)), len(DENSE), SHAPE, BATCH, STEPS])
+        printed = subprocess.check_output([rechub, "-I", Path(__file__).with_name("rechub.py"), task])
+        steps["torch-rechub, Adam"] = tuple(map(float, printed.split()[-2:]))
+    show("Training steps", steps | {"matrix products alone": alone(product_limit)})
+    with TemporaryDirectory() as folder:
+        reference_log(CSV_ROWS).to_csv(path := Path(folder) / "log.csv", index=False)
+        show("From CSV", {"ours": alone(our_reading, path), "tf.data and adapt": alone(stock_reading, path)})

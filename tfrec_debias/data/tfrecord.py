@@ -1,0 +1,51 @@
+"""TFRecord files of tf.Example: the one format that TensorFlow itself must parse."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import tensorflow as tf
+from google.protobuf.message import DecodeError
+
+_TYPES = {"bytes_list": tf.string, "float_list": tf.float32, "int64_list": tf.int64}
+_HEADER_RECORDS, _BATCH_RECORDS = 1_000, 16_384
+
+
+class Examples:
+    """The first records name the columns and their types. A feature that a record lacks is missing."""
+
+    def __init__(self, path: Path) -> None:
+        self._records = tf.data.TFRecordDataset(str(path), "GZIP" if path.suffix.lower() == ".gz" else "")
+        with _as_os_errors():
+            first = map(tf.train.Example.FromString, self._records.take(_HEADER_RECORDS).as_numpy_iterator())
+            kinds = ((name, each.WhichOneof("kind")) for one in first for name, each in one.features.feature.items())
+            self._types = {name: _TYPES[kind] for name, kind in kinds if kind}
+        self.header = sorted(self._types)
+
+    def read(self, columns: list[str]) -> Iterator[pa.Table]:
+        features = {name: tf.io.RaggedFeature(self._types[name]) for name in columns}
+        with _as_os_errors():
+            for records in self._records.batch(_BATCH_RECORDS):
+                yield pa.table(
+                    {name: _to_arrow(cells) for name, cells in tf.io.parse_example(records, features).items()}
+                )
+
+
+def _to_arrow(cells: Any) -> pa.Array:
+    """A list column only if some record has several values."""
+    values, starts = pa.array(cells.values.numpy()), cells.row_splits.numpy()
+    values, lengths = values.cast(pa.string()) if cells.dtype == tf.string else values, np.diff(starts)
+    if lengths.max() > 1:
+        return pa.ListArray.from_arrays(starts.astype(np.int32), values)
+    return values.take(pa.array(starts[:-1], mask=lengths == 0))
+
+
+@contextmanager
+def _as_os_errors() -> Iterator[None]:
+    try:
+        yield
+    except (tf.errors.OpError, DecodeError) as error:
+        raise OSError(str(error).rpartition("}} ")[2]) from None
