@@ -1,11 +1,16 @@
 """A made-up log in the shape of the ExtraDebias paper's: 56 sparse and 306 dense features, about 5% clicked."""
 
+from pathlib import Path
+
 import numpy as np
 import pandas as pd
 from scipy.special import expit
 
 SIZES = [1_000_000, 500_000, *[50_000] * 6, *np.geomspace(2, 1_000, 48).astype(int)]
 SPARSE, DENSE = [f"s{number}" for number in range(len(SIZES))], [f"d{number}" for number in range(306)]
+SHAPE = {"embedding_dim": 16, "cross_layers": 3, "rank": 64, "hidden_units": [256, 128, 64]}
+"""A large DCN, on which steps and serving are timed."""
+PART_ROWS = 200_000
 
 
 def reference_log(rows: int, sample: int = 0) -> pd.DataFrame:
@@ -27,3 +32,10 @@ def reference_log(rows: int, sample: int = 0) -> pd.DataFrame:
     return pd.DataFrame(
         {**dict(zip(SPARSE + DENSE, [*ids, *dense], strict=True)), "clicked": clicked, "ordered": ordered}
     )
+
+
+def write_log(folder: Path, rows: int, first_sample: int) -> None:
+    folder.mkdir()
+    for sample, start in enumerate(range(0, rows, PART_ROWS), first_sample):
+        part = reference_log(min(PART_ROWS, rows - start), sample)
+        part.to_parquet(folder / f"{sample}.parquet", use_dictionary=SPARSE, row_group_size=50_000)

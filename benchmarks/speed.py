@@ -2,47 +2,55 @@
 
 import argparse
 import json
-import multiprocessing
-import resource
 import subprocess
 import time
-from concurrent.futures import ProcessPoolExecutor
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
 import numpy as np
 import tensorflow as tf
-from reference import DENSE, SIZES, SPARSE, reference_log
+from measure import alone
+from reference import DENSE, SHAPE, SIZES, SPARSE, reference_log
 from stock import compiled, from_memory, stock_dcn
 
 import tfrec_debias as td
 from tfrec_debias._keras import keras
 from tfrec_debias._memory import reuse_freed_memory
 from tfrec_debias.evaluation.comparison import markdown_table
+from tfrec_debias.features.cache import Cache
 from tfrec_debias.methods.workbench import Workbench
 from tfrec_debias.training.monitor import Monitor
 from tfrec_debias.training.trainer import Trainer
 
-SHAPE = {"embedding_dim": 16, "cross_layers": 3, "rank": 64, "hidden_units": [256, 128, 64]}
-BATCH, STEPS, CSV_ROWS = 4096, 16, 20_000
+BATCH, STEPS, EPOCHS, CSV_ROWS = 4096, 16, 5, 20_000
 ROLES = {"click": "clicked", "categorical": SPARSE, "numeric": DENSE}
 
 
 class Rate(Monitor):
+    rates = ()
+
     def record(self, run, values, step=0):
-        self.rate = values.get("rows_per_second", getattr(self, "rate", None))
+        self.rates += (values["rows_per_second"],) if "rows_per_second" in values else ()
 
 
-def our_steps(table_rows: int) -> float:
-    """The trainer as it runs, fed from the cache on disk, with the ids hashed into a table of that size."""
+class ReadyBatches(Cache):
+    def dataset(self, rows, columns, steps, **_):
+        return super().dataset(rows, columns, steps).cache().repeat()
+
+
+def our_steps(table_rows: int, shape: dict = SHAPE, from_disk: bool = True, **training) -> float:
+    """The trainer as it runs, with the ids hashed into a table of that size."""
     hashed = {name: max(int(size * table_rows / sum(SIZES)), 2) for name, size in zip(SPARSE, SIZES, strict=True)}
-    table = td.features.encode(reference_log(BATCH * STEPS), **ROLES, hashed=hashed, backbone=SHAPE, batch_size=BATCH)
+    log = reference_log(BATCH * STEPS)
+    table = td.features.encode(log, **ROLES, hashed=hashed, backbone=shape, batch_size=BATCH, **training)
     everything, monitor = np.ones(len(table.log), bool), Rate(verbose=False)
     bench = Workbench(table, Trainer(table.config, ~everything, monitor))
-    stage = bench.classifier("clicks", bench.cache(), everything, table.log.outcomes.label, np.ones(len(everything)))
-    bench.trainer.fit(replace(stage, epochs=2))  # the rate is that of the second
-    return monitor.rate
+    cache = bench.cache() if from_disk else ReadyBatches(**vars(bench.cache()))
+    stage = bench.classifier("clicks", cache, everything, table.log.outcomes.label, np.ones(len(everything)))
+    bench.trainer.fit(replace(stage, epochs=EPOCHS))
+    return float(np.median(monitor.rates[1:]))
 
 
 def stock_steps(optimizer: str) -> float:
@@ -85,15 +93,6 @@ def stock_reading(path: Path) -> float:
     return CSV_ROWS / (time.perf_counter() - started)
 
 
-def with_peak(function, *arguments) -> tuple[float, float]:
-    return function(*arguments), resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1e6
-
-
-def alone(*call) -> tuple[float, float]:
-    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as process:
-        return process.submit(with_peak, *call).result()
-
-
 def show(title: str, results: dict[str, tuple[float, float]]) -> None:
     ours = next(iter(results.values()))[0]
     rows = [[name, f"{rate:,.0f}", f"{ours / rate:.2f}", f"{peak:.1f}"] for name, (rate, peak) in results.items()]
@@ -106,6 +105,8 @@ if __name__ == "__main__":
     rechub = parser.parse_args().rechub
     steps = {"ours": alone(our_steps, sum(SIZES))}
     steps |= {f"ours, {rows:,} embedding rows": alone(our_steps, rows) for rows in (100_000, 10_000_000)}
+    steps["ours, fed from memory"] = alone(our_steps, sum(SIZES), SHAPE, False)
+    steps |= {f"ours, {key}": alone(partial(our_steps, **{key: True}), sum(SIZES)) for key in ("xla", "bfloat16")}
     steps |= {f"stock Keras, {name}": alone(stock_steps, name) for name in ("Adam", "Adagrad")}
     if rechub:
         task = json.dumps([list(map(int, SIZES)), len(DENSE), SHAPE, BATCH, STEPS])

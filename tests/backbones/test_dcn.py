@@ -47,6 +47,25 @@ def test_loss_layers_survive_their_config(layer):
     assert keras.layers.deserialize(keras.layers.serialize(layer)).get_config() == layer.get_config()
 
 
+@pytest.mark.parametrize(
+    ("embedding_dim", "cross_layers", "towers"), [(4, 2, 2), (256, 1, 1), (256, 2, 2), (256, 3, 1)]
+)
+def test_its_logits_and_gradients_are_those_of_the_stacked_tfrs_layers(embedding_dim, cross_layers, towers):
+    network = DCN(LAYOUT, embedding_dim=embedding_dim, cross_layers=cross_layers, rank=3, towers=towers, seed=0)
+    random = np.random.default_rng(0)
+    for weight in network.weights:
+        weight.assign(random.normal(0, 0.1, weight.shape))
+    ramps = (np.clip(8 * FEATURES["dense"][:, 1:] - np.arange(8), 0, 1) - 0.5) / 4
+    with tf.GradientTape(persistent=True) as tape:
+        inputs = tf.concat([network.embedding(FEATURES)[:, :-1], ramps.astype(np.float32)], 1)
+        plain = tf.concat([tower(inputs) for tower in network.towers], 1) + inputs @ network.linear + network.bias
+        logits = network(FEATURES)
+    np.testing.assert_allclose(np.reshape(logits, plain.shape), plain, atol=1e-5)
+    np.testing.assert_allclose(network.logits(network.embedding(FEATURES)), logits, atol=1e-6)
+    for ours, theirs in zip(*(tape.gradient(each, network.weights) for each in (logits, plain)), strict=True):
+        np.testing.assert_allclose(tf.convert_to_tensor(ours), tf.convert_to_tensor(theirs), atol=1e-5)
+
+
 def test_it_learns_a_sharp_cut():
     x = np.random.default_rng(0).random(20_000, np.float32)
     features = {"ids": np.zeros((len(x), 0), np.int32), "dense": np.stack([x, x], axis=1)}

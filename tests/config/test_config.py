@@ -1,3 +1,4 @@
+import runpy
 from pathlib import Path
 
 import pytest
@@ -112,8 +113,10 @@ def test_a_broken_file_is_named(load, text, message):
         load(text)
 
 
-def test_the_manual_lists_every_setting():
-    manual = (Path(__file__).parents[2] / "docs/config.md").read_text()
+def test_the_manual_lists_every_setting_as_the_models_have_it():
+    script = runpy.run_path(str(Path(__file__).parents[2] / "docs/write_config.py"))
+    manual = script["PAGE"].read_text()
+    assert script["rewritten"](manual) == manual
     sections = [DataConfig, FeaturesConfig, TrainingConfig, EvaluationConfig, *BACKBONES.values(), *METHODS.values()]
     assert [key for section in sections for key in section.model_fields if f"| `{key}` |" not in manual] == []
 

@@ -37,7 +37,9 @@ class FeatureEmbedding(keras.layers.Layer):
         )
 
     def call(self, features: Mapping[str, tf.Tensor]) -> tf.Tensor:
-        ids = features["ids"]
+        return tf.concat([self.fields(features["ids"]), features["dense"]], 1)
+
+    def fields(self, ids: tf.Tensor) -> tf.Tensor:
         # Neighbouring single fields form one run, which needs no more than a reshape.
         runs = [
             (is_list, slots)
@@ -55,7 +57,7 @@ class FeatureEmbedding(keras.layers.Layer):
                 parts.append(tf.reduce_sum(rows * share[:, :, None], 1))
             else:
                 parts.append(tf.reshape(rows, [tf.shape(ids)[0], slots * self.dim]))
-        return tf.concat([*parts, features["dense"]], 1)
+        return tf.concat(parts, 1) if len(parts) > 1 else parts[0]
 
     def get_config(self) -> dict[str, Any]:
         options = {"dim": self.dim, "spread": self.spread, "seed": self.seed}

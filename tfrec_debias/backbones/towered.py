@@ -52,10 +52,23 @@ class Towered(Backbone):
         self.towers = [tower() for _ in range(towers)]
         self.built = True
 
+    def call(self, features: Mapping[str, tf.Tensor]) -> tf.Tensor:
+        """Keeps the numbers apart from the embeddings, so that no gradient is computed for them."""
+        return self._logits(self.embedding.fields(features["ids"]), features["dense"])
+
     def logits(self, embedded: tf.Tensor) -> tf.Tensor:
-        inputs = self._expand_numbers(embedded)
-        logits = tf.concat([tower(inputs) for tower in self.towers], 1) + inputs @ self.linear + self.bias
+        numbers = self.embedding.layout.dense_width
+        return self._logits(*tf.split(embedded, [self.embedding.width - numbers, numbers], 1))
+
+    def _logits(self, fields: tf.Tensor, dense: tf.Tensor) -> tf.Tensor:
+        layout = self.embedding.layout
+        parts = [fields] * bool(layout.fields) + [self._expand_numbers(dense)] * bool(layout.dense_width)
+        logits = self._tower_logits(parts) + self.bias
         return logits if len(self.towers) > 1 else tf.reshape(logits, [-1])
+
+    def _tower_logits(self, parts: list[tf.Tensor]) -> tf.Tensor:
+        inputs = tf.concat(parts, 1)
+        return tf.concat([tower(inputs) for tower in self.towers], 1) + inputs @ self.linear
 
     def copy_from(self, source: Self) -> None:
         self.embedding.table.assign(source.embedding.table)
@@ -64,18 +77,19 @@ class Towered(Backbone):
                 weight.assign(value)
         self._copy_linear_path(source)
 
-    def _expand_numbers(self, embedded: tf.Tensor) -> tf.Tensor:
+    def _expand_numbers(self, dense: tf.Tensor) -> tf.Tensor:
         """Cuts each quantile rank into ramps, from which a ReLU can build a sharp threshold."""
-        layout = self.embedding.layout
-        if not (count := len(layout.numeric)):
-            return embedded
-        sizes = [self.embedding.width - layout.dense_width, count, count, layout.dense_width - 2 * count]
-        fields, scaled, rank, others = tf.split(embedded, sizes, 1)
-        starts = np.repeat(np.arange(self._ramps, dtype=np.float32), count)
-        ramps = tf.clip_by_value(tf.tile(rank * self._ramps, [1, self._ramps]) - starts, 0, 1) - 0.5
+        count, ramps = len(self.embedding.layout.numeric), self._ramps
+        sizes = [count, count, self.embedding.layout.dense_width - 2 * count]
+        dense = tf.ensure_shape(dense, [None, sum(sizes)])
+        if count and ramps > 1:
+            scaled, rank, others = tf.split(dense, sizes, 1)
+            dense = tf.concat([scaled, tf.tile(rank, [1, ramps]), others], 1)
         # The cross layers are polynomials, so an outlier must not reach them at full size. The ramps
         # are small, so that a straight line is learned from the scaled value, which can continue it.
-        return tf.concat([fields, tf.clip_by_value(scaled, -8, 8), ramps / 4, others], 1)
+        forms = [(1, 0, 8), *((ramps / 4, -(start + 0.5) / 4, 1 / 8) for start in range(ramps)), (1, 0, np.inf)]
+        slope, shift, limit = np.repeat(np.array(forms, np.float32), [count] * (ramps + 1) + sizes[2:], axis=0).T
+        return tf.clip_by_value(dense * slope + shift, -limit, limit)
 
     def get_config(self) -> dict[str, Any]:
         return {"name": self.name, "layout": asdict(self.embedding.layout), **dict(self._options)}

@@ -106,8 +106,14 @@ class TrainingConfig(Section):
     """What learns the propensities. The ExtraDebias paper's is `logistic`, which offers nothing to `pretrain` from."""
     propensity_floor: float = Field(0.1, ge=0, le=1)
     """Clip propensities from below at this share of their mean."""
+    unclicked_per_click: PositiveFloat | None = 4
+    """For conversions: sample the rows without a click down to this many a click, or 300,000. `null` keeps them all."""
     exposure: Exposure | None = None
     """Weight rows also by how rarely the platform makes their choice, as in `{of: placement, given: [hour]}`."""
+    xla: bool = False
+    """Compile the network's part of a training step with XLA."""
+    bfloat16: bool = False
+    """On a CPU that has bfloat16, run the matrix products of training in it. Weights and the export stay float32."""
     calibrate: bool = False
     """Platt-scale the predicted rate on the validation rows."""
     refit: bool = True

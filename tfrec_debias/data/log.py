@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
+from functools import cached_property
 from pathlib import Path
 
 import numpy as np
@@ -40,21 +41,39 @@ class Log:
     user: np.ndarray | None
     blocked: np.ndarray | None  # by the `blocked` rule
     notes: list[str]
+    kept: np.ndarray | None = None  # which of the spooled rows are left after thinning
+    unobserved_rate: float = 1.0  # the share of the logged rows without a label that are left
 
     def __len__(self) -> int:
         return len(self.validation)
 
     def column(self, name: str) -> pa.ChunkedArray:
         with self._open() as file:
-            return file.read([name])[name]
+            column = file.read([name])[name]
+        return column if self.kept is None else column.filter(self.kept)
 
     def batches(self) -> Iterator[pa.RecordBatch]:
         with self._open() as file:
-            yield from file.iter_batches(min(1 << 18, BATCH_CELLS // len(self.kinds)))
+            start = 0
+            for batch in file.iter_batches(min(1 << 18, BATCH_CELLS // len(self.kinds))):
+                left = batch if self.kept is None else batch.filter(self.kept[start : start + len(batch)])
+                start += len(batch)
+                if len(left):
+                    yield left
+
+    @property
+    def sampling_rate(self) -> np.ndarray:
+        """For each row, the chance that a row of its kind is here."""
+        logged = np.where(self.outcomes.observed, np.float32(1), np.float32(self.unobserved_rate))
+        return np.where(self.candidate, np.float32(self.candidate_rate), logged)
 
     def _open(self) -> pyarrow.parquet.ParquetFile:
         text = [name for name, kind in self.kinds.items() if kind in (Kind.CATEGORY, Kind.LIST)]
-        return pyarrow.parquet.ParquetFile(self.path, read_dictionary=text, pre_buffer=False)
+        return pyarrow.parquet.ParquetFile(self.path, metadata=self._footer, read_dictionary=text, pre_buffer=False)
+
+    @cached_property
+    def _footer(self) -> pyarrow.parquet.FileMetaData:
+        return pyarrow.parquet.read_metadata(self.path)
 
 
 def read_log(
@@ -90,8 +109,10 @@ def read_log(
     if data.time and not data.conversion_window:
         spool.notes += check_for_late_conversions(outcomes, arrays["time"], data)
     candidate = np.arange(spool.rows) >= logged_rows
-    roles = {role: arrays.get(role) for role in ("time", "user", "blocked")}
-    return Log(spool.path, spool.kinds, outcomes, validation, candidate, candidate_rate, **roles, notes=spool.notes)
+    time, user, blocked = map(arrays.get, ("time", "user", "blocked"))
+    return Log(
+        spool.path, spool.kinds, outcomes, validation, candidate, candidate_rate, time, user, blocked, spool.notes
+    )
 
 
 class _Spool:

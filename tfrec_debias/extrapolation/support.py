@@ -33,7 +33,7 @@ class Support:
         """`earlier` is the low and the high end that another run has seen."""
         count, width = len(cache.layout.numeric), cache.layout.dense_width
         low, high = earlier or (np.full(width, np.inf, np.float32), np.full(width, -np.inf, np.float32))
-        for batch in cache.batches(np.flatnonzero(rows), 1 << 16):
+        for batch in cache.batches(np.flatnonzero(rows)):
             low, high = (
                 np.minimum(low, batch["dense"].min(axis=0)),
                 np.maximum(high, batch["dense"].max(axis=0)),
@@ -73,15 +73,18 @@ class Support:
     def beyond(self, features: Mapping[str, Any]) -> tuple[tf.Tensor, tf.Tensor, tf.Tensor]:
         """The shift of the logit, the widening of its bounds, and whether any feature is out of range."""
         count = self.trend.shape[1]
-        scaled, edges = features["dense"][:, None, :count], np.stack([self.low[:count], self.high[:count]])
-        outwards = np.array([[-1], [1]], np.float32)
-        spreads = tf.nn.relu((tf.sinh(scaled / STRETCH) - np.sinh(edges / STRETCH)) * outwards)
-        outside = (scaled - edges) * outwards > MARGIN
+        scaled, low, high = features["dense"][:, :count], self.low[:count], self.high[:count]
+        edge = tf.clip_by_value(scaled, low, high)
+        # Nearly every value is in range, so only the others are worked on.
+        places = tf.where(tf.abs(scaled - edge) > MARGIN)
+        scaled, edge = tf.gather_nd(scaled, places), tf.gather_nd(edge, places)
         # Linear at first and logarithmic far out, where no straight line deserves belief.
-        excess = tf.where(outside, 2 * tf.asinh(spreads / 2), 0.0)
-        shift = tf.reduce_sum(excess * self.trend, [1, 2])
-        return (
-            shift,
-            tf.sqrt(tf.reduce_sum(tf.square(excess * self.steepness), [1, 2])),
-            tf.reduce_any(outside, [1, 2]),
-        )
+        excess = 2 * tf.asinh(tf.abs(tf.sinh(scaled / STRETCH) - tf.sinh(edge / STRETCH)) / 2)
+        entry = places[:, 1] + count * tf.cast(scaled > edge, tf.int64)
+        terms = [
+            excess * tf.gather(self.trend.ravel(), entry),
+            tf.square(excess * tf.gather(self.steepness.ravel(), entry)),
+            tf.ones_like(excess),
+        ]
+        totals = tf.math.unsorted_segment_sum(tf.stack(terms, 1), places[:, 0], tf.shape(features["dense"])[0])
+        return totals[:, 0], tf.sqrt(totals[:, 1]), totals[:, 2] > 0

@@ -9,6 +9,7 @@ from typing import Self
 import numpy as np
 import tensorflow as tf
 
+from tfrec_debias._memory import reuse_freed_memory
 from tfrec_debias.data.log import Log
 from tfrec_debias.features.encoder import Encoder
 from tfrec_debias.features.layout import PADDING, Field, Layout
@@ -38,6 +39,7 @@ class Cache:
     @classmethod
     def write(cls, log: Log, encoder: Encoder, folder: Path, confounders: Encoder | None = None) -> Self:
         """Encodes the log. Confounders become extra fields at the end, numeric ones by quantile."""
+        reuse_freed_memory()
         layout, stored = encoder.layout, encoder.layout
         if confounders:
             binned = (Field(name, CONFOUNDER_BINS + 1) for name in confounders.layout.numeric)
@@ -52,8 +54,8 @@ class Cache:
                     bins = np.minimum(ranks * CONFOUNDER_BINS, CONFOUNDER_BINS - 1).astype(np.int32) + 1
                     bins += stored.unknown_ids[stored.slots - numeric :]
                     matrix = np.hstack([matrix, extra["ids"].numpy() + (layout.table_rows - 1), bins])
-                ids.write(matrix.tobytes())
-                dense.write(features["dense"].numpy().tobytes())
+                matrix.tofile(ids)
+                np.asarray(features["dense"]).tofile(dense)
         return cls(
             stored,
             _map(folder / "ids", np.int32, (len(log), stored.slots)),
@@ -77,8 +79,8 @@ class Cache:
         ids = self.ids[rows]
         if self.highest_ids is not None:
             ids = np.where(ids > self.highest_ids, self.layout.unknown_ids, ids)
-        dense = self.dense[rows]
-        return {"ids": ids, "dense": dense if self.dense_range is None else dense.clip(*self.dense_range)}
+        dense = self.dense.take(rows, axis=0)
+        return {"ids": ids, "dense": dense if self.dense_range is None else dense.clip(*self.dense_range, out=dense)}
 
     def id_counts(self, rows: np.ndarray) -> np.ndarray:
         """How often a pass of `dataset` over `rows` reads each row of the embedding table."""

@@ -68,30 +68,28 @@ class Encoder(keras.layers.Layer):
 
     def call(self, columns: Mapping[str, tf.Tensor]) -> Features:
         categorical = list(self.statistics.categorical)
-        ids = [self._lookup(tf.stack([columns[name] for name in categorical], 1), 0)] if categorical else []
+        tokens = [columns[name] for name in categorical]
+        ids = [self._lookup(tf.stack(tokens, 1), np.arange(len(tokens)))] if tokens else []
         lists = [self._list_ids(columns[name], name) for name in self.statistics.multi_valued]
         return self._assemble(ids, lists, columns.__getitem__)
 
     def encode_batch(self, batch: pa.RecordBatch) -> Features:
         """The same as a call, for text held as Arrow dictionaries: each distinct value is looked up once."""
-
-        def by_dictionary(name: str, encode: Callable[[tf.Tensor], tf.Tensor]) -> np.ndarray:
-            used, codes = _used_entries(batch[name])
-            return encode(tf.constant(used.to_numpy(zero_copy_only=False), tf.string)).numpy()[codes]
-
-        ids = [
-            by_dictionary(name, lambda tokens, field=field: self._lookup(tokens[:, None], field))  # type: ignore[misc]
-            for field, name in enumerate(self.statistics.categorical)
-        ]
-        lists = [
-            by_dictionary(name, lambda text, name=name: self._list_ids(text, name))  # type: ignore[misc]
-            for name in self.statistics.multi_valued
-        ]
+        ids, lists = [], []
+        if self.statistics.categorical:
+            used, codes = zip(*(_used_entries(batch[name]) for name in self.statistics.categorical), strict=True)
+            counts = np.array([len(each) for each in used])
+            found = self._lookup(np.concatenate(used), np.repeat(np.arange(len(used)), counts)).numpy()
+            ids = [found[np.stack(codes, 1) + (counts.cumsum() - counts)]]
+        for name in self.statistics.multi_valued:
+            text, code = _used_entries(batch[name])
+            lists.append(self._list_ids(tf.constant(text, tf.string), name).numpy()[code])
         return self._assemble(ids, lists, lambda name: batch[name].to_numpy(zero_copy_only=False))
 
     def unseen(self, tokens: tf.Tensor) -> tf.Tensor:
         """Which of `tokens`, [batch, categorical features], are neither missing nor in the vocabulary."""
-        return (self._lookup(tokens, 0) == self.layout.first_rows[: tokens.shape[1]]) & (tokens != "")
+        fields = np.arange(tokens.shape[1])
+        return (self._lookup(tokens, fields) == self.layout.first_rows[fields]) & (tokens != "")
 
     def level(self, name: str, features: Features) -> tf.Tensor:
         """A `crossable` feature as a number from 0: its id within its field, or a number's quantile bin."""
@@ -119,7 +117,7 @@ class Encoder(keras.layers.Layer):
                     angle = tf.cast(parts[part], tf.float32) * (tau / calendar.SIZES[part])
                     computed += [tf.sin(angle), tf.cos(angle)]
         if statistics.numeric:
-            dense = self.numeric(tf.stack([column(name) for name in statistics.numeric], 1))
+            dense = self.numeric(tf.stack([tf.convert_to_tensor(column(name)) for name in statistics.numeric]))
         else:
             dense = tf.zeros([tf.shape([*ids, *lists][0])[0], 0])
         plain = {"ids": tf.concat(ids, 1) if ids else tf.zeros([tf.shape(dense)[0], 0], tf.int32), "dense": dense}
@@ -131,14 +129,14 @@ class Encoder(keras.layers.Layer):
             "dense": tf.concat([dense, *(values[:, None] for values in computed)], 1),
         }
 
-    def _lookup(self, tokens: tf.Tensor, first_field: int) -> tf.Tensor:
-        """The ids of `tokens` [batch, n], whose columns are the n fields from `first_field` on."""
-        fields = slice(first_field, first_field + tokens.shape[1])
-        prefixes = tf.broadcast_to(tf.constant(self._prefixes[fields], tf.string), tf.shape(tokens))
+    def _lookup(self, tokens: tf.Tensor, fields: np.ndarray) -> tf.Tensor:
+        """The ids of `tokens`, whose last axis runs along `fields`."""
+        tokens = tf.convert_to_tensor(tokens, tf.string)
+        prefixes = tf.broadcast_to(tf.gather(tf.constant(self._prefixes, tf.string), fields), tf.shape(tokens))
         ids = self.table.lookup(prefixes + tokens)
         # Regular expressions are slow, so only what the vocabulary does not know is respelled.
         missed = tf.where(ids < 0)
-        field = missed[:, 1] + first_field
+        field = tf.gather(fields, missed[:, -1])
         tokens = _respell(tf.gather_nd(tokens, missed))
         unknown = tf.cast(tf.gather(self.layout.first_rows, field), tf.int64)
         found = tf.maximum(self.table.lookup(tf.gather_nd(prefixes, missed) + tokens), unknown)
@@ -155,7 +153,7 @@ class Encoder(keras.layers.Layer):
         tokens = _respell(entries.values)
         filled = tokens != ""
         row = tf.boolean_mask(entries.indices[:, 0], filled)
-        ids = tf.cast(self._lookup(tf.boolean_mask(tokens, filled)[:, None], index)[:, 0], tf.int64)
+        ids = tf.cast(self._lookup(tf.boolean_mask(tokens, filled)[:, None], np.array([index]))[:, 0], tf.int64)
         unknown, last = int(self.layout.first_rows[index]), self.layout.table_rows
         keys = tf.sort(row * (last + 1) + tf.where(ids == unknown, tf.constant(last, tf.int64), ids))
         row, ids = keys // (last + 1), keys % (last + 1)
@@ -194,10 +192,11 @@ class Encoder(keras.layers.Layer):
         return cls(**{**config, "statistics": Statistics.from_json(config["statistics"])})
 
 
-def _used_entries(column: pa.DictionaryArray) -> tuple[pa.Array, np.ndarray]:
+def _used_entries(column: pa.DictionaryArray) -> tuple[np.ndarray, np.ndarray]:
     """A batch may share its dictionary with many others; this keeps the entries that it uses."""
     codes = column.indices.dictionary_encode()
-    return column.dictionary.take(codes.dictionary), codes.indices.to_numpy()
+    used = column.dictionary.take(codes.dictionary).cast(pa.binary())
+    return used.to_numpy(zero_copy_only=False), codes.indices.to_numpy()
 
 
 def _respell(tokens: tf.Tensor) -> tf.Tensor:

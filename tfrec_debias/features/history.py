@@ -16,6 +16,7 @@ from tfrec_debias.features.rates import Tally
 from tfrec_debias.features.statistics import UNSEEN_GROUP, Statistics
 
 _FEATURES, _TALLIES = "features.json", "rates.npz"
+_PLAIN = ("until", "waiting_until", "unobserved_rate")
 
 
 @dataclass(frozen=True)
@@ -27,6 +28,7 @@ class History:
     expression_kinds: dict[str, Kind]
     until: int | None  # the time of the latest label that the run has learned
     waiting_until: int | None  # and that of its latest row, if some were too young
+    unobserved_rate: float
 
     def check_sequel(self, log: Log) -> list[str]:
         """Notes on the log of a run that continues this one."""
@@ -41,7 +43,7 @@ class History:
             "served": self.served.without_rates().to_json(),
             "confounders": self.confounders and self.confounders.to_json(),
         }
-        others = {name: getattr(self, name) for name in ("kinds", "expression_kinds", "until", "waiting_until")}
+        others = {name: getattr(self, name) for name in ("kinds", "expression_kinds", *_PLAIN)}
         write_text(folder / _FEATURES, json.dumps(statistics | others))
         write_arrays(
             folder / _TALLIES, {"keys": [keys for keys, _ in self.tallies], "counts": [c for _, c in self.tallies]}
@@ -57,8 +59,7 @@ class History:
             list(zip(tallies.get("keys", []), tallies.get("counts", []), strict=True)),
             next(kinds),
             next(kinds),
-            stored["until"],
-            stored["waiting_until"],
+            **{name: stored[name] for name in _PLAIN},
         )
 
 

@@ -196,13 +196,12 @@ def _fit_vocabulary(
 
 
 def _fit_scale(values: np.ndarray) -> Scale:
-    finite = values[np.isfinite(values)].astype(np.float64).clip(-LARGEST, LARGEST)
+    finite = np.sort(values[np.isfinite(values)]).astype(np.float64).clip(-LARGEST, LARGEST)
     missing = float(np.isnan(values).mean())
     if not len(finite):
         finite = np.zeros(1)
-    low, center, high = np.quantile(finite, [0.05, 0.5, 0.95], method="inverted_cdf")
+    shares = np.r_[0.05, 0.5, 0.95, np.linspace(0, 1, QUANTILES + 1)]
+    low, center, high, *quantiles = finite[np.maximum(np.ceil(shares * len(finite)).astype(int) - 1, 0)].tolist()
     # A column that is nearly always one value takes its spread from the other values.
-    unusual = np.abs(finite[finite != center] - center)
-    spread = high - low or (np.median(unusual) if len(unusual) else 1.0)
-    quantiles = np.quantile(finite, np.linspace(0, 1, QUANTILES + 1), method="inverted_cdf")
-    return Scale(quantiles.tolist(), float(center), float(max(spread, 1e-30)), missing)
+    spread = high - low or (np.median(np.abs(finite[finite != center] - center)) if finite[0] < finite[-1] else 1.0)
+    return Scale(quantiles, center, float(max(spread, 1e-30)), missing)

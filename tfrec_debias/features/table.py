@@ -14,6 +14,7 @@ from tfrec_debias.config.keywords import to_config
 from tfrec_debias.data.delays import end_of
 from tfrec_debias.data.log import Log, read_log
 from tfrec_debias.data.reader import Reader
+from tfrec_debias.data.thinning import thin
 from tfrec_debias.features.cache import Cache
 from tfrec_debias.features.encoder import Encoder
 from tfrec_debias.features.history import History, renumbered, row_origins
@@ -83,6 +84,8 @@ def _encode(config: Config, folder: TemporaryDirectory[str], earlier: History | 
     encoder, screening = (encoder, []) if earlier else _with_screened_crosses(encoder, log, config)
     if config.features.propensity_only:
         confounders = Encoder(fit_statistics(log, config, earlier.confounders if earlier else None, confounders=True))
+    # Only now, or being in a vocabulary would tell that an id was clicked.
+    log = thin(log, config, earlier.unobserved_rate if earlier else None)
     cache, origins, tallies = Cache.write(log, encoder, Path(folder.name), confounders), None, None
     if earlier:
         log.notes.extend(earlier.check_sequel(log))
@@ -104,6 +107,7 @@ def _encode(config: Config, folder: TemporaryDirectory[str], earlier: History | 
         reader.expression_kinds,
         None if log.time is None else end_of(log.time[learned]),
         end_of(log.time[~log.candidate]) if log.time is not None and config.data.conversion_window else None,
+        log.unobserved_rate,
     )
     return EncodedTable(config, reader, log, encoder, cache, screening, history, origins, folder)
 
@@ -133,4 +137,4 @@ def _with_rates(
 
 def encode(table: Any, **settings: Any) -> EncodedTable:
     """Fits an encoder to a table's training rows, for a fit script of your own. Takes what `td.fit` takes."""
-    return encode_config(to_config(table, settings).replace(training={"refit": False}))
+    return encode_config(to_config(table, settings).replace(training={"refit": False, "unclicked_per_click": None}))

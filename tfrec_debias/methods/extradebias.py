@@ -17,7 +17,7 @@ from tfrec_debias.methods.student import Extrapolator, Targets, student_stage
 from tfrec_debias.methods.workbench import weighted_cross_entropy
 
 # The most rows that each part reads. Fewer anchors can only widen the bounds.
-_STUDENT_ROWS, _REGION_ROWS, _PROBE_ROWS = 2_000_000, 400_000, 10_000
+_OBSERVED_ROWS, _UNOBSERVED_ROWS, _REGION_ROWS, _PROBE_ROWS = 2_000_000, 300_000, 150_000, 10_000
 _ANCHORS, _HIDDEN_QUERIES, _GEOMETRY_ROWS = 100_000, 500, 4_096
 _STUDENT_EPOCHS = 2
 _Z_90 = 1.645
@@ -93,7 +93,11 @@ def _targets(
     problem: Problem, options: ExtraDebiasConfig, teacher: Ensemble, geometry: Geometry, evidence: Evidence
 ) -> Targets:
     bench, observation = problem.bench, problem.observation
-    inside = spread_evenly(observation.open & bench.training, _STUDENT_ROWS)
+    # The members differ most in the ids of the rows that they learned from, so the student needs those most.
+    open_rows, observed = observation.open & bench.training, bench.table.log.outcomes.observed
+    inside = np.union1d(
+        spread_evenly(open_rows & observed, _OBSERVED_ROWS), spread_evenly(open_rows & ~observed, _UNOBSERVED_ROWS)
+    )
     region = spread_evenly(observation.region & bench.training, _REGION_ROWS)
     # Some interpolation rows get bounds too, from the others, so that the interval has no jump at the edge.
     probes = inside[1 :: max(len(inside) // _PROBE_ROWS, 10)]

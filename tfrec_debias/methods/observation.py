@@ -41,7 +41,7 @@ class Observation:
         self.rules, self.region = found.rules, found.rows & ~observed
         everything = table.config.data.task is not Task.CONVERSIONS
         self.population = log.outcomes.shown | self.region | everything
-        self.population_weight = log.outcomes.weight / np.where(log.candidate, np.float32(log.candidate_rate), 1)
+        self.population_weight = log.outcomes.weight / log.sampling_rate
         self.open = self.population & ~self.region
         self.clickable = self.population & ~found.rows
         if not (self.clickable & observed & bench.training).any():
@@ -50,7 +50,7 @@ class Observation:
         logits = found.propensity_logits
         if logits is None and (self.clickable & ~observed & bench.training).any():
             logits = learner.cross_fit(PROPENSITY, self.clickable, observed)
-        learned = 1.0 if logits is None else expit(logits + learner.offset)
+        learned = np.ones(len(log)) if logits is None else expit(logits + learner.offset)
         unclipped = np.where(log.outcomes.logged_propensity > 0, log.outcomes.logged_propensity, learned)
         mean = np.average(unclipped[self.open], weights=self.population_weight[self.open])
         self.floor = max(table.config.training.propensity_floor * float(mean), _LEAST_PROPENSITY)
@@ -66,7 +66,7 @@ class Observation:
         self.summary = self._summarize()
         judged = self.clickable & log.validation & (learner.weight > 0)
         if logits is not None and judged.any():
-            metrics = summarize(observed[judged], expit(logits[judged]), sample_weight=learner.weight[judged])
+            metrics = summarize(observed[judged], learned[judged], sample_weight=self.population_weight[judged])
             self.summary["propensity_validation"] = metrics
         self._record(bench)
 

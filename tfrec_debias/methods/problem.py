@@ -124,18 +124,22 @@ class Problem:
 
     def fit_each(self, stage: Stage, options: NetworkConfig) -> Iterator[tuple[Stage, Team | Backbone]]:
         """Each member's stage, and what it learned."""
-        clicks, whole = self.observation.network, options.pretrain == "all"
-        if (
-            not (options.pretrain and self.bench.table.config.training.can_pretrain)
-            or self.bench.table.origins is not None
-        ):
-            clicks = None
-        sample = self.bench.cache().take(spread_evenly(self.observed & self.bench.training, 4096)) if clicks else {}
-        for number in range(options.members):
-            member = replace(stage, member=self.first_member + number, overrides=options.overrides)
-            network = self.bench.trainer.fit(pretrained(member, clicks, sample, whole=whole) if clicks else member)
-            if clicks and number == 0 and options.members > 1:
-                whole = whole or same_causes(clicks, learners_of(network)[0], sample)
+        trainer, clicks = self.bench.trainer, self.observation.network
+        members = [
+            replace(stage, member=self.first_member + number, overrides=options.overrides)
+            for number in range(options.members)
+        ]
+        if not (clicks and options.pretrain and self.bench.table.config.training.can_pretrain):
+            yield from ((member, trainer.fit(member)) for member in members)
+            return
+        sample = self.bench.cache().take(spread_evenly(self.observed & self.bench.training, 4096))
+        slot, whole = trainer.next_slot(f"{members[0].label}-start"), options.pretrain == "all"
+        for member in members:
+            network = trainer.fit(pretrained(member, clicks, sample, whole=whole))
+            if member is members[0] and len(members) > 1 and not whole:
+                earlier = slot.read_earlier()  # a warm start must borrow as the earlier run did
+                whole = earlier["facts"]["whole"] if earlier else same_causes(clicks, learners_of(network)[0], sample)
+                slot.write({"whole": whole})
             yield member, network
 
     def fit_like(self, earlier: Stage, stage: Stage) -> Any:

@@ -17,7 +17,7 @@ _CALIBRATION_ROWS = 500_000
 
 
 class PropensityLearner:
-    """Where being observed means being shown, the candidates are a sample of the other rows.
+    """The rows that are not observed may be a sample: of those without a click, or of those never shown.
 
     The networks see that sample as it is, and `offset` corrects their logits for it.
     """
@@ -26,7 +26,7 @@ class PropensityLearner:
         self.bench, log = bench, bench.table.log
         self._task = bench.table.config.data.task
         rate = 1.0 if self._task is Task.CONVERSIONS else log.candidate_rate
-        self.offset = float(np.log(rate))
+        self.offset = float(np.log(rate * log.unobserved_rate))
         self.weight = np.where(log.outcomes.shown | log.candidate, 1, np.float32(rate)) * log.outcomes.weight
         self._logistic = bench.table.config.training.propensity_model == "logistic"
         self._epochs: int | None = None

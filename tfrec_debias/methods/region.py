@@ -76,7 +76,8 @@ def _search(learner: PropensityLearner, percentile: float | None, earlier: list[
     ]
     rows = rows_matching(rules, table)
     if percentile:
-        rows = probability < np.percentile(probability, percentile)
+        stands_for = np.where(outcomes.observed | log.candidate, 1, 1 / log.unobserved_rate)
+        rows = probability <= np.percentile(probability, percentile, weights=stands_for, method="inverted_cdf")
     elif logits.any():
         rows[rest] |= empty_tail(probability[rest], event[rest])
     rows |= outcomes.logged_propensity == 0

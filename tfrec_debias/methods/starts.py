@@ -43,7 +43,7 @@ def pretrained(stage: Stage, clicks: Backbone, sample: Arrays, *, whole: bool) -
             (from_everything if whole else from_embeddings)(backbone)
         return built
 
-    return replace(stage, network=network)
+    return replace(stage, network=network, borrowed=lambda built: [each.embedding.table for each in learners_of(built)])
 
 
 def continued(stage: Stage, earlier: Sequence[Backbone]) -> Stage:

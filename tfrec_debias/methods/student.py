@@ -38,8 +38,7 @@ class Student(keras.Model):
         self.built = True
 
     def call(self, features: Mapping[str, tf.Tensor]) -> tf.Tensor:
-        embedded = self.backbone.embedding(features)
-        logits = self.backbone.logits(embedded)[:, None]
+        embedded, logits = self.backbone.embedding(features), self.backbone(features)[:, None]
         # The bounds must not bend the prediction.
         seen = tf.stop_gradient(tf.concat([tf.clip_by_value(embedded, -8, 8), logits - self.backbone.bias], 1))
         return tf.concat([logits, self.gaps(seen)], 1)
@@ -90,7 +89,11 @@ def student_stage(problem: Problem, targets: Targets, loss: ExtraDebiasLoss, sta
             backbone.copy_from(start)
         return Student(backbone, gap, seed)
 
-    return replace(stage, network=network, overrides={"weight_decay": 0.0})  # the teacher has had its share
+    def borrowed(student: Student) -> list[tf.Variable]:
+        return [] if start is None else [student.backbone.embedding.table]
+
+    # The teacher has had its share of weight decay.
+    return replace(stage, network=network, borrowed=borrowed, overrides={"weight_decay": 0.0})
 
 
 @dataclass(frozen=True)

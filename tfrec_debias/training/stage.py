@@ -3,6 +3,7 @@
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 import tensorflow as tf
@@ -59,6 +60,8 @@ class Stage:
     """For a loss that normalises over the labelled rows of a batch: how many of them a batch needs."""
     pace: float = 1.0
     """A factor on both learning rates."""
+    borrowed: Callable[[Any], list[tf.Variable]] = lambda network: []
+    """The network's id tables that start from another stage's. A warm start adds what that has learned since."""
 
     @cached_property
     def labelled(self) -> np.ndarray:

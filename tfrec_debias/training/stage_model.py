@@ -1,7 +1,8 @@
 """The Keras model that trains a stage."""
 
-from collections.abc import Callable, Iterable, Mapping, Sequence
-from functools import cached_property
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager, nullcontext
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
@@ -14,6 +15,8 @@ from tfrec_debias.extrapolation.geometry import first_logit
 from tfrec_debias.features.cache import signature
 from tfrec_debias.training.optimizers import Optimizers
 from tfrec_debias.training.stage import Stage
+
+_BFLOAT16 = "auto_mixed_precision_onednn_bfloat16"
 
 
 class StageModel(tfrs.Model):
@@ -29,6 +32,8 @@ class StageModel(tfrs.Model):
         super().__init__()
         self.network, self._objective = network, stage.objective
         self._clip_norm = training.clip_norm
+        self.precision = _in_bfloat16 if training.bfloat16 else nullcontext
+        self._compiling = partial(tf.xla.experimental.jit_scope, _is_dense) if training.xla else nullcontext
         self._means: dict[str, keras.metrics.Mean] = {}
         self._decay = tf.Variable(tf.zeros(stage.cache.layout.table_rows), trainable=False) if decays else None
         self._inputs = signature(stage.cache.layout)
@@ -61,7 +66,8 @@ class StageModel(tfrs.Model):
         self._optimizers.restart(epoch_steps)
 
     def compute_loss(self, inputs: Mapping[str, tf.Tensor], training: bool = False) -> tf.Tensor:
-        outputs = self.network({"ids": inputs["ids"], "dense": inputs["dense"]}, training=training)
+        with self._compiling():
+            outputs = self.network({"ids": inputs["ids"], "dense": inputs["dense"]}, training=training)
         terms = self._objective(outputs, {**inputs, "epoch": self._optimizers.epoch})
         if self._decay is not None:
             lengths = tf.add_n([tf.reduce_sum(tf.square(tf.gather(table, inputs["ids"])), 2) for table in self._sparse])
@@ -85,6 +91,21 @@ class StageModel(tfrs.Model):
             gradients, _ = tf.clip_by_global_norm(gradients, self._clip_norm * rows)
         self.optimizer.apply_gradients(zip(gradients, weights, strict=True))
         return {name: mean.result() for name, mean in self._means.items()}
+
+
+@contextmanager
+def _in_bfloat16() -> Iterator[None]:
+    """The graph optimiser's setting is global, and must not reach the graphs that score."""
+    tf.config.optimizer.set_experimental_options({_BFLOAT16: True})
+    try:
+        yield
+    finally:
+        tf.config.optimizer.set_experimental_options({_BFLOAT16: False})
+
+
+def _is_dense(node: Any) -> bool:
+    """XLA would treat a lookup as reading its whole table."""
+    return node.op != "ResourceGather"
 
 
 def id_tables(network: keras.Model) -> set[Any]:

@@ -68,13 +68,14 @@ class Trainer:
         started, slot = time.perf_counter(), self.next_slot(stage.label)
         seed = zlib.crc32(f"{self._config.training.seed} {stage.label}".encode()) >> 1
         network, saved, progress = stage.network(seed), slot.read(), Progress()
+        starts = [table.numpy() for table in stage.borrowed(network)]
         if saved:
             progress = Progress(**saved["facts"]["progress"], kept_losses=saved["kept_losses"][0])
             assign(network.weights, saved["kept"])
         self._cluster.require_same((stage.label, progress.step), "their checkpoints. They must share the run folder")
         resumed = " (from a checkpoint)" if saved else ""
         if not progress.finished:
-            self._train(stage, network, seed, slot, progress, saved)
+            self._train(stage, network, seed, slot, progress, saved, starts)
 
         self.best_epochs.setdefault(stage.name, progress.kept_epoch)
         if progress.curve:
@@ -85,19 +86,28 @@ class Trainer:
         return network
 
     def _train(
-        self, stage: Stage, network: keras.Model, seed: int, slot: Slot, progress: Progress, saved: Record | None
+        self,
+        stage: Stage,
+        network: keras.Model,
+        seed: int,
+        slot: Slot,
+        progress: Progress,
+        saved: Record | None,
+        starts: list[np.ndarray],
     ) -> None:
         earlier = slot.read_earlier()
         plan = self._plan(stage, earlier)
         self._cluster.require_same((plan.steps, plan.epochs), "the length of a stage. Use machines of one kind")
-        model, counts = self._prepare(stage, network, seed, plan, earlier, resumed=bool(saved))
+        if earlier and not saved:
+            self._inherit(stage, network, earlier, starts)
+        model, counts = self._prepare(stage, network, seed, plan, earlier)
         if saved:
             assign(model.state, saved["state"])
         batch_rows = earlier["facts"]["batch_rows"] if earlier else len(plan.rows) / plan.steps
         pause_after = self._config.training.checkpoint_seconds if slot.path else math.inf
         with self.monitor.progress(self._prefix + stage.label, plan.steps) as show:
             while not progress.finished:
-                with deferred_signals() as received:
+                with deferred_signals() as received, model.precision():
                     # A pause in mid-epoch is followed by a fit that ends with that epoch.
                     step, done = progress.step, progress.step % plan.steps
                     batches = partial(
@@ -112,7 +122,7 @@ class Trainer:
                         verbose=0,
                     )
                     facts = {name: value for name, value in vars(progress).items() if name != "kept_losses"}
-                    for_warm_start = {"accumulators": model.accumulators, "counts": counts}
+                    for_warm_start = {"accumulators": model.accumulators, "counts": counts, "starts": starts}
                     slot.write(
                         {"progress": facts, "batch_rows": batch_rows},
                         kept=network.weights,
@@ -120,8 +130,15 @@ class Trainer:
                         **(for_warm_start if progress.finished else {"state": model.state}),
                     )
 
+    def _inherit(self, stage: Stage, network: keras.Model, earlier: Record, starts: list[np.ndarray]) -> None:
+        tables, carry = id_tables(network), partial(self.checkpoints.carried, rows=stage.cache.layout.table_rows)
+        for weight, value in zip(network.weights, earlier["kept"], strict=True):
+            weight.assign(carry(value) if weight.ref() in tables else value)
+        for table, now, then in zip(stage.borrowed(network), starts, earlier.get("starts", []), strict=False):
+            table.assign_add(now - carry(then))
+
     def _prepare(
-        self, stage: Stage, network: keras.Model, seed: int, plan: Plan, earlier: Record | None, *, resumed: bool
+        self, stage: Stage, network: keras.Model, seed: int, plan: Plan, earlier: Record | None
     ) -> tuple[StageModel, list[np.ndarray]]:
         """The compiled model at the stage's start; and, if it has a prior, how often each id has been read."""
         training, labels = self._config.training, int(stage.labelled.sum())
@@ -136,9 +153,6 @@ class Trainer:
         counts = [stage.cache.id_counts(plan.rows)] if precision else []
         if counts and earlier and "counts" in earlier:
             counts[0] += carry(earlier["counts"][0], fresh=0)
-        if earlier and not resumed:
-            tables, pairs = id_tables(network), zip(network.weights, earlier["kept"], strict=True)
-            assign(network.weights, [carry(value) if weight.ref() in tables else value for weight, value in pairs])
         # Spread over a row's occurrences, the penalty keeps the gradient sparse and still sums to a Gaussian prior.
         model.restart_from(network, plan.steps, precision / 2 / np.maximum(counts[0], 1) if counts else None)
         if earlier:

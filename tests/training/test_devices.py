@@ -1,0 +1,57 @@
+"""What can be shown about other devices and precisions on a plain CPU."""
+
+from dataclasses import replace
+
+import numpy as np
+import pytest
+import tensorflow as tf
+from tensorflow.python.framework.kernels import get_registered_kernels_for_op
+
+import tfrec_debias as td
+from tfrec_debias.datasets import simulator
+from tfrec_debias.methods.workbench import Workbench
+from tfrec_debias.training.monitor import Monitor
+from tfrec_debias.training.stage_model import StageModel
+from tfrec_debias.training.trainer import Trainer
+from tfrec_debias.workflows.experiment import Experiment
+
+LOG = simulator.simulate(2_000, users=60, shops=30, ctr=0.4, cvr=0.3).assign(tags="a,b")
+
+
+def has_gpu_kernel(op):
+    def fits(constraint):
+        wanted = op.node_def.attr[constraint.name]
+        return {*(wanted.list.type or [wanted.type])} <= {*constraint.allowed_values.list.type}
+
+    kernels = get_registered_kernels_for_op(op.type).kernel
+    return any(kernel.device_type in ("GPU", "DEFAULT") and all(map(fits, kernel.constraint)) for kernel in kernels)
+
+
+@pytest.mark.skipif(not tf.test.is_built_with_cuda(), reason="this build of TensorFlow lists no GPU kernels")
+@pytest.mark.parametrize("backbone", [{"embedding_dim": 8}, {"embedding_dim": 96}, {"name": "mf"}, {"name": "ncf"}])
+def test_every_op_of_every_training_step_has_a_gpu_kernel(backbone, monkeypatch):
+    ops, step = {}, StageModel.train_step
+
+    def recorded(self, inputs):
+        graph = tf.compat.v1.get_default_graph()
+        before, logs = len(graph.get_operations()), step(self, inputs)
+        ops.update({(op.type, str(op.node_def.attr)): op for op in graph.get_operations()[before:]})
+        return logs
+
+    monkeypatch.setattr(StageModel, "train_step", tf.autograph.experimental.do_not_convert(recorded))
+    settings = {"method": {"teacher": {"members": 1}, "tau": 1}, "max_epochs": 1, "refit": False}
+    table = td.features.encode(LOG, **simulator.COLUMNS, **settings, multi_valued=["tags"], backbone=backbone)
+    Experiment(table, Monitor(verbose=False)).train(table.config.method)
+    assert {"ResourceSparseApplyAdagradV2", "ResourceApplyAdam", "Softplus"} <= {op.type for op in ops.values()}
+    assert {op.type for op in ops.values() if not has_gpu_kernel(op)} == set()
+
+
+def test_xla_and_bfloat16_learn_what_plain_steps_do():
+    table, logits = td.features.encode(LOG, **simulator.COLUMNS), []
+    for option in ({}, {"xla": True}, {"bfloat16": True}):
+        config, outcomes = table.config.replace(training=option), table.log.outcomes
+        bench = Workbench(table, Trainer(config, table.log.validation, Monitor(verbose=False)))
+        stage = bench.classifier("clicks", bench.cache(), outcomes.shown, outcomes.observed, outcomes.weight)
+        logits.append(bench.scores(bench.trainer.fit(replace(stage, epochs=1)), np.arange(len(LOG))))
+    assert np.corrcoef(logits).min() > 0.99
+    assert not tf.config.optimizer.get_experimental_options()["auto_mixed_precision_onednn_bfloat16"]

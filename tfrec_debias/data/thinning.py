@@ -1,0 +1,34 @@
+"""Leaves out most rows without a click, which in a large log take nearly all the time and teach little."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from tfrec_debias.config import Config, Task
+from tfrec_debias.data.log import Log
+from tfrec_debias.data.outcomes import Outcomes
+
+LEAST_KEPT = 300_000
+
+
+def thin(log: Log, config: Config, rate: float | None = None) -> Log:
+    """Keeps every click and candidate, and a random sample of the other rows.
+
+    A warm start gives the earlier run's `rate`, since its networks have learned the odds of such a sample.
+    """
+    ratio, observed = config.training.unclicked_per_click, log.outcomes.observed
+    unclicked = ~observed & ~log.candidate
+    # Frequency propensities count rows as they stand.
+    if config.data.task is not Task.CONVERSIONS or ratio is None or config.training.exposure:
+        return log
+    count = int(unclicked.sum())
+    if (rate := rate or max(ratio * int(observed.sum()), LEAST_KEPT) / max(count, 1)) >= 1:
+        return log
+    kept = ~unclicked | (np.random.default_rng([config.training.seed, 9]).random(len(log), np.float32) < rate)
+    arrays = {name: each[kept] for name, each in vars(log).items() if isinstance(each, np.ndarray)}
+    outcomes = Outcomes(**{name: each[kept] for name, each in vars(log.outcomes).items()})
+    note = (
+        f"Training reads {rate:.0%} of the {count:,} rows without a click, and corrects its rates for that. "
+        "Set training.unclicked_per_click to null to read them all."
+    )
+    return replace(log, **arrays, outcomes=outcomes, notes=[*log.notes, note], kept=kept, unobserved_rate=rate)
