@@ -13,7 +13,7 @@ import numpy as np
 import tensorflow as tf
 from measure import alone
 from reference import DENSE, SHAPE, SIZES, SPARSE, reference_log
-from stock import compiled, from_memory, stock_dcn
+from stock import BATCH, STEPS, stock_rate
 
 import tfrec_debias as td
 from tfrec_debias._keras import keras
@@ -24,7 +24,7 @@ from tfrec_debias.methods.workbench import Workbench
 from tfrec_debias.training.monitor import Monitor
 from tfrec_debias.training.trainer import Trainer
 
-BATCH, STEPS, EPOCHS, CSV_ROWS = 4096, 16, 5, 20_000
+EPOCHS, CSV_ROWS = 5, 20_000
 ROLES = {"click": "clicked", "categorical": SPARSE, "numeric": DENSE}
 
 
@@ -51,15 +51,6 @@ def our_steps(table_rows: int, shape: dict = SHAPE, from_disk: bool = True, **tr
     stage = bench.classifier("clicks", cache, everything, table.log.outcomes.label, np.ones(len(everything)))
     bench.trainer.fit(replace(stage, epochs=EPOCHS))
     return float(np.median(monitor.rates[1:]))
-
-
-def stock_steps(optimizer: str) -> float:
-    log, model = reference_log(BATCH * 2), compiled(stock_dcn(SIZES, len(DENSE), **SHAPE), optimizer)
-    batches = from_memory(log[SPARSE].to_numpy(), log[DENSE].to_numpy(), log["clicked"].to_numpy(), BATCH)
-    for steps in (2, STEPS):
-        started = time.perf_counter()
-        model.fit(batches, steps_per_epoch=steps, verbose=0)
-    return BATCH * STEPS / (time.perf_counter() - started)
 
 
 def product_limit() -> float:
@@ -107,7 +98,7 @@ if __name__ == "__main__":
     steps |= {f"ours, {rows:,} embedding rows": alone(our_steps, rows) for rows in (100_000, 10_000_000)}
     steps["ours, fed from memory"] = alone(our_steps, sum(SIZES), SHAPE, False)
     steps |= {f"ours, {key}": alone(partial(our_steps, **{key: True}), sum(SIZES)) for key in ("xla", "bfloat16")}
-    steps |= {f"stock Keras, {name}": alone(stock_steps, name) for name in ("Adam", "Adagrad")}
+    steps |= {f"stock Keras, {name}": alone(stock_rate, SHAPE, name) for name in ("Adam", "Adagrad")}
     if rechub:
         task = json.dumps([list(map(int, SIZES)), len(DENSE), SHAPE, BATCH, STEPS])
         printed = subprocess.check_output([rechub, "-I", Path(__file__).with_name("rechub.py"), task])

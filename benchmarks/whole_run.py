@@ -4,30 +4,26 @@ import argparse
 import shutil
 import time
 from pathlib import Path
+from timeit import timeit
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
+import tensorflow as tf
 import yaml
 from measure import alone, command
 from reference import DENSE, SHAPE, SIZES, SPARSE, reference_log, write_log
 from sklearn.metrics import roc_auc_score
-from stock import compiled, from_memory, stock_dcn
+from stock import BATCH, STEPS, compiled, stock_dcn, stock_rate
 
+import tfrec_debias as td
 from tfrec_debias.config.model import DCNConfig
+from tfrec_debias.data.inputs import to_arrays
 from tfrec_debias.evaluation.comparison import markdown_table
+from tfrec_debias.serving.graph import Graph
 
 DEFAULT_SHAPE = DCNConfig().model_dump(include=set(SHAPE))
-BATCH, STEPS, TEST_SAMPLES = 4096, 40, range(1000, 1004)
-
-
-def stock_epoch(shape: dict, rows: int) -> float:
-    """Seconds for that many rows, from the rate of some steps that follow the tracing."""
-    log, model = reference_log(BATCH * STEPS), compiled(stock_dcn(SIZES, len(DENSE), **shape), "Adam")
-    batches = from_memory(log[SPARSE].to_numpy(), log[DENSE].to_numpy(), log["clicked"].to_numpy(), BATCH)
-    for steps in (2, STEPS):
-        started = time.perf_counter()
-        model.fit(batches, steps_per_epoch=steps, verbose=0)
-    return (time.perf_counter() - started) * rows / len(log)
+TEST_SAMPLES = range(1000, 1004)
 
 
 def stock_auc(log: Path, test: Path) -> float:
@@ -39,6 +35,22 @@ def stock_auc(log: Path, test: Path) -> float:
         model.fit(inputs, clicks["ordered"].to_numpy(np.float32), batch_size=1024, verbose=0)
         aucs.append(roc_auc_score(judged["ordered"], model.predict(judged_inputs, BATCH, verbose=0)))
     return max(aucs)
+
+
+def scoring_rates(run: Path, log: Path, out: Path) -> dict[str, float]:
+    """Rows a second, of ever less of the work."""
+    model, graph, rows = td.load(run), Graph(run / "saved_model"), reference_log(BATCH)
+    inputs = to_arrays(pa.Table.from_pandas(model.inputs(rows)))
+    encoder = td.features.encode(rows, click="clicked", categorical=SPARSE, numeric=DENSE).encoder
+    network, features = tf.function(td.backbones.DCN(encoder.layout)), encoder(inputs)
+
+    def repeated(function, argument) -> float:
+        function(argument)
+        return BATCH * STEPS / timeit(lambda: function(argument), number=STEPS)
+
+    rates = {"the exported graph": repeated(graph, inputs), "the network alone": repeated(network, features)}
+    started = time.perf_counter()
+    return {"predict, from Parquet": model.predict_to_file(log, out) / (time.perf_counter() - started), **rates}
 
 
 def main(folder: Path, rows: list[int], first_sample: int) -> None:
@@ -56,9 +68,14 @@ def main(folder: Path, rows: list[int], first_sample: int) -> None:
         seconds, peak = command("train", config, "--out", run)
         command("predict", run, test, "--out", scores)
         auc = roc_auc_score(pd.read_parquet(test)["ordered"], pd.read_parquet(scores)["cvr"])
-        epochs = [f"{seconds / alone(stock_epoch, shape, count)[0]:.2f}" for shape in (DEFAULT_SHAPE, SHAPE)]
+        epochs = [f"{seconds * alone(stock_rate, shape)[0] / count:.2f}" for shape in (DEFAULT_SHAPE, SHAPE)]
         stock = alone(stock_auc, log, test)[0]
         table.append([f"{count:,}", f"{seconds:.0f}", f"{peak:.1f}", *epochs, f"{auc:.4f}", f"{stock:.4f}"])
+        if count == rows[0]:
+            for name, rate in alone(scoring_rates, run, log, scores)[0].items():
+                print(f"{name}: {rate:,.0f} rows a second")
+            peaks = [command("predict", run, part, "--out", scores)[1] for part in (min(log.iterdir()), log)]
+            print(f"Peak GB of predict: {peaks[0]:.1f} on one file, {peaks[1]:.1f} on {count:,} rows")
     print(markdown_table(table))
 
 
