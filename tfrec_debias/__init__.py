@@ -11,6 +11,7 @@ if TYPE_CHECKING:
     from tfrec_debias.errors import DataWarning, InputError, ServerError, TrainingError
     from tfrec_debias.evaluation.abtest import assign
     from tfrec_debias.workflows.abtest import abtest
+    from tfrec_debias.workflows.estimate import estimate
 
 __all__ = [
     "Client",
@@ -25,6 +26,7 @@ __all__ = [
     "backbones",
     "compare",
     "datasets",
+    "estimate",
     "features",
     "fit",
     "load",
@@ -39,6 +41,7 @@ _HOMES = {
     "ServerError": "errors",
     "abtest": "workflows.abtest",
     "assign": "evaluation.abtest",
+    "estimate": "workflows.estimate",
     "DataWarning": "errors",
     "InputError": "errors",
     "TrainingError": "errors",

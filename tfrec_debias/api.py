@@ -1,6 +1,7 @@
 """The Python API."""
 
 import shutil
+from collections.abc import Sequence
 from os import PathLike
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -18,6 +19,7 @@ from tfrec_debias.evaluation.populations import Report
 from tfrec_debias.serving.graph import Graph
 from tfrec_debias.serving.publish import publish
 from tfrec_debias.workflows import run_folder
+from tfrec_debias.workflows.estimate import column_names
 from tfrec_debias.workflows.labelled import evaluate
 from tfrec_debias.workflows.scoring import Scoring, warned
 from tfrec_debias.workflows.stored import Stored, open_reader
@@ -68,13 +70,19 @@ class Model:
         parts = [read_features(rows, kinds).to_pandas() for rows in reader.scan(reader.open(table), kinds)]
         return pd.concat(parts, ignore_index=True) if parts else pd.DataFrame(columns=list(kinds))
 
-    def evaluate(self, table: Table, **evaluation: Any) -> Report:
+    def evaluate(self, table: Table, *, against: str | Sequence[str] = (), **evaluation: Any) -> Report:
         """Metrics by output and population, as in `result["cvr"]["clicked"]["auc"]`.
 
-        The keywords `k` and `users_without_positives` replace those that the model was trained with.
+        `result["debiased"]` holds estimates over the whole population, with intervals.
+
+        Args:
+            table: Rows with labels, and for the estimates those without too.
+            against: Columns with other models' predicted rates, to be compared in pairs with this model.
+            **evaluation: Keys of the config's `evaluation` section, such as `k`, in place of those of training.
         """
+        config, others = self.config.replace(evaluation=evaluation), column_names("against", against)
         with warned() as notes:
-            return evaluate(self.config.replace(evaluation=evaluation), self._scoring, table, notes)
+            return evaluate(config, self._scoring, table, notes, others)
 
     def whatif(
         self, table: Table, *, by: str | None = None, impressions: str | None = None, value: str | None = None

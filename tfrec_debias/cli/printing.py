@@ -19,20 +19,67 @@ def frame(table: "pd.DataFrame") -> None:
     print(table.to_string(float_format=_number, na_rep="-", line_width=shutil.get_terminal_size((120, 24)).columns))
 
 
-def report(result: dict[str, dict[str, dict[str, Any]]], evaluation: "EvaluationConfig") -> None:
+def report(result: dict[str, dict[str, Any]], evaluation: "EvaluationConfig") -> None:
     import pandas as pd
 
     from tfrec_debias.evaluation.metrics import heading
+    from tfrec_debias.evaluation.populations import DEBIASED
 
     rows = {
         f"{output} on {name}": metrics
         for output, populations in result.items()
+        if output != DEBIASED
         for name, metrics in populations.items()
     }
     table = pd.DataFrame.from_dict(rows, orient="index").dropna(axis=1, how="all").apply(pd.to_numeric)
     frame(table.rename(columns=heading))
     if f"recall_at_{evaluation.k}" in table:
         print(evaluation.describe())
+    if DEBIASED in result:
+        _estimates(result[DEBIASED])
+
+
+def _estimates(result: dict[str, Any]) -> None:
+    import pandas as pd
+
+    from tfrec_debias.evaluation.metrics import heading
+
+    def show(cells: dict[str, dict[str, str]]) -> None:
+        frame(pd.DataFrame(cells).rename(index=heading, columns=heading))
+
+    print(
+        f"\nEstimates for {result['rows']:,} rows from {result['labelled_rows']:,} labels, "
+        f"worth {result['effective_sample_size']:,.0f} after weighting, with 95% intervals"
+    )
+    with_interval = "{value:.4f} ({low:.4f} to {high:.4f})".format_map
+    show(
+        {
+            # The weighted AUC normalises itself, so it shares a line with SNIPS.
+            metric: {name.replace("weighted", "snips"): with_interval(each) for name, each in estimators.items()}
+            for metric, estimators in result["estimates"].items()
+        }
+    )
+    print(f"The model predicts a mean rate of {result['mean_prediction']:.4f}.")
+    if "region" in result:
+        print("\nFrom best to worst case, if the true rates in the region lie within this model's bounds")
+        parts = [part for part in ("region", "whole_space") if part in result]
+        cases = "{best:.4f} to {worst:.4f}".format_map
+        metrics = [metric for metric in result["region"] if metric != "share"]
+        show({metric: {part: cases(result[part][metric]) for part in parts} for metric in metrics})
+    if "pairs" in result:
+        print()
+        _pairs(result["pairs"])
+    for note in result["notes"]:
+        print(note)
+
+
+def _pairs(pairs: list[dict[str, Any]]) -> None:
+    import pandas as pd
+
+    from tfrec_debias.evaluation.comparison import PAIRS_TITLE, pair_rows
+
+    header, *rows = pair_rows(pairs)
+    print(PAIRS_TITLE, pd.DataFrame(rows, columns=header).to_string(index=False), "", sep="\n")
 
 
 def comparison(result: "Comparison") -> None:
@@ -44,6 +91,8 @@ def comparison(result: "Comparison") -> None:
         print(population)
         frame(table.apply(lambda cells: cells.str.ljust(cells.str.len().max())))
         print()
+    if result.pairs:
+        _pairs(result.pairs)
     print(*result.legend, sep="\n")
 
 

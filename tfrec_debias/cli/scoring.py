@@ -48,6 +48,12 @@ def predict(
 def evaluate(
     model: ModelPath,
     table: TablePath,
+    against: Annotated[
+        list[str] | None, typer.Option(metavar="COLUMN", help="Another model's scores, to compare with. Repeatable.")
+    ] = None,
+    randomised: Annotated[
+        bool | None, typer.Option("--randomised/--not-randomised", help="Whether the rows were shown at random.")
+    ] = None,
     k: Annotated[int | None, typer.Option(min=1, help="The K of Recall@K and NDCG@K.")] = None,
     users_without_positives: Annotated[
         Literal["drop", "keep"] | None, typer.Option(help="Whether such users count, with recall 0 and NDCG 1.")
@@ -55,13 +61,12 @@ def evaluate(
     overrides: Reading = None,
     as_json: AsJson = False,
 ) -> None:
-    """Measure a model on a table with labels."""
-    loaded, options = (
-        td.load(model, **reading_settings(overrides)),
-        {"k": k, "users_without_positives": users_without_positives},
-    )
-    evaluation = loaded.config.evaluation.model_copy(update={key: value for key, value in options.items() if value})
-    result = loaded.evaluate(table, **dict(evaluation))
+    """Measure a model on a table with labels, and estimate how it does on the rows without."""
+    loaded = td.load(model, **reading_settings(overrides))
+    options = {"k": k, "users_without_positives": users_without_positives, "randomised": randomised}
+    given = {key: value for key, value in options.items() if value is not None}
+    evaluation = loaded.config.evaluation.model_copy(update=given)
+    result = loaded.evaluate(table, against=against or (), **dict(evaluation))
     print(json.dumps(result, indent=2)) if as_json else printing.report(result, evaluation)
 
 

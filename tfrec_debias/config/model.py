@@ -136,6 +136,8 @@ class EvaluationConfig(Section):
 
     lift_percents: list[Annotated[float, Field(gt=0, le=100)]] = [10, 20]
     """Lift@K% is the label rate of the best-scored K% of rows, over that of all rows."""
+    randomised: bool | None = None
+    """Whether test rows were shown at random. Without it: yes for ratings or clicks if every row has a label."""
 
     def describe(self) -> str:
         kept = self.users_without_positives == "keep"

@@ -1,16 +1,18 @@
 """Methods by seeds, summarised: means, deviations, and paired t-tests against the best baseline."""
 
 from collections.abc import Collection, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
 from scipy.stats import t as student_t
 
+from tfrec_debias.evaluation.estimates.summary import Pair
 from tfrec_debias.evaluation.metrics import Metrics, heading
 
 _LEVEL = 0.05
-_COUNTS, _UNRANKED, _LOWER_IS_BETTER = ("rows", "positives"), ("predicted_over_actual",), ("log_loss",)
+_COUNTS, _UNRANKED, _LOWER_IS_BETTER = ("rows", "positives"), ("predicted_over_actual",), ("log_loss", "brier")
+PAIRS_TITLE = "First minus second, with a 95% interval"
 _MARKDOWN = {ord(character): "\\" + character for character in "\\`*_[]<>|&"} | {ord("\n"): " "}
 
 
@@ -59,11 +61,15 @@ def summarize_seeds(runs: Mapping[str, Sequence[Metrics]], baselines: Collection
 
 @dataclass(frozen=True)
 class Comparison:
-    """`tables` holds cells by population, method and metric; `notes` say what they are."""
+    """`tables` holds cells by population, method and metric; `notes` say what they are.
+
+    `pairs` holds debiased differences between methods on the test table, each a mean over the seeds.
+    """
 
     seeds: list[int]
     tables: dict[str, dict[str, dict[str, Cell]]]
     notes: list[str]
+    pairs: list[Pair] = field(default_factory=list)
 
     def rows(self, population: str, digits: int = 4) -> list[list[str]]:
         """One population's table as text, with its header."""
@@ -78,7 +84,19 @@ class Comparison:
 
     def to_markdown(self) -> str:
         parts = [f"## {population}\n\n{markdown_table(self.rows(population))}" for population in self.tables]
+        parts += [f"## {PAIRS_TITLE}\n\n{markdown_table(pair_rows(self.pairs))}"] if self.pairs else []
         return "\n\n".join([*parts, "\n".join(self.legend).translate(_MARKDOWN)]) + "\n"
+
+
+def pair_rows(pairs: Sequence[Pair]) -> list[list[str]]:
+    """The pairs as text, with a header. A model is named better only if the interval leaves out 0."""
+    rows = [["first", "second", "metric", "estimator", "difference", "low", "high", "better"]]
+    for pair in pairs:
+        better = pair["first" if (pair["high"] < 0) == (pair["metric"] in _LOWER_IS_BETTER) else "second"]
+        names = [pair["first"], pair["second"], heading(pair["metric"]), heading(pair["estimator"])]
+        figures = [f"{pair[key]:+.5f}" for key in ("value", "low", "high")]
+        rows.append([*names, *figures, "unclear" if pair["low"] <= 0 <= pair["high"] else better])
+    return rows
 
 
 def markdown_table(rows: Sequence[Sequence[Any]]) -> str:

@@ -3,7 +3,6 @@
 from collections.abc import Sequence
 
 import numpy as np
-from scipy.special import xlogy
 from sklearn.metrics import roc_curve
 
 from tfrec_debias.config import EvaluationConfig
@@ -12,6 +11,10 @@ from tfrec_debias.evaluation.ranking import rank_within_users, recall_and_ndcg
 Metrics = dict[str, float | None]
 _WORDS = {
     "auc": "AUC",
+    "brier": "Brier",
+    "dr": "DR",
+    "ips": "IPS",
+    "snips": "SNIPS",
     "ks": "KS",
     "ndcg": "NDCG",
     "recall": "Recall",
@@ -60,10 +63,14 @@ def lifts(
     return [float(np.interp(s * reached[-1], reached, found) / found[-1] / s) if found[-1] else None for s in shares]
 
 
-def log_loss(y_true: np.ndarray, y_score: np.ndarray, *, sample_weight: np.ndarray | None = None) -> float:
-    """The mean cross-entropy. `y_true` may be a rate."""
+def cross_entropy(y_true: np.ndarray, y_score: np.ndarray) -> np.ndarray:
+    """Of each row. `y_true` may be a rate."""
     y_true, y_score = y_true.astype(np.float64), y_score.astype(np.float64).clip(1e-7, 1 - 1e-7)
-    return float(-np.average(xlogy(y_true, y_score) + xlogy(1 - y_true, 1 - y_score), weights=sample_weight))
+    return -y_true * np.log(y_score) - (1 - y_true) * np.log(1 - y_score)
+
+
+def log_loss(y_true: np.ndarray, y_score: np.ndarray, *, sample_weight: np.ndarray | None = None) -> float:
+    return float(np.average(cross_entropy(y_true, y_score), weights=sample_weight))
 
 
 def summarize(

@@ -1,15 +1,17 @@
 """Metrics by named population, because "the conversion AUC" means nothing until its rows are stated."""
 
 from collections.abc import Mapping
+from typing import Any
 
 import numpy as np
 
 from tfrec_debias.config import Config, Task
 from tfrec_debias.data.outcomes import Outcomes
-from tfrec_debias.evaluation.metrics import Metrics, summarize
+from tfrec_debias.evaluation.metrics import summarize
 
-Report = dict[str, dict[str, Metrics]]
-"""Metrics by output, then by population."""
+Report = dict[str, dict[str, Any]]
+"""Metrics by output, then by population. That of a test table also holds estimates, under `DEBIASED`."""
+DEBIASED = "debiased"
 
 
 def report(

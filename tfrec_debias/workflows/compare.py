@@ -4,7 +4,7 @@ import hashlib
 import json
 from collections.abc import Iterator, Mapping
 from contextlib import closing, contextmanager
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from pathlib import Path
 
 import pyarrow as pa
@@ -14,9 +14,13 @@ from tfrec_debias.config import Config, ExtraDebiasConfig, MethodConfig, PaperCo
 from tfrec_debias.data.writing import write_table, write_text
 from tfrec_debias.errors import TrainingError, UnsuitableMethodError
 from tfrec_debias.evaluation.comparison import Comparison, summarize_seeds
+from tfrec_debias.evaluation.estimates.estimators import estimate_all
+from tfrec_debias.evaluation.estimates.evidence import NoEvidenceError
+from tfrec_debias.evaluation.estimates.summary import pair_up, point_values
+from tfrec_debias.evaluation.metrics import heading
 from tfrec_debias.features.table import encode_config
 from tfrec_debias.training.monitor import Monitor
-from tfrec_debias.workflows import study_folder
+from tfrec_debias.workflows import debiased, study_folder
 from tfrec_debias.workflows.experiment import Experiment
 from tfrec_debias.workflows.labelled import Labelled
 from tfrec_debias.workflows.tune import open_tuner
@@ -61,6 +65,8 @@ def compare(
         for seed in numbers:
             _run_seed(config.replace(training={"seed": seed}), field, out)
         comparison = _summarize(config, field, numbers, out, trials)
+        if config.data.test is not None:
+            comparison = _with_estimates(comparison, config, field.methods, out)
         settings = {label: method.model_dump(mode="json", exclude_none=True) for label, method in field.methods.items()}
         write_text(out / METHODS_FILE, yaml.safe_dump(settings, sort_keys=False, allow_unicode=True))
         write_text(out / "comparison.json", json.dumps(asdict(comparison), indent=2, ensure_ascii=False) + "\n")
@@ -73,19 +79,27 @@ def result_path(out: Path, seed: int, method: MethodConfig) -> Path:
     return out / f"seed-{seed}" / f"{_name(method)}.json"
 
 
+def _rows_path(out: Path, seed: int) -> Path:
+    """The test rows' labels, with the propensities and the region that the methods of one seed share."""
+    return out / f"seed-{seed}" / "test-rows.parquet"
+
+
 def _name(method: MethodConfig) -> str:
     return f"{method.name}-{hashlib.sha256(method.model_dump_json().encode()).hexdigest()[:10]}"
 
 
 def _run_seed(config: Config, field: _Field, out: Path) -> None:
     paths = {label: result_path(out, config.training.seed, method) for label, method in field.methods.items()}
-    if all(path.exists() for path in paths.values()):
+    rows_path = _rows_path(out, config.training.seed)
+    if all(path.exists() for path in paths.values()) and (config.data.test is None or rows_path.exists()):
         return
     field.monitor.say(f"Seed {config.training.seed}")
     with closing(encode_config(config)) as table:
         test = None if config.data.test is None else Labelled.encode(table, config.data.test)
         experiment = Experiment(table, field.monitor)
-        experiment.observe()  # its region and its weights judge every method
+        shared = experiment.observe()  # its region and its weights judge every method
+        if test is not None and not rows_path.exists():
+            debiased.save_rows(rows_path, test.outcomes, test.selection(shared.in_region, shared.network))
         for label, path in paths.items():
             if not path.exists():
                 with field.running(label):
@@ -109,10 +123,9 @@ def _summarize(config: Config, field: _Field, seeds: list[int], out: Path, trial
         for label, method in methods.items()
     }
     shown = ["_propensity_weighted", ""] if part == "validation" else ["", "_inside_region"]
-    baselines = [label for label, method in methods.items() if not isinstance(method, ExtraDebiasConfig | PaperConfig)]
     tables = {
         f"{task.output} on {part} rows: {name.replace('_', ' ')}": summarize_seeds(
-            {label: [report[name] for report in runs] for label, runs in reports.items()}, baselines
+            {label: [report[name] for report in runs] for label, runs in reports.items()}, _baselines(methods)
         )
         for name in (task.observed_rows + suffix for suffix in shown)
         if all(name in report for runs in reports.values() for report in runs)
@@ -122,3 +135,29 @@ def _summarize(config: Config, field: _Field, seeds: list[int], out: Path, trial
     if part == "validation":
         notes.append("These rows also stopped the training, so the figures are hopeful. Give data.test for fair ones.")
     return Comparison(seeds, tables, notes + field.notes)
+
+
+def _with_estimates(comparison: Comparison, config: Config, methods: dict[str, MethodConfig], out: Path) -> Comparison:
+    """From the kept scores, so that one imputation serves all the methods, whenever each was trained."""
+    output, runs, estimators, notes = config.data.task.output, [], [], list[str]()
+    for seed in comparison.seeds:
+        try:
+            evidence = debiased.weigh(config, *debiased.load_rows(_rows_path(out, seed)))
+        except NoEvidenceError as error:
+            return replace(comparison, notes=[str(error), *comparison.notes])
+        paths = {label: result_path(out, seed, method).with_suffix(".parquet") for label, method in methods.items()}
+        scores = {label: debiased.read_columns(path, [output])[output] for label, path in paths.items()}
+        runs.append(estimate_all(evidence, scores))
+        estimators.append(evidence.estimator)
+        notes = notes or evidence.notes
+    # Each seed has a region of its own, so one may allow less than another.
+    estimator, tables = min(estimators, key=["observed_only", "snips", "dr"].index), dict(comparison.tables)
+    if estimator != "observed_only":
+        values = {label: [point_values(run[label], estimator) for run in runs] for label in methods}
+        title = f"{output} on test rows: outside region, estimated by {heading(estimator)}"
+        tables[title] = summarize_seeds(values, _baselines(methods))
+    return Comparison(comparison.seeds, tables, notes + comparison.notes, pair_up(runs, estimator))
+
+
+def _baselines(methods: Mapping[str, MethodConfig]) -> list[str]:
+    return [label for label, method in methods.items() if not isinstance(method, ExtraDebiasConfig | PaperConfig)]

@@ -2,7 +2,7 @@
 
 from collections import Counter
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
@@ -17,14 +17,18 @@ from tfrec_debias.data.log import describe_counts, matches_rule
 from tfrec_debias.data.outcomes import Outcomes, fingerprints, seconds
 from tfrec_debias.data.reader import BLOCKED, Reader, describe_misses
 from tfrec_debias.errors import InputError
-from tfrec_debias.evaluation.populations import Report, report
+from tfrec_debias.evaluation.estimates.evidence import NoEvidenceError
+from tfrec_debias.evaluation.populations import DEBIASED, Report, report
 from tfrec_debias.serving.scorer import Network, Scorer
+from tfrec_debias.workflows.debiased import estimate_model
+from tfrec_debias.workflows.estimate import probabilities
 from tfrec_debias.workflows.scoring import Scores, Scoring
 
 if TYPE_CHECKING:  # importing it selects Keras 2, which scoring alone must not
     from tfrec_debias.features.table import EncodedTable
 
 _BATCH_ROWS = 4096
+_AGAINST = "against "  # keeps a column of the table apart from the outputs, whose name it may share
 
 
 @dataclass(frozen=True)
@@ -46,22 +50,37 @@ class Labelled:
 
     def score(self, scorer: Scorer, in_region: Network) -> tuple[Scores, Report]:
         """`in_region` marks the region, unless the config has a rule for it."""
-        scores, groups = stack([scorer(batch) for batch in self.batches]), self.groups
-        if "blocked" not in groups:
-            groups = groups | stack([{"blocked": in_region(batch)} for batch in self.batches])
-        return scores, report(self.config, scores, self.outcomes, **groups)
+        scores = stack([scorer(batch) for batch in self.batches])
+        return scores, report(self.config, scores, self.outcomes, **self._with_region(in_region))
+
+    def selection(self, in_region: Network, observed: Network | None) -> Scores:
+        """Each row's groups and, from the logit of being `observed`, its propensity."""
+        learned = stack([{"propensity": tf.sigmoid(observed(batch))} for batch in self.batches]) if observed else {}
+        return self._with_region(in_region) | learned
+
+    def _with_region(self, in_region: Network) -> Scores:
+        if "blocked" in self.groups:
+            return self.groups
+        return self.groups | stack([{"blocked": in_region(batch)} for batch in self.batches])
 
 
-def evaluate(config: Config, scoring: Scoring, table: Any, notes: list[str]) -> Report:
+def evaluate(config: Config, scoring: Scoring, table: Any, notes: list[str], against: Sequence[str] = ()) -> Report:
+    """`against` names columns with the scores of other models."""
     outcomes, arrays, drift = [], [], scoring.drift()
-    for features, labels, groups in labelled_batches(config, scoring.reader, table, notes):
+    for features, labels, groups in labelled_batches(config, scoring.reader, table, notes, against):
         drift.add(features)
         outcomes.append(labels)
         arrays.append(scoring.graph.score(features) | groups)
     notes += drift.notes("the table")
     labels, scores = _gather(config, outcomes, arrays, notes)
-    user, blocked = scores.pop("user", None), scores.pop("blocked", None)
-    return report(config, scores, labels, user=user, blocked=blocked)
+    groups = {name: scores.pop(name) for name in ("user", "blocked") if name in scores}
+    others = {name: scores.pop(_AGAINST + name) for name in against}
+    result = report(config, scores, labels, **groups)
+    try:
+        result[DEBIASED] = estimate_model(config, labels, scores, groups, others)
+    except NoEvidenceError as error:
+        notes.append(str(error))
+    return result
 
 
 def _gather(
@@ -90,10 +109,10 @@ def stack(batches: Any) -> Scores:
 
 
 def labelled_batches(
-    config: Config, reader: Reader, table: Any, notes: list[str]
+    config: Config, reader: Reader, table: Any, notes: list[str], against: Sequence[str] = ()
 ) -> Iterator[tuple[pa.Table, Outcomes, Scores]]:
     """The features and labels of a table to evaluate on, and its `user`, `blocked` and `time` where they apply."""
-    source, kinds = reader.open(table), feature_kinds(config)
+    source, kinds = reader.open(table, against), feature_kinds(config)
 
     def available(name: str | None) -> str | None:
         return name if name and reader.can_compute(name, source.columns) else None
@@ -102,19 +121,22 @@ def labelled_batches(
     optional = {role: available(getattr(config.data, role)) for role in ("shown", "weight", "user")}
     data = config.data.model_copy(update={**optional, "propensity": None})
     blocked, time = data.rule and available(BLOCKED), data.conversion_window and available(data.time)
+    logged = available(config.data.propensity)  # unlike training's, it may have gaps
     if config.data.weight and not data.weight:
         notes.append(f"{source.name} has no weight column {config.data.weight!r}, so its rows count equally.")
     counts: Counter[str] = Counter()
     rows, count = None, 0
-    for batch in reader.scan(source, [*kinds, *Outcomes.columns(data), *filter(None, [data.user, blocked, time])]):
+    names = [*kinds, *Outcomes.columns(data), *filter(None, [data.user, blocked, time, logged]), *against]
+    for batch in reader.scan(source, names):
         if len(rows := batch.without_blanks()):
             groups = {"user": fingerprints(rows.get(data.user, Kind.CATEGORY))} if data.user else {}
             groups |= {"time": seconds(rows, time)} if time else {}
-            yield (
-                read_features(rows, kinds),
-                Outcomes.read(rows, data, counts),
-                groups | ({"blocked": matches_rule(rows)} if blocked else {}),
-            )
+            groups |= {"blocked": matches_rule(rows)} if blocked else {}
+            groups |= {_AGAINST + name: probabilities(rows, name) for name in against}
+            outcomes = Outcomes.read(rows, data, counts)
+            if logged:
+                outcomes = replace(outcomes, logged_propensity=probabilities(rows, logged, may_be_empty=True))
+            yield read_features(rows, kinds), outcomes, groups
             count += len(rows)
     if rows is None or not count:
         raise InputError(f"{source.name} has no rows. It needs at least one below the header.")

@@ -1,0 +1,80 @@
+"""IPS, SNIPS and DR estimates of each metric, and a weighted AUC.
+
+With o for observed, w = 1 / propensity, e the metric at the label and ê the metric at the imputed rate:
+
+    ips = mean(o w e)        snips = sum(o w e) / sum(o w)        dr = mean(ê + o w (e - ê))
+"""
+
+from collections.abc import Callable, Mapping
+
+import numpy as np
+
+from tfrec_debias.evaluation.estimates import nuisance
+from tfrec_debias.evaluation.estimates.bootstrap import Bootstrap, Draws
+from tfrec_debias.evaluation.estimates.evidence import Evidence
+from tfrec_debias.evaluation.metrics import cross_entropy
+
+Estimates = dict[str, dict[str, Draws]]
+"""By metric, then by estimator."""
+
+PER_ROW: dict[str, Callable[[np.ndarray, np.ndarray], np.ndarray]] = {
+    "log_loss": cross_entropy,
+    "brier": lambda rate, score: rate * (1 - score) ** 2 + (1 - rate) * score**2,
+    "mean_rate": lambda rate, _: rate,
+}
+"""Each metric's expectation for a row whose label has this rate. All are linear in the rate."""
+
+
+def estimate_all(
+    evidence: Evidence, scores: Mapping[str, np.ndarray], imputed: np.ndarray | None = None
+) -> dict[str, Estimates]:
+    """Each model's estimates, under one imputation. Like `imputed`, its scores cover the whole table."""
+    rates = {name: score[evidence.rows] for name, score in scores.items()}
+    corrected = None
+    if evidence.inverse is not None and evidence.propensity is not None and evidence.has_unobserved:
+        if imputed is None:
+            # A propensity that is logged only beside a label cannot help to impute the other rows.
+            inputs = [*rates.values(), *([] if np.isnan(evidence.propensity).any() else [evidence.propensity])]
+            group = evidence.bootstrap.group[evidence.rows]
+            imputed = nuisance.impute(inputs, evidence.label, evidence.weight * evidence.inverse, group)
+        else:
+            imputed = imputed[evidence.rows].astype(np.float64)
+        corrected = imputed + evidence.inverse * (evidence.label - imputed)  # by linearity, DR is the metric at this
+    return {name: _estimate(evidence, rate.astype(np.float64), corrected) for name, rate in rates.items()}
+
+
+def _estimate(evidence: Evidence, score: np.ndarray, corrected: np.ndarray | None) -> Estimates:
+    bootstrap, observed = evidence.bootstrap, evidence.observed
+    rows, label, plain = evidence.rows[observed], evidence.label[observed], evidence.weight[observed]
+    weighted = None if evidence.inverse is None else plain * evidence.inverse[observed]
+    population, result = bootstrap.total(evidence.weight, evidence.rows), Estimates()
+    for metric, per_row in PER_ROW.items():
+        values = per_row(label.astype(np.float64), score[observed])
+        draws = result[metric] = {"observed_only": bootstrap.mean(values, plain, rows)}
+        if weighted is not None:
+            draws["snips"] = bootstrap.mean(values, weighted, rows)
+        if weighted is not None and corrected is not None:
+            with np.errstate(invalid="ignore"):
+                draws["ips"] = bootstrap.total(weighted * values, rows) / population
+                draws["dr"] = bootstrap.total(evidence.weight * per_row(corrected, score), evidence.rows) / population
+    if label.any() and not label.all():
+        level = np.unique(score[observed], return_inverse=True)[1]
+        weights = {"observed_only": plain} | ({} if weighted is None else {"weighted": weighted})
+        result["auc"] = {name: _auc(bootstrap, label, level, weight, rows) for name, weight in weights.items()}
+    return result
+
+
+def _auc(bootstrap: Bootstrap, label: np.ndarray, level: np.ndarray, weight: np.ndarray, rows: np.ndarray) -> Draws:
+    """Exact on the table, and to first order on a resample, which then needs no sort of its own.
+
+    The AUC is the positives' mean share of negatives below them, and equally the negatives' of positives above.
+    """
+    positives, negatives = weight * label, weight * ~label
+
+    def share_below(side: np.ndarray) -> np.ndarray:
+        at_level = np.bincount(level, side) / side.sum()
+        return (at_level.cumsum() - at_level / 2)[level]
+
+    by_positives = bootstrap.mean(share_below(negatives), positives, rows)
+    by_negatives = bootstrap.mean(1 - share_below(positives), negatives, rows)
+    return (by_positives + by_negatives - by_positives[0]).clip(0, 1)

@@ -1,0 +1,54 @@
+"""The two small models that are fitted to the test table itself: its propensities' scale, and the imputed rate."""
+
+from collections.abc import Sequence
+
+import numpy as np
+from scipy.special import expit, logit
+from sklearn.linear_model import LogisticRegression
+
+from tfrec_debias.evaluation.calibration import fit_platt
+
+_MOST_ROWS, _FOLDS = 100_000, 5
+
+
+def recalibrate(propensity: np.ndarray, observed: np.ndarray, weight: np.ndarray) -> np.ndarray:
+    """Platt-scales learned propensities to this table, whose click rate or share of held-out labels is its own."""
+    logits = _logits(propensity)
+    (seen, per_seen), (unseen, per_unseen) = _sample(observed), _sample(~observed)
+    rows = np.append(seen, unseen)
+    stands_for = weight[rows] * np.where(observed[rows], per_seen, per_unseen)
+    slope, intercept = fit_platt(observed[rows], logits[rows], sample_weight=stands_for / stands_for.mean())
+    return expit(slope * logits + intercept)
+
+
+def impute(rates: Sequence[np.ndarray], label: np.ndarray, weight: np.ndarray, group: np.ndarray) -> np.ndarray:
+    """Each row's rate, by a logistic regression on the logits of `rates`, in which none comes before another.
+
+    It learns from the rows that have `weight`, and a row's rate only from the labels of other groups.
+    """
+    fold, (rows, _) = (group % _FOLDS).astype(np.int8), _sample(weight > 0)
+    inputs = np.column_stack([_logits(rate[rows]) for rate in rates])
+    centre = inputs.mean(axis=0)
+    # A made-up row of each label, at the centre, lets a fold with one label or none be fitted too.
+    inputs = np.vstack([inputs - centre, np.zeros((2, len(rates)))])
+    target, share = np.append(label[rows], [False, True]), np.append(weight[rows] / weight[rows].mean(), [0.5, 0.5])
+    fits = [
+        LogisticRegression(solver="newton-cholesky").fit(inputs[others], target[others], share[others])
+        for others in (np.append(fold[rows] != each, [True, True]) for each in range(_FOLDS))
+    ]
+    logits = np.array([fit.intercept_[0] for fit in fits])[fold]
+    for rate, middle, slopes in zip(rates, centre, np.vstack([fit.coef_ for fit in fits]).T, strict=True):
+        logits += slopes[fold] * (_logits(rate) - middle)
+    return expit(logits)
+
+
+def _logits(rate: np.ndarray) -> np.ndarray:
+    return logit(rate.astype(np.float64).clip(1e-7, 1 - 1e-7))
+
+
+def _sample(members: np.ndarray) -> tuple[np.ndarray, float]:
+    """Enough of the rows for a few parameters, and how many each stands for."""
+    rows = np.flatnonzero(members)
+    if len(rows) <= _MOST_ROWS:
+        return rows, 1.0
+    return np.random.default_rng(0).choice(rows, _MOST_ROWS, replace=False), len(rows) / _MOST_ROWS

@@ -1,0 +1,104 @@
+"""Estimates as plain data: with their intervals, in pairs, and with the region's best and worst cases."""
+
+from collections.abc import Mapping, Sequence
+from itertools import combinations
+from typing import Any
+
+import numpy as np
+
+from tfrec_debias.evaluation.estimates.bootstrap import Draws, interval
+from tfrec_debias.evaluation.estimates.estimators import PER_ROW, Estimates, estimate_all
+from tfrec_debias.evaluation.estimates.evidence import Evidence
+from tfrec_debias.evaluation.metrics import Metrics
+
+Pair = dict[str, Any]
+"""`first`, `second`, `metric` and `estimator`, with the `value`, `low` and `high` of first minus second."""
+
+_MOST_FOR_ALL_PAIRS = 5
+
+
+def summarize_estimates(
+    evidence: Evidence,
+    scores: Mapping[str, np.ndarray],
+    *,
+    imputed: np.ndarray | None = None,
+    bounds: tuple[np.ndarray, np.ndarray] | None = None,
+) -> dict[str, Any]:
+    """The estimates of the first of `scores`, whose `bounds` these are; then those of any others, and their pairs."""
+    models = estimate_all(evidence, scores, imputed)
+    first, *others = models
+    result: dict[str, Any] = {
+        "rows": len(evidence.rows),
+        "labelled_rows": int(evidence.observed.sum()),
+        "effective_sample_size": evidence.effective_sample_size,
+        "region_share": evidence.region_share,
+        "estimator": evidence.estimator,
+        "estimates": _intervals(models[first]),
+        "mean_prediction": _mean_prediction(evidence, scores[first]),
+    }
+    if bounds is not None and len(evidence.region):
+        share, cases = evidence.region_share, _cases(evidence, scores[first], bounds)
+        result["region"] = {"share": share, **cases}
+        # Without the unlabelled rows, the table does not show how large a share the region is.
+        if evidence.estimator == "dr":
+            result["whole_space"] = {
+                metric: {
+                    name: (1 - share) * float(models[first][metric]["dr"][0]) + share * value
+                    for name, value in ends.items()
+                }
+                for metric, ends in cases.items()
+            }
+    if others:
+        result["others"] = {name: _intervals(models[name]) for name in others}
+        result["pairs"] = pair_up([models], evidence.estimator)
+    return result | {"notes": evidence.notes}
+
+
+def point_values(estimates: Estimates, estimator: str) -> Metrics:
+    """The metrics that tell models apart, without their intervals."""
+    return {"auc": None} | {metric: float(draws[0]) for (metric, _), draws in _ranked_by(estimates, estimator).items()}
+
+
+def _ranked_by(estimates: Estimates, estimator: str) -> dict[tuple[str, str], Draws]:
+    """Those metrics, each under `estimator` or the AUC that goes with it."""
+    chosen = {
+        "log_loss": estimator,
+        "brier": estimator,
+        "auc": estimator if estimator == "observed_only" else "weighted",
+    }
+    return {(metric, name): estimates[metric][name] for metric, name in chosen.items() if metric in estimates}
+
+
+def pair_up(runs: Sequence[Mapping[str, Estimates]], estimator: str) -> list[Pair]:
+    """Differences, averaged over `runs` on one table: of every pair, or among many models of the first with each."""
+    ranked = [{name: _ranked_by(estimates, estimator) for name, estimates in run.items()} for run in runs]
+    names = list(ranked[0])
+    return [
+        {"first": first, "second": second, "metric": key[0], "estimator": key[1]}
+        | interval(np.mean([run[first][key] - run[second][key] for run in ranked], axis=0))
+        for first, second in combinations(names, 2)
+        if len(names) <= _MOST_FOR_ALL_PAIRS or first == names[0]
+        for key in ranked[0][first]
+        if all(key in run[first] for run in ranked)
+    ]
+
+
+def _intervals(estimates: Estimates) -> dict[str, dict[str, dict[str, float]]]:
+    return {metric: {name: interval(draws) for name, draws in each.items()} for metric, each in estimates.items()}
+
+
+def _mean_prediction(evidence: Evidence, score: np.ndarray) -> float:
+    """Over the population that the best estimate of the mean rate is for."""
+    counts = {"dr": 1, "snips": evidence.inverse, "observed_only": evidence.observed}[evidence.estimator]
+    return float(np.average(score[evidence.rows], weights=evidence.weight * counts))
+
+
+def _cases(evidence: Evidence, score: np.ndarray, bounds: tuple[np.ndarray, np.ndarray]) -> dict[str, dict[str, float]]:
+    """Each metric over the region, if every true rate lies within its bounds. A linear one is extreme at their ends."""
+    score, lower, upper = (column[evidence.region].astype(np.float64) for column in (score, *bounds))
+    cases = {}
+    for metric, per_row in PER_ROW.items():
+        ends = np.sort([per_row(lower, score), per_row(upper, score)], axis=0)
+        least, most = map(float, np.average(ends, axis=1, weights=evidence.region_weight))
+        cases[metric] = {"best": most, "worst": least} if metric == "mean_rate" else {"best": least, "worst": most}
+    return cases

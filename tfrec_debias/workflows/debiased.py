@@ -1,0 +1,79 @@
+"""From a config and its scored test table to debiased estimates: which rows count, and which propensities."""
+
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.parquet
+
+from tfrec_debias.config import Config, Task
+from tfrec_debias.data.outcomes import Outcomes
+from tfrec_debias.data.writing import write_table
+from tfrec_debias.evaluation.estimates.evidence import Evidence
+from tfrec_debias.evaluation.estimates.summary import summarize_estimates
+from tfrec_debias.workflows.scoring import Scores
+
+THIS_MODEL = "this model"
+
+
+def estimate_model(
+    config: Config, outcomes: Outcomes, scores: Scores, groups: Scores, others: Scores
+) -> dict[str, Any]:
+    """Judges a model's outputs, and `others` beside them, under that model's propensities and region."""
+    task, selection = config.data.task, {}
+    if "propensity" in scores:
+        # `ctr` is the propensity as if nothing were blocked, which also holds where a rule or a trial lifts the block.
+        unblocked = scores["ctr" if task is Task.CONVERSIONS else "propensity"]
+        selection = {"propensity": unblocked, "blocked": scores["propensity"] == 0}
+    elif "extrapolated" in scores:
+        selection = {"blocked": scores["extrapolated"] > 0.5}
+    bounds = (scores["lower"], scores["upper"]) if "lower" in scores else None
+    evidence = weigh(config, outcomes, selection | groups)
+    return summarize_estimates(evidence, {THIS_MODEL: scores[task.output], **others}, bounds=bounds)
+
+
+def weigh(config: Config, outcomes: Outcomes, columns: Mapping[str, np.ndarray]) -> Evidence:
+    """`columns` may hold `user`, `blocked` and a learned `propensity`, which gives way to a logged one."""
+    task, logged, randomised = config.data.task, outcomes.logged_propensity, config.evaluation.randomised
+    is_logged, notes = bool((logged >= 0)[outcomes.observed].all()), []
+    propensity, blocked = logged if is_logged else columns.get("propensity"), columns.get("blocked", False)
+    if randomised is None and task is not Task.CONVERSIONS and outcomes.observed.all() and not is_logged:
+        randomised = True
+        if propensity is not None:
+            notes.append(
+                f"Every row is {task.observed_rows}, so the table is taken as a random sample and is not weighted. "
+                "If it is a part of the log, set evaluation.randomised to false."
+            )
+    if randomised:  # a click is the user's choice even then
+        propensity, blocked = propensity if task is Task.CONVERSIONS else None, False
+    elif propensity is None:
+        notes.append("There are no propensities, so the labelled rows are not weighted.")
+    evidence = Evidence(
+        outcomes,
+        population=outcomes.shown if task is Task.CONVERSIONS else True,
+        blocked=blocked,
+        propensity=propensity,
+        user=columns.get("user"),
+        floor=config.training.propensity_floor,
+        recalibrate=not is_logged,
+    )
+    evidence.notes += notes
+    return evidence
+
+
+def save_rows(path: Path, outcomes: Outcomes, columns: Scores) -> None:
+    """Keeps what `weigh` takes, so that a comparison can be summarised again without its networks."""
+    table = pa.table({**vars(outcomes), **columns})
+    write_table(path, table.schema, [table])
+
+
+def load_rows(path: Path) -> tuple[Outcomes, Scores]:
+    columns = read_columns(path)
+    return Outcomes(**{name: columns.pop(name) for name in Outcomes.__annotations__}), columns
+
+
+def read_columns(path: Path, names: Sequence[str] | None = None) -> Scores:
+    table = pyarrow.parquet.read_table(path, columns=names, partitioning=None)
+    return {name: table[name].to_numpy() for name in table.column_names}
