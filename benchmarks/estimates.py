@@ -1,6 +1,7 @@
 """Debiased estimates against the truth: python benchmarks/estimates.py --coat FOLDER"""
 
 import argparse
+import warnings
 from itertools import combinations
 from pathlib import Path
 
@@ -27,7 +28,7 @@ def score_population(seed: int, out: Path) -> pd.DataFrame:
     log = simulator.simulate(TRAINING_ROWS, seed=seed, **WORLD)
     rows = simulator.simulate(POPULATION_ROWS, seed=seed, sample=1, **WORLD)
     methods = {name: name for name in METHODS}
-    scores = score_methods(out / f"world-{seed}", methods, log, rows, seed, refit=False, **simulator.COLUMNS)
+    scores = score_methods(out / f"world-{seed}", methods, log, rows, seed, **simulator.COLUMNS)
     known = rows[["user_id", "blocked", "true_ctr", "true_cvr"]]
     return known.assign(propensity=scores["naive"]["propensity"], **{name: scores[name]["cvr"] for name in METHODS})
 
@@ -118,6 +119,7 @@ if __name__ == "__main__":
     parser.add_argument("--sets", type=int, default=40, help="test sets of each size, for each seed")
     parser.add_argument("--out", type=Path, default=Path("runs/benchmarks/estimates"))
     arguments = parser.parse_args()
+    warnings.filterwarnings("ignore", ".* have no label", td.DataWarning)  # Coat's unrated pairs are meant to have none
     if arguments.sets:
         simulate_tests(arguments.seeds, arguments.sets, arguments.out)
     if arguments.coat:

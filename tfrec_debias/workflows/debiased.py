@@ -39,6 +39,8 @@ def weigh(config: Config, outcomes: Outcomes, columns: Mapping[str, np.ndarray])
     task, logged, randomised = config.data.task, outcomes.logged_propensity, config.evaluation.randomised
     is_logged, notes = bool((logged >= 0)[outcomes.observed].all()), []
     propensity, blocked = logged if is_logged else columns.get("propensity"), columns.get("blocked", False)
+    if not is_logged and (logged >= 0).any():
+        notes.append(f"{config.data.propensity!r} is empty on some {task.observed_rows} rows, so it is not used.")
     if randomised is None and task is not Task.CONVERSIONS and outcomes.observed.all() and not is_logged:
         randomised = True
         if propensity is not None:

@@ -36,7 +36,7 @@ def estimate_all(
             # A propensity that is logged only beside a label cannot help to impute the other rows.
             inputs = [*rates.values(), *([] if np.isnan(evidence.propensity).any() else [evidence.propensity])]
             group = evidence.bootstrap.group[evidence.rows]
-            imputed = nuisance.impute(inputs, evidence.label, evidence.weight * evidence.inverse, group)
+            imputed = nuisance.impute(inputs, evidence.label, evidence.label_weight, group)
         else:
             imputed = imputed[evidence.rows].astype(np.float64)
         corrected = imputed + evidence.inverse * (evidence.label - imputed)  # by linearity, DR is the metric at this
@@ -46,7 +46,7 @@ def estimate_all(
 def _estimate(evidence: Evidence, score: np.ndarray, corrected: np.ndarray | None) -> Estimates:
     bootstrap, observed = evidence.bootstrap, evidence.observed
     rows, label, plain = evidence.rows[observed], evidence.label[observed], evidence.weight[observed]
-    weighted = None if evidence.inverse is None else plain * evidence.inverse[observed]
+    weighted = None if evidence.inverse is None else evidence.label_weight[observed]
     population, result = bootstrap.total(evidence.weight, evidence.rows), Estimates()
     for metric, per_row in PER_ROW.items():
         values = per_row(label.astype(np.float64), score[observed])

@@ -6,7 +6,6 @@ from tfrec_debias.data.outcomes import Outcomes
 from tfrec_debias.errors import InputError
 from tfrec_debias.evaluation.estimates import nuisance
 from tfrec_debias.evaluation.estimates.bootstrap import LEAST_USERS, Bootstrap
-from tfrec_debias.evaluation.metrics import effective_sample_size
 
 _WORRYING_CLIPPED_SHARE, _WORRYING_MISMATCH, _FEW_LABELS = 0.01, 0.2, 30
 
@@ -71,8 +70,9 @@ class Evidence:
         return "observed_only" if self.inverse is None else "dr" if self.has_unobserved else "snips"
 
     @property
-    def effective_sample_size(self) -> float:
-        return effective_sample_size(self.weight * (self.observed if self.inverse is None else self.inverse))
+    def label_weight(self) -> np.ndarray:
+        """How much of the population each supported row's label stands for."""
+        return self.weight * (self.observed if self.inverse is None else self.inverse)
 
     def _invert(self, propensity: np.ndarray, floor: float) -> np.ndarray:
         weight, inverse = self.weight[self.observed], np.zeros(len(self.rows))
@@ -100,7 +100,7 @@ class Evidence:
         notes, positives = [], int(self.label.sum())
         if len(self.region):
             notes.append(
-                f"{self.region_share:.1%} of the population has zero propensity. No estimator is unbiased there, "
+                f"{self.region_share:.1%} of the table has zero propensity. No estimator is unbiased there, "
                 "so the estimates and the pairs leave it out."
             )
         if labelled_in_region:

@@ -9,7 +9,7 @@ import numpy as np
 from tfrec_debias.evaluation.estimates.bootstrap import Draws, interval
 from tfrec_debias.evaluation.estimates.estimators import PER_ROW, Estimates, estimate_all
 from tfrec_debias.evaluation.estimates.evidence import Evidence
-from tfrec_debias.evaluation.metrics import Metrics
+from tfrec_debias.evaluation.metrics import Metrics, effective_sample_size
 
 Pair = dict[str, Any]
 """`first`, `second`, `metric` and `estimator`, with the `value`, `low` and `high` of first minus second."""
@@ -30,7 +30,7 @@ def summarize_estimates(
     result: dict[str, Any] = {
         "rows": len(evidence.rows),
         "labelled_rows": int(evidence.observed.sum()),
-        "effective_sample_size": evidence.effective_sample_size,
+        "effective_sample_size": effective_sample_size(evidence.label_weight),
         "region_share": evidence.region_share,
         "estimator": evidence.estimator,
         "estimates": _intervals(models[first]),
@@ -89,8 +89,8 @@ def _intervals(estimates: Estimates) -> dict[str, dict[str, dict[str, float]]]:
 
 def _mean_prediction(evidence: Evidence, score: np.ndarray) -> float:
     """Over the population that the best estimate of the mean rate is for."""
-    counts = {"dr": 1, "snips": evidence.inverse, "observed_only": evidence.observed}[evidence.estimator]
-    return float(np.average(score[evidence.rows], weights=evidence.weight * counts))
+    weight = evidence.weight if evidence.estimator == "dr" else evidence.label_weight
+    return float(np.average(score[evidence.rows], weights=weight))
 
 
 def _cases(evidence: Evidence, score: np.ndarray, bounds: tuple[np.ndarray, np.ndarray]) -> dict[str, dict[str, float]]:

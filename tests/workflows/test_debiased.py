@@ -1,0 +1,110 @@
+"""Debiased estimates in `evaluate` and `compare`."""
+
+import json
+from dataclasses import replace
+
+import numpy as np
+import pandas as pd
+import pytest
+from scipy.special import expit
+from typer.testing import CliRunner
+
+import tfrec_debias as td
+from tfrec_debias.cli import app
+from tfrec_debias.config.keywords import to_config
+from tfrec_debias.data.outcomes import Outcomes
+from tfrec_debias.evaluation.metrics import log_loss
+from tfrec_debias.workflows.debiased import weigh
+
+CONVERSIONS, CLICKS = {"click": "c", "conversion": "y"}, {"click": "c"}
+RATINGS = {"conversion": "y", "user": "u", "item": "i"}
+
+
+def test_evaluate_covers_the_true_loss_and_agrees_with_the_table_of_its_scores(model, world):
+    new = world[1]
+    result, scores = model.evaluate(new)["debiased"], model.predict(new)
+    supported, cell = ~new["blocked"], result["estimates"]["log_loss"]["dr"]
+    assert cell["low"] < log_loss(new["true_cvr"][supported], scores["cvr"][supported]) < cell["high"]
+    assert result["region"]["share"] == pytest.approx(new["blocked"].mean(), abs=0.02)
+    roles = {name: name for name in ("propensity", "lower", "upper")}
+    roles |= {"scores": "cvr", "label": "ordered", "observed": "clicked", "user": "user_id"}
+    assert result == td.estimate(new.join(scores), recalibrate=True, **roles)
+
+
+def test_against_pairs_the_model_with_columns_even_if_they_share_an_outputs_name(model, world, tmp_path):
+    world[1].assign(cvr=0.6, same=model.predict(world[1])["cvr"]).to_parquet(table := tmp_path / "new.parquet")
+    arguments = ["evaluate", str(model.path), str(table), "--against", "cvr", "--against", "same"]
+    lines = [" ".join(line.split()) for line in CliRunner().invoke(app, arguments).stdout.splitlines()]
+    assert any(line.startswith("this model cvr log loss DR -0.") and line.endswith("this model") for line in lines)
+    assert "this model same Brier DR +0.00000 +0.00000 +0.00000 unclear" in lines
+    assert any(line.startswith("whole space") for line in lines)
+    with pytest.raises(td.InputError, match=r"column 'price'.*not a probability"):
+        model.evaluate(table, against="price")
+    with pytest.raises(td.InputError, match="Did you mean 'same'"):
+        model.evaluate(table, against="sane")
+
+
+def test_clicked_rows_alone_get_snips_and_blocked_ones_alone_nothing(model, world):
+    clicked = world[1].query("clicked == 1")
+    assert model.evaluate(clicked)["debiased"]["estimator"] == "snips"
+    with pytest.warns(td.DataWarning) as caught:
+        assert "debiased" not in model.evaluate(clicked.assign(distance_km=12.0))
+    assert "nothing is estimated" in str(caught[-1].message)
+    assert model.evaluate(clicked.assign(distance_km=10.5), randomised=True)["debiased"]["rows"] == len(clicked)
+
+
+def outcomes(observed, **changes):
+    observed, count = np.array(observed, bool), len(observed)
+    plain = replace(Outcomes.never_shown(count), shown=np.ones(count, bool), observed=observed)
+    return replace(plain, **{name: np.array(column) for name, column in changes.items()})
+
+
+@pytest.mark.parametrize(
+    ("settings", "table", "estimator", "rows"),
+    [
+        (CONVERSIONS, outcomes([1, 1, 0, 0]), "dr", [0, 1, 2]),
+        (CONVERSIONS, outcomes([1, 1, 1, 1]), "snips", [0, 1, 2]),
+        (CONVERSIONS, outcomes([1, 0, 0, 0], shown=[True, True, False, False]), "dr", [0, 1]),
+        (CONVERSIONS, outcomes([1, 1, 0, 0], pending=[False, True, False, False]), "dr", [0, 2]),
+        (CONVERSIONS | {"randomised": True}, outcomes([1, 1, 0, 1]), "dr", [0, 1, 2, 3]),
+        (RATINGS, outcomes([1, 1, 1, 1]), "observed_only", [0, 1, 2, 3]),
+        (RATINGS | {"randomised": False}, outcomes([1, 1, 1, 1]), "snips", [0, 1, 2]),
+        (RATINGS, outcomes([1, 1, 1, 1], logged_propensity=[0.1] * 4), "snips", [0, 1, 2]),
+        (CLICKS, outcomes([1, 1, 1, 1]), "observed_only", [0, 1, 2, 3]),
+        (CLICKS, outcomes([1, 0, 0, 0], shown=[True, False, False, False]), "dr", [0, 1, 2]),
+    ],
+)
+def test_each_task_has_its_population_and_its_estimator(settings, table, estimator, rows):
+    columns = {"propensity": np.full(4, 0.5), "blocked": np.arange(4) == 3}
+    evidence = weigh(to_config("log.csv", {"numeric": ["x"], **settings}), table, columns)
+    assert (evidence.estimator, evidence.rows.tolist()) == (estimator, rows)
+
+
+def test_logged_propensities_stand_as_they_are_unless_a_label_lacks_one():
+    config, learned = to_config("log.csv", {"numeric": ["x"], **CONVERSIONS}), {"propensity": np.full(4, 0.5)}
+    whole, gapped = ([0.25, second, np.nan, 0] for second in (0.5, np.nan))
+    assert weigh(config, outcomes([1, 1, 0, 0], logged_propensity=whole), learned).inverse.tolist() == [4, 2, 0]
+    evidence = weigh(config, outcomes([1, 1, 0, 0], logged_propensity=gapped), learned)
+    assert evidence.inverse == pytest.approx([2, 2, 0, 0])
+    assert "is not used" in evidence.notes[-1]
+
+
+def test_compare_pairs_its_methods_and_does_so_again_from_its_folder(tmp_path):
+    random = np.random.default_rng(0)
+    x = random.normal(size=4_000)
+    clicked = random.random(len(x)) < expit(x)
+    log = pd.DataFrame({"x": x, "c": clicked, "y": clicked & (random.random(len(x)) < expit(x - 1))})
+    settings = {"test": log[2_000:], "numeric": ["x"], "max_epochs": 1, "refit": False, "verbose": False}
+    settings |= {"methods": "naive,ips", "seeds": 2, "out": tmp_path, **CONVERSIONS}
+    result = td.compare(log[:2_000], **settings)
+    table, pair = result.tables["cvr on test rows: outside region, estimated by DR"], result.pairs[0]
+    assert [(each["metric"], each["estimator"]) for each in result.pairs] == [
+        ("log_loss", "dr"),
+        ("brier", "dr"),
+        ("auc", "weighted"),
+    ]
+    assert pair["value"] == pytest.approx(table["naive"]["log_loss"].mean - table["ips"]["log_loss"].mean)
+    assert pair["low"] < pair["value"] < pair["high"]
+    assert json.loads((tmp_path / "comparison.json").read_text())["pairs"] == result.pairs
+    assert "| naive | ips | log loss | DR |" in (tmp_path / "comparison.md").read_text()
+    assert td.compare(log[:2_000], **settings) == result
