@@ -20,6 +20,7 @@ WORLD = {"users": 1_000, "shops": 200}
 TRAINING_ROWS, POPULATION_ROWS, TEST_ROWS = 100_000, 500_000, (20_000, 200_000)
 CLOSE = 0.01  # two models are close if their true log losses differ by less than this share
 ESTIMATORS = ["observed_only", "ips", "snips", "dr"]
+ROLES = {"scores": METHODS, "label": "ordered", "observed": "clicked", "user": "user_id"}
 COAT_HELD_OUT = 0.3
 
 
@@ -43,6 +44,10 @@ def by_model(result: dict) -> dict:
     return {METHODS[0]: result["estimates"], **result["others"]}
 
 
+def covers(intervals: dict, truth: float) -> dict[str, bool]:
+    return {estimator: each["low"] <= truth <= each["high"] for estimator, each in intervals.items()}
+
+
 def simulate_tests(seeds: list[int], sets: int, out: Path) -> None:
     covered, picked = [], []
     for seed in seeds:
@@ -60,17 +65,20 @@ def simulate_tests(seeds: list[int], sets: int, out: Path) -> None:
             for name in METHODS
         }
         for rows in np.repeat(TEST_ROWS, sets):
-            roles = {"label": "ordered", "observed": "clicked", "propensity": "propensity", "user": "user_id"}
-            result = td.estimate(draw_test_set(population, rows, random), scores=METHODS, recalibrate=True, **roles)
+            test = draw_test_set(population, rows, random)
+            result = td.estimate(test, propensity="propensity", recalibrate=True, **ROLES)
+            for name, known in by_model(td.estimate(test[~test["blocked"]], propensity="true_ctr", **ROLES)).items():
+                hits = covers(known["log_loss"], loss[name])
+                covered.append({"test rows": rows, "of": "log loss, given the true propensities", **hits})
             models = by_model(result)
             for metric in PER_ROW:
                 for name, estimates in models.items():
-                    hits = {e: c["low"] <= truth[metric][name] <= c["high"] for e, c in estimates[metric].items()}
+                    hits = covers(estimates[metric], truth[metric][name])
                     covered.append({"test rows": rows, "of": heading(metric), **hits})
             for pair in result["pairs"]:
                 if pair["metric"] == "log_loss":
-                    hit = pair["low"] <= loss[pair["first"]] - loss[pair["second"]] <= pair["high"]
-                    covered.append({"test rows": rows, "of": "a pair's difference in log loss", "dr": hit})
+                    hits = covers({"dr": pair}, loss[pair["first"]] - loss[pair["second"]])
+                    covered.append({"test rows": rows, "of": "a pair's difference in log loss", **hits})
             for first, second in close:
                 is_better = loss[first] < loss[second]
                 ours, theirs = models[first]["log_loss"], models[second]["log_loss"]
