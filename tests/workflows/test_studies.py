@@ -84,11 +84,11 @@ def test_compare_shares_propensities_continues_and_agrees_with_a_run(config, spy
     printed = invoke("evaluate", model.path, tmp_path / "test.csv", "--k", 3, "--users-without-positives", "keep")
     assert "Recall@3 and NDCG@3: users without a positive count with recall 0 and NDCG 1" in printed
 
-    with pytest.raises(td.InputError, match=r"holds results for another training\.patience\."):
+    with pytest.raises(td.InputError, match=r"before a change in training\.patience \(from 2 to 5\)\."):
         td.compare(config, patience=5, out=out)
     with (tmp_path / "train.csv").open("a") as file:
         file.write("0,0,True\n")
-    with pytest.raises(td.InputError, match=r"holds results for another data\.train\."):
+    with pytest.raises(td.InputError, match=r"before a change in the contents of data\.train\."):
         td.compare(config, out=out)
     with pytest.raises(td.InputError, match="is not a tuning folder"):
         td.tune(config, out=out)
