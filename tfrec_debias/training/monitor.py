@@ -3,13 +3,16 @@
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
+from uuid import uuid4
 
 import numpy as np
 import tensorflow as tf
 from rich.console import Console
 from rich.progress import BarColumn, Progress, TextColumn, TimeElapsedColumn
+from tensorboard.plugins.hparams.summary_v2 import hparams
 
 Values = Mapping[str, float | np.ndarray | None]
+_SUMMARY = "summary"
 
 
 class Monitor:
@@ -29,14 +32,24 @@ class Monitor:
         """An array becomes a histogram."""
         if self._folder is None:
             return
-        if run not in self._writers:
-            self._writers[run] = tf.summary.create_file_writer(str(self._folder / run), flush_millis=5000)
-        with self._writers[run].as_default(step):
+        with self._writer(self._folder, run).as_default(step):
             for tag, value in values.items():
                 if isinstance(value, np.ndarray):
                     tf.summary.histogram(tag, value[:: len(value) // 100_000 + 1])
                 elif value is not None:
                     tf.summary.scalar(tag, value)
+
+    def summarize(self, hyperparameters: Mapping[str, bool | int | float | str], figures: Values) -> None:
+        """Gives the whole job one row in TensorBoard's table of hyperparameters."""
+        if self._folder is not None:
+            with self._writer(self._folder, _SUMMARY).as_default():
+                hparams(hyperparameters, trial_id=str(uuid4()))  # or runs on other data would be averaged into one row
+            self.record(_SUMMARY, figures)
+
+    def _writer(self, folder: Path, run: str) -> tf.summary.SummaryWriter:
+        if run not in self._writers:
+            self._writers[run] = tf.summary.create_file_writer(str(folder / run), flush_millis=5000)
+        return self._writers[run]
 
     @contextmanager
     def progress(self, label: str, total: int | None) -> Iterator[Callable[[int, str], None]]:

@@ -33,6 +33,7 @@ from tfrec_debias.training.monitor import Monitor
 from tfrec_debias.training.trainer import Trainer
 from tfrec_debias.workflows.checks import check_features, check_rule
 from tfrec_debias.workflows.labelled import encoded_batches, stack
+from tfrec_debias.workflows.reporting import HeldOut
 from tfrec_debias.workflows.scoring import Scores
 
 _TASKS = {
@@ -53,11 +54,12 @@ class Trained:
     config: Config
     scorer: Scorer
     metrics: dict[str, Any]
+    held_out: HeldOut
 
 
 class Experiment:
     def __init__(self, table: EncodedTable, monitor: Monitor, checkpoints: Checkpoints | None = None) -> None:
-        self.table, self._monitor, self._checkpoints = table, monitor, checkpoints
+        self.table, self.monitor, self._checkpoints = table, monitor, checkpoints
         self._observations: dict[float | None, Observation] = {}
         self._memory = Memory()
         self.notes = [*table.log.notes, *check_features(table), *check_rule(table)]
@@ -73,13 +75,13 @@ class Experiment:
         check_installed(method)
         config = self.table.config.replace(method=method, backbone=self.table.config.backbone)
         observation, task = self.observe(getattr(method, "percentile", None)), config.data.task
-        self._monitor.say(f"Training {method.name}")
+        self.monitor.say(f"Training {method.name}")
         bench, learn = self._workbench(scope), self._memory
         learn.begin_method()
         problem = Problem(bench, observation, {}, learn, ~self.table.log.outcomes.pending)
         predictor = learn(problem, method)
         platt = _fit_platt(problem, predictor) if config.training.calibrate else None
-        validation = self._validate(problem, Scorer(task, predictor, observation.in_region, platt=platt))
+        validation, held_out = self._validate(problem, Scorer(task, predictor, observation.in_region, platt=platt))
         if config.training.refit:
             bench.trainer.begin_refit()
             predictor = learn(problem, method)
@@ -97,7 +99,8 @@ class Experiment:
             **({"screened_crosses": self.table.screening} if config.features.screened_crosses else {}),
             "notes": self.notes,
         }
-        return Trained(config, Scorer(task, predictor, observation.in_region, observation.network, platt), metrics)
+        scorer = Scorer(task, predictor, observation.in_region, observation.network, platt)
+        return Trained(config, scorer, metrics, held_out)
 
     def score(self, trained: Trained, table: Any) -> Scores:
         """Scores a table without exporting."""
@@ -123,18 +126,18 @@ class Experiment:
 
     def _workbench(self, scope: str = "") -> Workbench:
         table = self.table
-        return Workbench(table, Trainer(table.config, table.log.validation, self._monitor, scope, self._checkpoints))
+        return Workbench(table, Trainer(table.config, table.log.validation, self.monitor, scope, self._checkpoints))
 
     def observe(self, percentile: float | None = None) -> Observation:
         if percentile not in self._observations:
-            self._monitor.say("Learning which rows are observed")
+            self.monitor.say("Learning which rows are observed")
             observation = self._observations[percentile] = Observation(self._workbench(), percentile)
-            self._monitor.say(f"  {observation.summary['region_share']:.1%} of the population is never observed")
+            self.monitor.say(f"  {observation.summary['region_share']:.1%} of the population is never observed")
             for rule in observation.summary["rules"]:
-                self._monitor.say(f"    {rule['rule']}")
+                self.monitor.say(f"    {rule['rule']}")
         return self._observations[percentile]
 
-    def _validate(self, problem: Problem, scorer: Scorer) -> Report:
+    def _validate(self, problem: Problem, scorer: Scorer) -> tuple[Report, HeldOut]:
         log, task = self.table.log, scorer.task
         rows = np.flatnonzero(log.validation & problem.observed)
         predicted = stack([scorer(batch) for batch in problem.bench.cache().batches(rows)])
@@ -146,7 +149,7 @@ class Experiment:
         inverse = self._observations.get(None, problem.observation).inverse_propensity[rows]
         weighted = summarize(outcomes.label, scores[task.output], sample_weight=outcomes.weight * inverse)
         result[task.output][f"{task.observed_rows}_propensity_weighted"] = weighted
-        return result
+        return result, HeldOut(problem.observation, rows, scores[task.output], inverse)
 
 
 def _fit_platt(problem: Problem, predictor: Predictor) -> tuple[float, float]:

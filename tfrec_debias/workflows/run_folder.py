@@ -13,10 +13,10 @@ from tfrec_debias.errors import InputError, TrainingError
 from tfrec_debias.serving.manifest import FORMAT, Versioned
 from tfrec_debias.workflows.identity import VERSION, Identity, changes
 
-CONFIG, METRICS, RUN = "config.yaml", "metrics.json", "run.json"
+CONFIG, METRICS, REPORT, RUN = "config.yaml", "metrics.json", "report.html", "run.json"
 SAVED_MODEL, TENSORBOARD, TABLES, WEIGHTS = "saved_model", "tensorboard", "tables", "weights"
 CHECKPOINTS = "checkpoints"
-_RESULTS = (CONFIG, SAVED_MODEL, TABLES, WEIGHTS, METRICS)  # metrics.json last: it marks a finished run
+_RESULTS = (CONFIG, SAVED_MODEL, TABLES, WEIGHTS, REPORT, METRICS)  # metrics.json last: it marks a finished run
 _CONTENTS = (RUN, CHECKPOINTS, TENSORBOARD, *_RESULTS)
 _FAILED = f"{CHECKPOINTS}/failed"  # lets a corrected config start anew without --overwrite
 _NEXT, _READY = ".next", ".ready"  # a run that is to replace this one: in training, and while it moves in

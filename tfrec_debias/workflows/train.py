@@ -9,6 +9,7 @@ import tensorflow as tf
 from tfrec_debias.config import Config
 from tfrec_debias.data.reader import Reader
 from tfrec_debias.errors import InputError, first_line
+from tfrec_debias.evaluation.report import render_run
 from tfrec_debias.features.table import EncodedTable, encode_config
 from tfrec_debias.serving.graph import Graph
 from tfrec_debias.training.checkpoints import Checkpoints
@@ -17,6 +18,7 @@ from tfrec_debias.training.monitor import Monitor
 from tfrec_debias.workflows import identity, run_folder
 from tfrec_debias.workflows.experiment import Experiment, Trained, check_installed
 from tfrec_debias.workflows.labelled import evaluate, labelled_batches
+from tfrec_debias.workflows.reporting import chart_numbers, describe_run, hyperparameters, key_figures
 from tfrec_debias.workflows.scoring import Scoring
 from tfrec_debias.workflows.warm_start import can_be_continued, read_history
 
@@ -87,6 +89,10 @@ def save_run(experiment: Experiment, trained: Trained, run: Path) -> Graph:
             [*metrics["notes"]],
         )
         metrics = {**metrics, "test": evaluate(config, scoring, config.data.test, notes), "notes": notes}
+    metrics = metrics | {"setup": describe_run(config, table)}
+    metrics["charts"] = chart_numbers(table, trained.scorer, trained.held_out)
+    (run / run_folder.REPORT).write_text(render_run(metrics), "utf-8")
+    experiment.monitor.summarize(hyperparameters(config), key_figures(config, metrics))
     run_folder.write_metrics(run, metrics)
     return graph
 

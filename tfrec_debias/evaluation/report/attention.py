@@ -1,0 +1,104 @@
+"""What a reader must know before shipping a run, from its metrics.json."""
+
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+
+from tfrec_debias.config import Task
+from tfrec_debias.evaluation.metrics import log_loss
+
+_FEW_LABELS, _LEAST_EFFECTIVE_SHARE, _MOST_CLIPPED, _LARGE_REGION = 100, 0.25, 0.05, 0.01
+_RELEVANT_GAP, _RUN_Z, _SEGMENT_Z = 0.1, 2.0, 3.0  # among dozens of segments, some would pass 2 by chance
+_LEAST_EXPECTED = 5  # labels of either kind, for a z-score to mean anything
+_NAMED_SEGMENTS = 3
+
+
+def weighted_validation(metrics: dict[str, Any]) -> dict[str, Any]:
+    task = Task(metrics["task"])
+    return metrics["validation"][task.output][f"{task.observed_rows}_propensity_weighted"]
+
+
+def constant_log_loss(metrics: dict[str, Any]) -> float | None:
+    """That of predicting the mean rate for every row. None if the chart's rows are only a sample of the metrics'."""
+    overall = metrics["charts"]["overall"]
+    rate = np.array(overall["actual"])
+    return log_loss(rate, rate) if overall["rows"] == [weighted_validation(metrics)["rows"]] else None
+
+
+def is_off(group: dict[str, Any], least_z: float = _SEGMENT_Z) -> bool:
+    """Whether a group's predicted rate misses its actual one by enough to matter, and by more than chance."""
+    if group["z"] is None or group["rows"] * min(group["predicted"], 1 - group["predicted"]) < _LEAST_EXPECTED:
+        return False
+    return abs(group["z"]) > least_z and abs(group["predicted"] - group["actual"]) > _RELEVANT_GAP * group["actual"]
+
+
+def attention(metrics: dict[str, Any]) -> list[str]:
+    """The gravest first."""
+    return [*_quality(metrics), *_coverage(metrics), *_segments(metrics), *_procedure(metrics)]
+
+
+def _quality(metrics: dict[str, Any]) -> Iterator[str]:
+    weighted, constant = weighted_validation(metrics), constant_log_loss(metrics)
+    overall = {name: value for name, (value,) in metrics["charts"]["overall"].items()}
+    positives, negatives = weighted["positives"], weighted["rows"] - weighted["positives"]
+    if weighted["auc"] is None:
+        yield "The validation rows all have the same label, so they cannot say how well the model ranks. Give more rows."
+        return
+    if weighted["auc"] <= 0.5 or (constant is not None and weighted["log_loss"] >= constant):
+        yield "On the validation rows, the model does no better than one constant rate for all rows."
+    if min(positives, negatives) < _FEW_LABELS:
+        yield (
+            f"The validation rows hold only {min(positives, negatives):,} "
+            f"{'positive' if positives < negatives else 'negative'} labels, so every figure from them is rough."
+        )
+    if is_off(overall, _RUN_Z):
+        yield (
+            f"The model predicts a mean rate of {overall['predicted']:.2%} where the weighted validation rows have "
+            f"{overall['actual']:.2%}. If it is the rates that you use, and not only their order, try training.calibrate."
+        )
+
+
+def _coverage(metrics: dict[str, Any]) -> Iterator[str]:
+    overlap, rows = metrics["overlap"], Task(metrics["task"]).observed_rows
+    if overlap["region_share"] >= _LARGE_REGION:
+        bounded = "lower" in metrics["charts"]["sides"].get("inside", {})
+        yield f"No training label checks the {overlap['region_share']:.1%} of the population that is blocked. " + (
+            "The bounds there assume that nothing jumps at the region's edge. Test that before you lift a block."
+            if bounded
+            else f"{metrics['method']} gives no bounds there; extradebias does."
+        )
+    if overlap["effective_sample_size"] < _LEAST_EFFECTIVE_SHARE * overlap["observed_rows"]:
+        yield (
+            f"The weights are so uneven that {overlap['observed_rows']:,} {rows} rows are worth only "
+            f"{overlap['effective_sample_size']:,.0f}. A higher training.propensity_floor trades that noise for bias."
+        )
+    if overlap["clipped_share"] > _MOST_CLIPPED:
+        yield (
+            f"{overlap['clipped_share']:.1%} of the {rows} rows have a clipped propensity, so weighting leaves some of "
+            "the bias in."
+        )
+
+
+def _segments(metrics: dict[str, Any]) -> Iterator[str]:
+    off = [
+        (each["feature"], group) for each in metrics["charts"]["segments"] for group in each["groups"] if is_off(group)
+    ]
+    off.sort(key=lambda pair: -abs(pair[1]["z"]))
+    named = [
+        f"{feature}: {group['name']} ({group['predicted']:.2%} predicted, {group['actual']:.2%} actual)"
+        for feature, group in off[:_NAMED_SEGMENTS]
+    ]
+    if named:
+        more = f"; and {len(off) - len(named)} more" if len(off) > len(named) else ""
+        yield f"The rate is off by more than chance for {'; '.join(named)}{more}."
+
+
+def _procedure(metrics: dict[str, Any]) -> Iterator[str]:
+    most = metrics["setup"]["max_epochs"]
+    if unfinished := [
+        stage for stage, kept in metrics["epochs"].items() if kept == most and stage in metrics["curves"]
+    ]:
+        yield f"training.max_epochs ended {' and '.join(unfinished)} while the last epoch was still the best."
+    if "test" not in metrics:
+        yield "The validation rows also stopped the training, so their figures are hopeful. Give data.test for fair ones."

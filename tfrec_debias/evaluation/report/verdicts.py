@@ -1,0 +1,35 @@
+"""What a comparison says about which method is better."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from tfrec_debias.evaluation.comparison import Cell
+
+Pair = Mapping[str, Any]
+_SIGN_OF_BETTER = {"log_loss": -1, "brier": -1, "auc": 1}
+_MOST_TRUSTED_FIRST = ("dr", "snips", "ips")
+
+
+def winner(pair: Pair) -> str | None:
+    """The better method, if the metric ranks methods and the interval of their difference leaves out zero."""
+    if pair["metric"] not in _SIGN_OF_BETTER or pair["low"] is None or pair["low"] <= 0 <= pair["high"]:
+        return None
+    return pair["first"] if pair["low"] * _SIGN_OF_BETTER[pair["metric"]] > 0 else pair["second"]
+
+
+def decisive_pairs(pairs: Sequence[Pair]) -> list[Pair]:
+    """The differences in log loss, by the most trusted estimator that there is."""
+    by_estimator = (
+        [pair for pair in pairs if (pair["metric"], pair["estimator"]) == ("log_loss", estimator)]
+        for estimator in _MOST_TRUSTED_FIRST
+    )
+    return next(filter(None, by_estimator), [])
+
+
+def leaders(tables: Mapping[str, Mapping[str, Mapping[str, Cell]]]) -> dict[str, tuple[str, Cell]]:
+    """The method with the lowest mean log loss in each table that has one."""
+    losses = {
+        title: [(method, cells["log_loss"]) for method, cells in table.items() if "log_loss" in cells]
+        for title, table in tables.items()
+    }
+    return {title: min(cells, key=lambda pair: pair[1].mean) for title, cells in losses.items() if cells}

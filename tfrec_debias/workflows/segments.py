@@ -1,0 +1,54 @@
+"""Splits encoded rows into a few named groups by each feature."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from itertools import pairwise
+
+import numpy as np
+
+from tfrec_debias.extrapolation.rules import Missing
+from tfrec_debias.features.statistics import Vocabulary
+from tfrec_debias.features.table import EncodedTable
+
+_MOST_FEATURES = 16  # of each kind
+_NAMED_LEVELS, _MANY_LEVELS = 8, 50
+
+
+@dataclass(frozen=True)
+class Segments:
+    feature: str
+    names: list[str]
+    group: np.ndarray  # for each row, an index into `names`
+
+
+def segments(table: EncodedTable, rows: np.ndarray) -> Iterator[Segments]:
+    statistics, layout = table.encoder.statistics, table.encoder.layout
+    for field, (name, vocabulary) in enumerate(list(statistics.categorical.items())[:_MOST_FEATURES]):
+        if not vocabulary.buckets:
+            yield _by_category(name, vocabulary, table.cache.ids[rows, field] - layout.first_rows[field] - 1)
+    for feature in range(min(len(layout.numeric), _MOST_FEATURES)):
+        yield _by_quartile(table, feature, rows)
+
+
+def _by_category(name: str, vocabulary: Vocabulary, token: np.ndarray) -> Segments:
+    """The commonest values by name; or, for ids, by how common they are."""
+    if vocabulary.trained > _MANY_LEVELS:
+        names, group = ["the commonest tenth", "the others"], (token >= vocabulary.trained // 10).astype(int)
+    else:
+        names = [each or "(empty)" for each in vocabulary.tokens[: min(vocabulary.trained, _NAMED_LEVELS)]]
+        names, group = [*names, "(the others)"], np.minimum(token, len(names))
+    known = (token >= 0) & (token < vocabulary.trained)
+    return Segments(name, [*names, "(new or rare)"], np.where(known, group, len(names)))
+
+
+def _by_quartile(table: EncodedTable, feature: int, rows: np.ndarray) -> Segments:
+    layout, scaled = table.encoder.layout, table.cache.dense[rows, feature]
+    name, missing = layout.numeric[feature], np.zeros(len(rows), bool)
+    if name in layout.flagged:
+        missing = Missing(feature).holds({"dense": table.cache.dense}, layout)[rows]
+    cuts = np.unique(np.quantile(scaled if missing.all() else scaled[~missing], [0.25, 0.5, 0.75], method="lower"))
+    # Undoing the scale leaves rounding errors, which must not show.
+    digits = 2 - int(np.floor(np.log10(table.encoder.statistics.numeric[name].spread)))
+    edges = [f"{round(table.encoder.numeric.unscale(feature, cut), digits) + 0.0:,.10g}" for cut in cuts]
+    names = [f"up to {edges[0]}", *(f"{low} to {high}" for low, high in pairwise(edges)), f"above {edges[-1]}"]
+    return Segments(name, [*names, "(empty)"], np.where(missing, len(names), np.searchsorted(cuts, scaled)))
