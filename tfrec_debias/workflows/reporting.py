@@ -143,7 +143,7 @@ def hyperparameters(config: Config) -> dict[str, bool | int | float | str]:
 
 
 def key_figures(config: Config, metrics: dict[str, Any]) -> dict[str, float | None]:
-    task, figures = config.data.task, {}
+    task, figures = config.data.task, dict[str, float | None]()
     weighted = metrics["validation"][task.output][f"{task.observed_rows}_propensity_weighted"]
     tested = metrics.get("test", {}).get(task.output, {}).get(task.observed_rows, {})
     for part, values in {"validation_weighted": weighted, f"test_{task.observed_rows}": tested}.items():

@@ -7,6 +7,7 @@ import numpy as np
 
 from tfrec_debias.config import Task
 from tfrec_debias.evaluation.metrics import log_loss
+from tfrec_debias.evaluation.report.verdicts import most_trusted
 
 _FEW_LABELS, _LEAST_EFFECTIVE_SHARE, _MOST_CLIPPED, _LARGE_REGION = 100, 0.25, 0.05, 0.01
 _RELEVANT_GAP, _RUN_Z, _SEGMENT_Z = 0.1, 2.0, 3.0  # among dozens of segments, some would pass 2 by chance
@@ -30,12 +31,16 @@ def is_off(group: dict[str, Any], least_z: float = _SEGMENT_Z) -> bool:
     """Whether a group's predicted rate misses its actual one by enough to matter, and by more than chance."""
     if group["z"] is None or group["rows"] * min(group["predicted"], 1 - group["predicted"]) < _LEAST_EXPECTED:
         return False
-    return abs(group["z"]) > least_z and abs(group["predicted"] - group["actual"]) > _RELEVANT_GAP * group["actual"]
+    return abs(group["z"]) > least_z and _matters(group["predicted"], group["actual"])
+
+
+def _matters(predicted: float, actual: float) -> bool:
+    return abs(predicted - actual) > _RELEVANT_GAP * actual
 
 
 def attention(metrics: dict[str, Any]) -> list[str]:
     """The gravest first."""
-    return [*_quality(metrics), *_coverage(metrics), *_segments(metrics), *_procedure(metrics)]
+    return [*_quality(metrics), *_test_rate(metrics), *_coverage(metrics), *_segments(metrics), *_procedure(metrics)]
 
 
 def _quality(metrics: dict[str, Any]) -> Iterator[str]:
@@ -43,7 +48,7 @@ def _quality(metrics: dict[str, Any]) -> Iterator[str]:
     overall = {name: value for name, (value,) in metrics["charts"]["overall"].items()}
     positives, negatives = weighted["positives"], weighted["rows"] - weighted["positives"]
     if weighted["auc"] is None:
-        yield "The validation rows all have the same label, so they cannot say how well the model ranks. Give more rows."
+        yield "The validation rows all have the same label, so they cannot judge the model. Give more rows."
         return
     if weighted["auc"] <= 0.5 or (constant is not None and weighted["log_loss"] >= constant):
         yield "On the validation rows, the model does no better than one constant rate for all rows."
@@ -55,8 +60,20 @@ def _quality(metrics: dict[str, Any]) -> Iterator[str]:
     if is_off(overall, _RUN_Z):
         yield (
             f"The model predicts a mean rate of {overall['predicted']:.2%} where the weighted validation rows have "
-            f"{overall['actual']:.2%}. If it is the rates that you use, and not only their order, try training.calibrate."
+            f"{overall['actual']:.2%}. If you use the rates, and not only their order, try training.calibrate."
         )
+
+
+def _test_rate(metrics: dict[str, Any]) -> Iterator[str]:
+    debiased = metrics.get("test", {}).get("debiased", {})
+    rates, predicted = debiased.get("estimates", {}).get("mean_rate", {}), debiased.get("mean_prediction")
+    if predicted is not None and (estimator := most_trusted(rates)):
+        rate = rates[estimator]
+        if not rate["low"] <= predicted <= rate["high"] and _matters(predicted, rate["value"]):
+            yield (
+                f"On the test table the model predicts a mean rate of {predicted:.2%}, "
+                f"but the labels put it at {rate['low']:.2%} to {rate['high']:.2%}."
+            )
 
 
 def _coverage(metrics: dict[str, Any]) -> Iterator[str]:
@@ -101,4 +118,4 @@ def _procedure(metrics: dict[str, Any]) -> Iterator[str]:
     ]:
         yield f"training.max_epochs ended {' and '.join(unfinished)} while the last epoch was still the best."
     if "test" not in metrics:
-        yield "The validation rows also stopped the training, so their figures are hopeful. Give data.test for fair ones."
+        yield "The validation rows also stopped the training, so they flatter it. Give data.test for fair figures."

@@ -11,7 +11,7 @@ import numpy as np
 
 BLUE, ORANGE, GREEN, PURPLE, GREY = "#1f62a8", "#c8550a", "#12805c", "#84489c", "#4a5058"
 _LEFT, _RIGHT, _TOP, _BOTTOM = 60, 18, 30, 42
-_LEGEND_KEY, _LETTER = 38, 6.2  # pixels
+_LEGEND_KEY, _LETTER = 46, 5.5  # pixels
 
 
 @dataclass(frozen=True)
@@ -43,7 +43,7 @@ class Scale:
     def __init__(self, axis: Axis, values: Sequence[float], start: float, end: float) -> None:
         self._axis, self.start, self.end = axis, start, end
         low, high = min([*values, *[0] * axis.from_zero]), max(values)
-        if high - low <= 1e-9 * abs(high):
+        if high - low <= 1e-5 * abs(high):
             margin = 1 if axis.whole else abs(high) / 20 or 1
             low, high = low - margin * (not axis.from_zero), high + margin
         ticks = _log_ticks(low, high) if axis.log else []
@@ -54,7 +54,7 @@ class Scale:
         else:
             low, high = ticks[0], ticks[-1]
         self._low, self._high = map(self._stretch, (low, high))
-        self.ticks = [(self(tick), f"{tick * 100:g}%" if axis.percent else f"{tick:g}") for tick in ticks]
+        self.ticks = list(zip(map(self, ticks), _labels(ticks, axis), strict=True))
 
     def _stretch(self, value: float) -> float:
         return math.log(value) if self._axis.log else value
@@ -62,6 +62,15 @@ class Scale:
     def __call__(self, value: float) -> float:
         share = (self._stretch(value) - self._low) / (self._high - self._low)
         return round(self.start + share * (self.end - self.start), 1)
+
+
+def _labels(ticks: list[float], axis: Axis) -> list[str]:
+    """Those of a linear axis all have as many decimals."""
+    factor, unit = (100, "%") if axis.percent else (1, "")
+    if axis.log:
+        return [f"{tick * factor:g}{unit}" for tick in ticks]
+    decimals = max(-math.floor(math.log10((ticks[1] - ticks[0]) * factor) + 1e-3), 0)
+    return [f"{tick * factor:.{decimals}f}{unit}" for tick in ticks]
 
 
 def _linear_ticks(low: float, high: float, whole: bool) -> list[float]:

@@ -54,7 +54,7 @@ def _calibration(groups: Columns, rate: str) -> Chart:
     series = [
         Series("perfect", diagonal, diagonal, GREY, dashed=True),
         Series(
-            "a tenth of the weight",
+            "each tenth, by score",
             groups["predicted"],
             groups["actual"],
             kind="dots",
@@ -68,10 +68,10 @@ def _calibration(groups: Columns, rate: str) -> Chart:
 
 
 def _scores(shares: Columns | None, rate: str, *, calibrated: bool) -> Chart | None:
-    labels = {"before": "as shipped", "after": "if calibrated"}
+    labels = {"before": "uncalibrated", "after": "if calibrated"}
     caption = "training.calibrate is off. The dashed line is what it would make of the scores."
     if calibrated:
-        labels = {"after": "calibrated, as shipped", "before": "before"}
+        labels = {"after": "calibrated", "before": "uncalibrated"}
         caption = "Platt scaling was fitted on these same rows, which flatters the calibration chart."
     return _histogram("Scores before and after calibration", Axis(rate, percent=True), shares, labels, caption)
 
@@ -97,7 +97,7 @@ def _width(sides: dict[str, Any], rows: str) -> Chart | None:
     ]
     axes = (
         Axis(f"Distance to the nearest {rows} row", from_zero=True),
-        Axis("upper less lower, in logits", from_zero=True),
+        Axis("Width, in logits", from_zero=True),
     )
     caption = (
         "The median, and the middle 80% of rows. A width of 0.7 is a factor of 2 in the odds. A numeric feature's "
@@ -107,7 +107,6 @@ def _width(sides: dict[str, Any], rows: str) -> Chart | None:
 
 
 def _curves(metrics: dict[str, Any], metric: str) -> Chart | None:
-    """The first network of each stage."""
     series, colours = [], cycle((BLUE, ORANGE, GREEN, PURPLE))
     for stage, kept in metrics["epochs"].items():
         values = [epoch[metric] for epoch in metrics["curves"].get(stage, [])]
@@ -117,6 +116,6 @@ def _curves(metrics: dict[str, Any], metric: str) -> Chart | None:
                 Series(stage, range(1, len(values) + 1), values, colour, "marked", dashed=colour in (ORANGE, PURPLE)),
                 Series("", [kept], values[kept - 1 : kept], colour, "dots"),
             ]
-    name, caption = heading(metric), "The large dot is the epoch that was kept."
+    name, caption = heading(metric), "The first network of each stage. The large dot is the epoch that was kept."
     axes = Axis("Epoch", whole=True), Axis("")
     return Chart(f"Weighted validation {name}", *axes, series, caption) if series else None

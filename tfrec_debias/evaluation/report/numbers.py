@@ -12,7 +12,7 @@ from tfrec_debias.evaluation.metrics import lifts
 
 Columns = dict[str, list[Any]]
 _BINS, _QUANTILES, _DISTANCE_BINS = 24, 10, 6
-_LIFT_PERCENTS = (2, 5, 10, 15, 20, 30, 40, 50, 60, 80, 100)
+_LIFT_PERCENTS = (5, 10, 15, 20, 30, 40, 50, 60, 80, 100)
 _Z_95 = 1.96
 
 

@@ -11,7 +11,7 @@ from tfrec_debias.evaluation.metrics import heading
 from tfrec_debias.evaluation.report.attention import attention, constant_log_loss, is_off, weighted_validation
 from tfrec_debias.evaluation.report.chart import Axis, Chart, Scale
 from tfrec_debias.evaluation.report.figures import figures
-from tfrec_debias.evaluation.report.verdicts import decisive_pairs, leaders, winner
+from tfrec_debias.evaluation.report.verdicts import decisive_pairs, leaders, most_trusted, winner
 
 _SHOWN_FEATURES = 5
 _NAMES = {"ips": "IPS", "snips": "SNIPS", "dr": "DR", "observed_only": "unweighted", "brier": "Brier score"}
@@ -29,7 +29,7 @@ def render_run(metrics: dict[str, Any]) -> str:
         attention=attention(metrics),
         figures=figures(metrics),
         segments=segments[:_SHOWN_FEATURES],
-        ranking_note=EvaluationConfig(**metrics["evaluation"]).describe(),
+        convention=_convention(metrics),
     )
 
 
@@ -48,6 +48,7 @@ def render_comparison(stored: dict[str, Any], run: dict[str, Any] | None = None)
         pairs=pairs,
         decisive=decisive_pairs(pairs),
         run=run,
+        convention=run and _convention(run),
         task=run and Task(run["task"]),
     )
 
@@ -57,16 +58,18 @@ def render_chart(chart: Chart) -> str:
     return _render("chart.svg", chart=chart)
 
 
+def _convention(metrics: dict[str, Any]) -> str:
+    return EvaluationConfig(**metrics["evaluation"]).describe()
+
+
 def _interest(feature: dict[str, Any]) -> tuple[bool, float]:
     """Features with a wrong rate come first, and then those that say most about what is blocked."""
     groups = feature["groups"]
     return any(map(is_off, groups)), sum(group["share"] * group["blocked"] ** 2 for group in groups)
 
 
-def _number(value: float | None, style: str = ".4f") -> str:
-    return (
-        "\N{EN DASH}" if value is None else format(value, ",d" if isinstance(value, int) and style == ".4f" else style)
-    )
+def _number(value: float | None, style: str = "") -> str:
+    return "\N{EN DASH}" if value is None else format(value, style or (",d" if isinstance(value, int) else ".4f"))
 
 
 def _strip(rows: Iterable[dict[str, Any]], keys: Sequence[str] = ("value", "low", "high")) -> Scale:
@@ -78,7 +81,7 @@ _ENVIRONMENT = Environment(
     loader=PackageLoader(__package__), autoescape=True, undefined=StrictUndefined, trim_blocks=True, lstrip_blocks=True
 )
 _ENVIRONMENT.filters |= {"number": _number, "name": lambda key: _NAMES.get(key) or heading(key)}
-_ENVIRONMENT.globals |= {"is_off": is_off, "strip": _strip, "winner": winner}
+_ENVIRONMENT.globals |= {"is_off": is_off, "most_trusted": most_trusted, "strip": _strip, "winner": winner}
 
 
 def _render(template: str, **values: Any) -> str:

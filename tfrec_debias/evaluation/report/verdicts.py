@@ -1,13 +1,13 @@
-"""What a comparison says about which method is better."""
+"""Which estimate to believe, and which method it says is better."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from typing import Any
 
 from tfrec_debias.evaluation.comparison import Cell
 
 Pair = Mapping[str, Any]
 _SIGN_OF_BETTER = {"log_loss": -1, "brier": -1, "auc": 1}
-_MOST_TRUSTED_FIRST = ("dr", "snips", "ips")
+_MOST_TRUSTED_FIRST = ("dr", "snips", "ips", "weighted", "observed_only")
 
 
 def winner(pair: Pair) -> str | None:
@@ -17,13 +17,15 @@ def winner(pair: Pair) -> str | None:
     return pair["first"] if pair["low"] * _SIGN_OF_BETTER[pair["metric"]] > 0 else pair["second"]
 
 
+def most_trusted(estimators: Collection[str]) -> str | None:
+    return next((estimator for estimator in _MOST_TRUSTED_FIRST if estimator in estimators), None)
+
+
 def decisive_pairs(pairs: Sequence[Pair]) -> list[Pair]:
     """The differences in log loss, by the most trusted estimator that there is."""
-    by_estimator = (
-        [pair for pair in pairs if (pair["metric"], pair["estimator"]) == ("log_loss", estimator)]
-        for estimator in _MOST_TRUSTED_FIRST
-    )
-    return next(filter(None, by_estimator), [])
+    losses = [pair for pair in pairs if pair["metric"] == "log_loss"]
+    estimator = most_trusted({pair["estimator"] for pair in losses})
+    return [pair for pair in losses if pair["estimator"] == estimator]
 
 
 def leaders(tables: Mapping[str, Mapping[str, Mapping[str, Cell]]]) -> dict[str, tuple[str, Cell]]:

@@ -1,0 +1,44 @@
+import pytest
+
+from tfrec_debias.evaluation.report import render_comparison
+
+OVERFLOWS = """[document.documentElement, ...document.querySelectorAll('.scroll')]
+    .some(box => box.scrollWidth > box.clientWidth + 1)"""
+CLIPPED_LABELS = """[...document.querySelectorAll('svg text')].filter(text => {
+    const [own, chart] = [text, text.ownerSVGElement].map(each => each.getBoundingClientRect());
+    return own.left < chart.left - 1 || own.right > chart.right + 1;
+}).map(text => text.textContent)"""
+
+
+@pytest.fixture(scope="module")
+def pages(model, hostile_run, comparison, tmp_path_factory):
+    path = tmp_path_factory.mktemp("comparison") / "report.html"
+    path.write_text(render_comparison(comparison, hostile_run.metrics), "utf-8")
+    return {"default": model.path / "report.html", "hostile": hostile_run.path / "report.html", "comparison": path}
+
+
+@pytest.mark.parametrize(("width", "media"), [(1280, "screen"), (688, "print")], ids=["laptop", "A4"])
+@pytest.mark.parametrize("page", ["default", "hostile", "comparison"])
+def test_a_page_is_quiet_and_offline_and_fits(pages, browser, page, width, media):
+    browser.open(pages[page], width, media)
+    assert browser.console == []
+    assert browser.requests == [pages[page].as_uri()]
+    assert not browser.evaluate(OVERFLOWS)
+    assert browser.evaluate(CLIPPED_LABELS) == []
+
+
+@pytest.mark.parametrize(
+    ("page", "roles"), [("hostile", "label category value number"), ("comparison", "value number")]
+)
+def test_hostile_names_are_shown_as_text(pages, browser, hostile, page, roles):
+    browser.open(pages[page])
+    summary = browser.evaluate("document.querySelector('#summary').innerText")
+    assert [role for role in roles.split() if hostile[role] not in summary] == []
+    assert browser.evaluate("document.querySelectorAll('script, img').length") == 0
+
+
+def test_the_browser_would_notice_markup(browser, hostile, tmp_path):
+    (tmp_path / "page.html").write_text(hostile["category"] + hostile["value"])
+    browser.open(tmp_path / "page.html")
+    assert browser.console
+    assert (tmp_path / "missing.png").as_uri() in browser.requests

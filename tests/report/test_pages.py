@@ -1,0 +1,146 @@
+import copy
+import html
+import re
+
+import numpy as np
+import pandas as pd
+import pytest
+from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
+from tensorboard.plugins.hparams import metadata
+from tensorboard.util.tensor_util import make_ndarray
+
+import tfrec_debias as td
+from tfrec_debias.evaluation.report import render_comparison, render_run
+from tfrec_debias.evaluation.report.attention import attention
+from tfrec_debias.evaluation.report.verdicts import winner
+
+
+def text(page):
+    return " ".join(html.unescape(re.sub(r"<style>.*</style>|<[^>]*>", " ", page, flags=re.DOTALL)).split())
+
+
+def changed(metrics, changes):
+    """A copy with the values at some dotted paths replaced."""
+    result = copy.deepcopy(metrics)
+    for path, value in changes.items():
+        *parents, last = path.split(".")
+        node = result
+        for name in parents:
+            node = node[name]
+        node[last] = value
+    return result
+
+
+def test_the_page_has_every_chart_and_comes_from_metrics_json_alone(model):
+    page = (model.path / "report.html").read_text("utf-8")
+    assert page == render_run(model.metrics)
+    assert page.count("<figure>") == 8
+    assert all(rule["rule"] in text(page) for rule in model.metrics["overlap"]["rules"])
+
+
+def test_the_charts_agree_with_the_metrics_and_with_the_truth(model, world):
+    charts, weighted = model.metrics["charts"], model.metrics["validation"]["cvr"]["clicked_propensity_weighted"]
+    assert sum(charts["calibration"]["rows"]) == weighted["rows"]
+    ratio = charts["overall"]["predicted"][0] / charts["overall"]["actual"][0]
+    assert ratio == pytest.approx(weighted["predicted_over_actual"], rel=1e-3)
+    inside = charts["sides"]["inside"]
+    assert inside["lower"] < world[0].query("blocked")["true_cvr"].mean() < inside["upper"]
+    assert inside["width"]["median"][-1] > inside["width"]["median"][0]
+
+
+def test_segments_are_named_in_the_tables_own_terms(hostile_run, hostile):
+    by_category, by_number = (each["groups"] for each in hostile_run.metrics["charts"]["segments"])
+    assert {group["name"]: group["blocked"] for group in by_category} == {"a": 0, "b": 0, hostile["value"]: 1}
+    assert re.fullmatch(r"up to 2\d", by_number[0]["name"])
+    assert (by_number[0]["actual"], by_number[-1]["actual"]) == (0, 1)
+
+
+def test_tensorboard_has_the_hyperparameters_and_the_key_figures(model):
+    events = EventAccumulator(str(model.path / "tensorboard/summary")).Reload()
+    content = events.PluginTagToContent("hparams")[metadata.SESSION_START_INFO_TAG]
+    settings = metadata.parse_session_start_info_plugin_data(content).hparams
+    assert settings["method.teacher.name"].string_value == "ips"
+    assert settings["training.learning_rate"].number_value == model.config.training.learning_rate
+    auc = make_ndarray(events.Tensors("test_clicked/auc")[0].tensor_proto)
+    assert auc == pytest.approx(model.metrics["test"]["cvr"]["clicked"]["auc"])
+
+
+def test_trees_on_one_constant_feature_and_one_validation_label_still_get_a_page():
+    log = pd.DataFrame({"y": np.arange(200) % 4 == 0, "x": np.arange(200) % 2, "gaps": np.nan})
+    log.loc[:9, "gaps"] = 1.0
+    validation, method = log[~log["y"]][20:].assign(x=1), {"name": "catboost", "max_trees": 3, "depth": 2}
+    run = td.fit(
+        log, click="y", numeric=["x", "gaps"], validation=validation, method=method, refit=False, verbose=False
+    )
+    page = text((run.path / "report.html").read_text("utf-8"))
+    assert "all have the same label" in page
+    assert "nothing to weight" in page
+    assert not re.search(r"\b(nan|inf|None%)\b", page)
+
+
+WEIGHTED = "validation.cvr.clicked_propensity_weighted"
+CALM = {
+    "overlap.region_share": 0,
+    "overlap.clipped_share": 0,
+    "charts.segments": [],
+    "charts.overall.z": [0],
+    "test.debiased": {},
+    f"{WEIGHTED}.positives": 100,
+    f"{WEIGHTED}.log_loss": 0.01,
+}
+GROUP = {"name": "Oslo", "rows": 1000, "predicted": 0.2, "actual": 0.1, "z": 7.9}
+RATE = {"mean_rate": {"dr": {"value": 0.1, "low": 0.09, "high": 0.11}}}
+
+
+@pytest.mark.parametrize(
+    ("changes", "warning"),
+    [
+        ({}, None),
+        ({f"{WEIGHTED}.log_loss": 0.7}, "no better than one constant rate"),
+        ({f"{WEIGHTED}.positives": 12}, "only 12 positive labels"),
+        ({"charts.overall.z": [3], "charts.overall.predicted": [0.5]}, "a mean rate of 50.00%"),
+        ({"test.debiased": {"estimates": RATE, "mean_prediction": 0.12}}, "put it at 9.00% to 11.00%"),
+        ({"test.debiased": {"estimates": RATE, "mean_prediction": 0.105}}, None),
+        ({"overlap.region_share": 0.3}, "nothing jumps"),
+        ({"overlap.region_share": 0.3, "charts.sides": {}}, "gives no bounds"),
+        ({"overlap.effective_sample_size": 50}, "worth only 50."),
+        ({"overlap.clipped_share": 0.2}, "20.0% of the clicked rows"),
+        ({"charts.segments": [{"feature": "city", "groups": [GROUP]}]}, "city: Oslo (20.00% predicted, 10.00% actual)"),
+        ({"charts.segments": [{"feature": "city", "groups": [GROUP | {"z": 2.5}]}]}, None),
+        ({"charts.segments": [{"feature": "city", "groups": [GROUP | {"rows": 20}]}]}, None),
+        ({"epochs.ips": 30}, "max_epochs ended ips"),
+    ],
+)
+def test_what_needs_attention(model, changes, warning):
+    found = attention(changed(model.metrics, CALM | changes))
+    assert [warning in each for each in found] == [True] if warning else found == []
+
+
+def test_the_summary_leads_with_the_most_trusted_estimate(model):
+    losses = {name: {"value": x, "low": x - 0.01, "high": x + 0.01} for name, x in {"ips": 0.5, "dr": 0.4}.items()}
+    region = {"share": 0.16, "mean_rate": {"best": 0.08, "worst": 0.02}}
+    debiased = {"rows": 5000, "estimates": {"log_loss": losses}, "region": region, "notes": ["A <note>."]}
+    page = text(render_run(changed(model.metrics, {"test.debiased": debiased})))
+    assert "log loss, DR 0.4000 0.3900 to 0.4100" in page.partition("What needs attention")[0]
+    assert "the mean rate is 0.0200 to 0.0800." in page
+    assert "A <note>." in page
+
+
+def test_a_comparison_says_which_is_better(comparison, hostile):
+    assert f"{hostile['value']} is better than naive, by 0.01 to 0.03." in text(render_comparison(comparison))
+    without_pairs = text(render_comparison(comparison | {"pairs": []}))
+    assert f"{hostile['value']} , with 0.2605. It beats the best baseline" in without_pairs
+
+
+@pytest.mark.parametrize(
+    ("metric", "low", "high", "better"),
+    [
+        ("log_loss", -2, -1, "a"),
+        ("brier", 1, 2, "b"),
+        ("auc", 1, 2, "a"),
+        ("auc", 0, 1, None),
+        ("mean_rate", 1, 2, None),
+    ],
+)
+def test_a_winner_needs_an_interval_that_leaves_out_zero(metric, low, high, better):
+    assert winner({"first": "a", "second": "b", "metric": metric, "low": low, "high": high}) == better
