@@ -65,7 +65,7 @@ def test_tensorboard_has_the_hyperparameters_and_the_key_figures(model):
     assert auc == pytest.approx(model.metrics["test"]["cvr"]["clicked"]["auc"])
 
 
-def test_trees_on_one_constant_feature_and_one_validation_label_still_get_a_page():
+def test_trees_on_a_nearly_empty_feature_and_one_validation_label_still_get_a_page():
     log = pd.DataFrame({"y": np.arange(200) % 4 == 0, "x": np.arange(200) % 2, "gaps": np.nan})
     log.loc[:9, "gaps"] = 1.0
     validation, method = log[~log["y"]][20:].assign(x=1), {"name": "catboost", "max_trees": 3, "depth": 2}
@@ -88,7 +88,7 @@ CALM = {
     f"{WEIGHTED}.positives": 100,
     f"{WEIGHTED}.log_loss": 0.01,
 }
-GROUP = {"name": "Oslo", "rows": 1000, "predicted": 0.2, "actual": 0.1, "z": 7.9}
+GROUP = {"name": "Oslo", "rows": 1000, "predicted": 0.2, "actual": 0.1, "low": 0.08, "high": 0.12, "z": 7.9}
 RATE = {"mean_rate": {"dr": {"value": 0.1, "low": 0.09, "high": 0.11}}}
 
 
@@ -108,6 +108,7 @@ RATE = {"mean_rate": {"dr": {"value": 0.1, "low": 0.09, "high": 0.11}}}
         ({"charts.segments": [{"feature": "city", "groups": [GROUP]}]}, "city: Oslo (20.00% predicted, 10.00% actual)"),
         ({"charts.segments": [{"feature": "city", "groups": [GROUP | {"z": 2.5}]}]}, None),
         ({"charts.segments": [{"feature": "city", "groups": [GROUP | {"rows": 20}]}]}, None),
+        ({"charts.segments": [{"feature": "city", "groups": [GROUP | {"high": 0.21}]}]}, None),
         ({"epochs.ips": 30}, "max_epochs ended ips"),
     ],
 )
@@ -129,7 +130,7 @@ def test_the_summary_leads_with_the_most_trusted_estimate(model):
 def test_a_comparison_says_which_is_better(comparison, hostile):
     assert f"{hostile['value']} is better than naive, by 0.01 to 0.03." in text(render_comparison(comparison))
     without_pairs = text(render_comparison(comparison | {"pairs": []}))
-    assert f"{hostile['value']} , with 0.2605. It beats the best baseline" in without_pairs
+    assert f"{hostile['value']} has 0.2605 for cvr on test rows: clicked. It beats the best baseline" in without_pairs
 
 
 @pytest.mark.parametrize(

@@ -9,6 +9,7 @@ import tensorflow as tf
 from scipy.special import logit
 
 from tfrec_debias.config import Config
+from tfrec_debias.data.log import Log
 from tfrec_debias.evaluation.report import numbers
 from tfrec_debias.features.cache import Arrays, spread_evenly
 from tfrec_debias.features.layout import Layout
@@ -17,8 +18,8 @@ from tfrec_debias.methods.observation import Observation
 from tfrec_debias.serving.scorer import Scorer
 from tfrec_debias.workflows.segments import segments
 
-_LABELLED_ROWS, _POPULATION_ROWS = 100_000, 30_000
-_SCORED_ROWS, _ANCHOR_ROWS, _SCORED_CELLS = 1_000, 4_000, 200_000
+_SCANNED_ROWS, _LABELLED_ROWS, _POPULATION_ROWS = 2_000_000, 100_000, 30_000
+_SCORED_ROWS, _ANCHORS_PER_ROW, _SCORED_CELLS = 1_000, 4, 200_000
 _DISTANCE_LEVELS = 32  # a field with more is an id, in which nearly all rows differ
 
 
@@ -51,7 +52,7 @@ def chart_numbers(table: EncodedTable, scorer: Scorer, held_out: HeldOut) -> dic
     rows, rate = held_out.rows[sample], held_out.rate[sample]
     label, weight = outcomes.label[rows], outcomes.weight[rows] * held_out.inverse[sample]
     return {
-        **_overlap(table, observation),
+        **_overlap(table.log, observation),
         "overall": numbers.rates_by_group(np.zeros(len(rows), int), 1, label, rate, weight),
         "calibration": numbers.calibration(label, rate, weight),
         "scores": numbers.score_distributions(label, rate, weight, scorer.platt),
@@ -61,33 +62,34 @@ def chart_numbers(table: EncodedTable, scorer: Scorer, held_out: HeldOut) -> dic
     }
 
 
-def _overlap(table: EncodedTable, observation: Observation) -> dict[str, Any]:
-    outcomes, counted = table.log.outcomes, observation.open & (table.log.outcomes.weight > 0)
-    observed, unobserved = (spread_evenly(counted & (outcomes.observed == side), _POPULATION_ROWS) for side in (1, 0))
+def _sample(log: Log, most: int, *masks: np.ndarray, without: np.ndarray | None = None) -> np.ndarray:
+    """Up to `most` rows that have weight and are in all `masks`. A long log is thinned first, unless that loses all."""
+    for step in dict.fromkeys([len(log) // _SCANNED_ROWS + 1, 1]):
+        members = np.logical_and.reduce([log.outcomes.weight[::step] > 0, *(mask[::step] for mask in masks)])
+        if len(rows := spread_evenly(members if without is None else members & ~without[::step], most)):
+            break
+    return rows * step
+
+
+def _overlap(log: Log, observation: Observation) -> dict[str, Any]:
+    observed = _sample(log, _POPULATION_ROWS, log.outcomes.observed)
+    unobserved = _sample(log, _POPULATION_ROWS, observation.open, without=log.outcomes.observed)
     inverse, weight = observation.inverse_propensity[observed], observation.population_weight
-    sides = {"observed": observed, "unobserved": unobserved}
-    return {
-        "propensity": numbers.histograms(
-            {name: (observation.floored[rows], weight[rows]) for name, rows in sides.items()}, log=True
-        ),
-        "weights": numbers.histograms(
-            {
-                "rows": (inverse / inverse.mean(), weight[observed]),
-                "weight": (inverse / inverse.mean(), weight[observed] * inverse),
-            },
-            log=True,
-        ),
-    }
+    sides, relative = {"observed": observed, "unobserved": unobserved}, inverse / inverse.mean()
+    propensities = {name: (observation.floored[rows], weight[rows]) for name, rows in sides.items()}
+    weights = {"rows": (relative, weight[observed]), "weight": (relative, weight[observed] * relative)}
+    return {"propensity": numbers.histograms(propensities, log=True), "weights": numbers.histograms(weights, log=True)}
 
 
 def _sides(table: EncodedTable, scorer: Scorer, observation: Observation) -> dict[str, Any]:
     """What the shipped model says on either side of the region's edge. That needs no labels."""
     log, cache = table.log, table.cache.restricted(table.encoder.layout)
-    counted, weight, result = log.outcomes.weight > 0, observation.population_weight, {}
+    weight, result = observation.population_weight, {}
     most = int(np.clip(_SCORED_CELLS // (cache.layout.slots + cache.layout.dense_width), 100, _SCORED_ROWS))
-    anchors = cache.take(spread_evenly(log.outcomes.observed & ~log.validation, most * _ANCHOR_ROWS // _SCORED_ROWS))
-    for side, members in {"outside": observation.open & log.validation, "inside": observation.region}.items():
-        if len(rows := spread_evenly(members & counted, most)):
+    # The rows outside are validation rows, so that none of them is its own anchor.
+    anchors = cache.take(_sample(log, most * _ANCHORS_PER_ROW, log.outcomes.observed, without=log.validation))
+    for side, masks in {"outside": [observation.open, log.validation], "inside": [observation.region]}.items():
+        if len(rows := _sample(log, most, *masks)):
             features = cache.take(rows)
             scores = {name: each.numpy() for name, each in scorer(tf.nest.map_structure(tf.constant, features)).items()}
             outputs = {"rate": scorer.task.output} | ({"lower": "lower", "upper": "upper"} if "lower" in scores else {})
@@ -118,7 +120,7 @@ def _segments(
     table: EncodedTable, observation: Observation, labelled: np.ndarray, rate: np.ndarray, weight: np.ndarray
 ) -> list[dict[str, Any]]:
     log, result = table.log, []
-    population = spread_evenly(observation.population & log.validation & (log.outcomes.weight > 0), _POPULATION_ROWS)
+    population = _sample(log, _POPULATION_ROWS, observation.population, log.validation)
     stands_for, label = observation.population_weight[population].astype(np.float64), log.outcomes.label[labelled]
     for each in segments(table, np.append(population, labelled)):
         (group, labelled_group), count = np.split(each.group, [len(population)]), len(each.names)

@@ -6,7 +6,6 @@ from itertools import pairwise
 
 import numpy as np
 
-from tfrec_debias.extrapolation.rules import Missing
 from tfrec_debias.features.statistics import Vocabulary
 from tfrec_debias.features.table import EncodedTable
 
@@ -45,7 +44,7 @@ def _by_quartile(table: EncodedTable, feature: int, rows: np.ndarray) -> Segment
     layout, scaled = table.encoder.layout, table.cache.dense[rows, feature]
     name, missing = layout.numeric[feature], np.zeros(len(rows), bool)
     if name in layout.flagged:
-        missing = Missing(feature).holds({"dense": table.cache.dense}, layout)[rows]
+        missing = table.cache.dense[rows, 2 * len(layout.numeric) + layout.flagged.index(name)] > 0
     cuts = np.unique(np.quantile(scaled if missing.all() else scaled[~missing], [0.25, 0.5, 0.75], method="lower"))
     # Undoing the scale leaves rounding errors, which must not show.
     digits = 2 - int(np.floor(np.log10(table.encoder.statistics.numeric[name].spread)))

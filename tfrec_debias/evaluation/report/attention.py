@@ -31,11 +31,11 @@ def is_off(group: dict[str, Any], least_z: float = _SEGMENT_Z) -> bool:
     """Whether a group's predicted rate misses its actual one by enough to matter, and by more than chance."""
     if group["z"] is None or group["rows"] * min(group["predicted"], 1 - group["predicted"]) < _LEAST_EXPECTED:
         return False
-    return abs(group["z"]) > least_z and _matters(group["predicted"], group["actual"])
+    return abs(group["z"]) > least_z and _misses(group["predicted"], group["actual"], group["low"], group["high"])
 
 
-def _matters(predicted: float, actual: float) -> bool:
-    return abs(predicted - actual) > _RELEVANT_GAP * actual
+def _misses(predicted: float, actual: float, low: float, high: float) -> bool:
+    return not low <= predicted <= high and abs(predicted - actual) > _RELEVANT_GAP * actual
 
 
 def attention(metrics: dict[str, Any]) -> list[str]:
@@ -69,7 +69,7 @@ def _test_rate(metrics: dict[str, Any]) -> Iterator[str]:
     rates, predicted = debiased.get("estimates", {}).get("mean_rate", {}), debiased.get("mean_prediction")
     if predicted is not None and (estimator := most_trusted(rates)):
         rate = rates[estimator]
-        if not rate["low"] <= predicted <= rate["high"] and _matters(predicted, rate["value"]):
+        if _misses(predicted, rate["value"], rate["low"], rate["high"]):
             yield (
                 f"On the test table the model predicts a mean rate of {predicted:.2%}, "
                 f"but the labels put it at {rate['low']:.2%} to {rate['high']:.2%}."

@@ -83,7 +83,7 @@ def _lift(curves: Columns | None, rows: str) -> Chart | None:
     if curves["observed_only"] != curves["weighted"]:
         series.append(Series(f"{rows} rows, unweighted", curves["share"], curves["observed_only"], ORANGE, dashed=True))
     axes = Axis("Best-scored share of the rows", percent=True), Axis("Their rate over the mean rate", from_zero=True)
-    return Chart("Lift", *axes, series, "A random order has a lift of 1. The left end rests on few rows.")
+    return Chart("Cumulative lift", *axes, series, "A random order has a lift of 1. The left end rests on few rows.")
 
 
 def _width(sides: dict[str, Any], rows: str) -> Chart | None:
@@ -111,10 +111,10 @@ def _curves(metrics: dict[str, Any], metric: str) -> Chart | None:
     for stage, kept in metrics["epochs"].items():
         values = [epoch[metric] for epoch in metrics["curves"].get(stage, [])]
         if values and None not in values:
-            colour = next(colours)
+            colour, epochs = next(colours), range(1, len(values) + 1)
             series += [
-                Series(stage, range(1, len(values) + 1), values, colour, "marked", dashed=colour in (ORANGE, PURPLE)),
-                Series("", [kept], values[kept - 1 : kept], colour, "dots"),
+                Series(stage, epochs, values, colour, "marked", dashed=colour in (ORANGE, PURPLE)),
+                Series("", epochs[kept - 1 : kept], values[kept - 1 : kept], colour, "dots"),
             ]
     name, caption = heading(metric), "The first network of each stage. The large dot is the epoch that was kept."
     axes = Axis("Epoch", whole=True), Axis("")
