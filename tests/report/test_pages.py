@@ -10,9 +10,9 @@ from tensorboard.plugins.hparams import metadata
 from tensorboard.util.tensor_util import make_ndarray
 
 import tfrec_debias as td
+from tfrec_debias.evaluation.comparison import winner
 from tfrec_debias.evaluation.report import render_comparison, render_run
 from tfrec_debias.evaluation.report.attention import attention
-from tfrec_debias.evaluation.report.verdicts import winner
 
 
 def text(page):

@@ -107,4 +107,5 @@ def test_compare_pairs_its_methods_and_does_so_again_from_its_folder(tmp_path):
     assert pair["low"] < pair["value"] < pair["high"]
     assert json.loads((tmp_path / "comparison.json").read_text())["pairs"] == result.pairs
     assert "| naive | ips | log loss | DR |" in (tmp_path / "comparison.md").read_text()
+    assert "naive" in (tmp_path / "report.html").read_text()
     assert td.compare(log[:2_000], **settings) == result

@@ -17,6 +17,7 @@ def test_the_run_folder(model, world):
     assert names == {
         "config.yaml",
         "metrics.json",
+        "report.html",
         "run.json",
         "saved_model",
         "tensorboard",

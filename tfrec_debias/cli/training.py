@@ -35,7 +35,7 @@ def demo(
     results, run = demo.demo(out, rows, seed)
     print("Conversion rates against the simulator's true ones, on new pairs:")
     printing.frame(results.rename_axis("method"))
-    print(f"Run: {run}\nModel: {publish(run / run_folder.SAVED_MODEL, to)}")
+    print(f"Run: {run}\nReport: {run / run_folder.REPORT}\nModel: {publish(run / run_folder.SAVED_MODEL, to)}")
 
 
 @app.command()
@@ -73,7 +73,7 @@ def train(
 
     train.train(settings, out, overwrite=overwrite, resume=resume, warm_start=warm_start)
     printing.run(run_folder.read_metrics(out), settings.evaluation)
-    print(f"Run: {out}")
+    print(f"Run: {out}\nReport: {out / run_folder.REPORT}")
 
 
 @app.command()

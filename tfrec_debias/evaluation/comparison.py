@@ -88,14 +88,20 @@ class Comparison:
         return "\n\n".join([*parts, "\n".join(self.legend).translate(_MARKDOWN)]) + "\n"
 
 
+def winner(pair: Pair) -> str | None:
+    """The better method, if the metric ranks methods and the interval of their difference leaves out zero."""
+    if pair["metric"] not in (*_LOWER_IS_BETTER, "auc") or pair["low"] is None or pair["low"] <= 0 <= pair["high"]:
+        return None
+    return pair["first" if (pair["high"] < 0) == (pair["metric"] in _LOWER_IS_BETTER) else "second"]
+
+
 def pair_rows(pairs: Sequence[Pair]) -> list[list[str]]:
-    """The pairs as text, with a header. A model is named better only if the interval leaves out 0."""
+    """The pairs as text, with a header."""
     rows = [["first", "second", "metric", "estimator", "difference", "low", "high", "better"]]
     for pair in pairs:
-        better = pair["first" if (pair["high"] < 0) == (pair["metric"] in _LOWER_IS_BETTER) else "second"]
         names = [pair["first"], pair["second"], heading(pair["metric"]), heading(pair["estimator"])]
         figures = [f"{pair[key]:+.5f}" for key in ("value", "low", "high")]
-        rows.append([*names, *figures, "unclear" if pair["low"] <= 0 <= pair["high"] else better])
+        rows.append([*names, *figures, winner(pair) or "unclear"])
     return rows
 
 

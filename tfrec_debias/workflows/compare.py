@@ -18,9 +18,10 @@ from tfrec_debias.evaluation.estimates.estimators import estimate_all
 from tfrec_debias.evaluation.estimates.evidence import NoEvidenceError
 from tfrec_debias.evaluation.estimates.summary import pair_up, point_values
 from tfrec_debias.evaluation.metrics import heading
+from tfrec_debias.evaluation.report import render_comparison
 from tfrec_debias.features.table import encode_config
 from tfrec_debias.training.monitor import Monitor
-from tfrec_debias.workflows import debiased, study_folder
+from tfrec_debias.workflows import debiased, run_folder, study_folder
 from tfrec_debias.workflows.experiment import Experiment
 from tfrec_debias.workflows.labelled import Labelled
 from tfrec_debias.workflows.tune import open_tuner
@@ -71,6 +72,8 @@ def compare(
         write_text(out / METHODS_FILE, yaml.safe_dump(settings, sort_keys=False, allow_unicode=True))
         write_text(out / "comparison.json", json.dumps(asdict(comparison), indent=2, ensure_ascii=False) + "\n")
         write_text(out / "comparison.md", comparison.to_markdown())
+        first_run = json.loads(result_path(out, numbers[0], next(iter(field.methods.values()))).read_bytes())
+        write_text(out / run_folder.REPORT, render_comparison(asdict(comparison), first_run))
     return comparison
 
 

@@ -40,7 +40,7 @@ def describe_run(config: Config, table: EncodedTable) -> dict[str, Any]:
         "backbone": config.backbone.name,
         "features": config.features.columns,
         "blocked": data.rule,
-        "rows": len(log) - int(np.count_nonzero(log.candidate)),
+        "rows": len(log if log.kept is None else log.kept) - int(np.count_nonzero(log.candidate)),
         "candidates": int(np.count_nonzero(log.candidate)),
         "max_epochs": config.training.max_epochs,
     }

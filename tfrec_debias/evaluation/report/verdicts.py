@@ -1,20 +1,11 @@
 """Which estimate to believe, and which method it says is better."""
 
 from collections.abc import Collection, Mapping, Sequence
-from typing import Any
 
 from tfrec_debias.evaluation.comparison import Cell
+from tfrec_debias.evaluation.estimates.summary import Pair
 
-Pair = Mapping[str, Any]
-_SIGN_OF_BETTER = {"log_loss": -1, "brier": -1, "auc": 1}
 _MOST_TRUSTED_FIRST = ("dr", "snips", "ips", "weighted", "observed_only")
-
-
-def winner(pair: Pair) -> str | None:
-    """The better method, if the metric ranks methods and the interval of their difference leaves out zero."""
-    if pair["metric"] not in _SIGN_OF_BETTER or pair["low"] is None or pair["low"] <= 0 <= pair["high"]:
-        return None
-    return pair["first"] if pair["low"] * _SIGN_OF_BETTER[pair["metric"]] > 0 else pair["second"]
 
 
 def most_trusted(estimators: Collection[str]) -> str | None:
