@@ -4,7 +4,7 @@ import json
 import subprocess
 import sys
 import time
-from contextlib import closing
+from contextlib import closing, redirect_stdout
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
@@ -41,6 +41,17 @@ def export_stock(log, path: Path) -> None:
     # Ours has two forms of each number. The second copy stands in for the rank, so that the networks are equal.
     logits = ours.towers[0](keras.layers.Concatenate()([*parts, scaled, scaled]))
     keras.Model(inputs, {"ctr": keras.layers.Activation("sigmoid")(logits[:, 0])}).export(str(path))
+
+
+def export_inputs_alone(path: Path) -> None:
+    """What it costs any graph to take that many inputs."""
+
+    @tf.function
+    def stack(inputs):
+        return {"ctr": sum(tf.size(tf.stack([inputs[name] for name in names])) for names in (SPARSE, DENSE))}
+
+    specs = {name: tf.TensorSpec([None], tf.string if name in SPARSE else tf.float32, name) for name in SPARSE + DENSE}
+    tf.saved_model.save(tf.Module(), str(path), signatures=stack.get_concrete_function(specs))
 
 
 def measure(calls: dict) -> dict[str, np.ndarray]:
@@ -80,8 +91,11 @@ def main(folder: Path) -> None:
     log = reference_log(ROWS + 500)
     log, new = log[:ROWS], log[ROWS:]
     model = td.fit(log, click="clicked", categorical=SPARSE, numeric=DENSE, refit=False, max_epochs=1, verbose=False)
-    export_stock(log, folder / "stock")
+    with redirect_stdout(sys.stderr):  # Keras lists every variable
+        export_stock(log, folder / "stock")
+    export_inputs_alone(folder / "inputs")
     graphs = {"stock graph": Graph(folder / "stock"), "our graph": Graph(model.path / "saved_model")}
+    graphs["the inputs alone"] = Graph(folder / "inputs")
     command = [
         sys.executable,
         "-m",

@@ -59,7 +59,7 @@ def test_its_logits_and_gradients_are_those_of_the_stacked_tfrs_layers(embedding
     with tf.GradientTape(persistent=True) as tape:
         inputs = tf.concat([network.embedding(FEATURES)[:, :-1], ramps.astype(np.float32)], 1)
         plain = tf.concat([tower(inputs) for tower in network.towers], 1) + inputs @ network.linear + network.bias
-        logits = network(FEATURES)
+        logits = network(FEATURES, training=True)
     np.testing.assert_allclose(np.reshape(logits, plain.shape), plain, atol=1e-5)
     np.testing.assert_allclose(network.logits(network.embedding(FEATURES)), logits, atol=1e-6)
     for ours, theirs in zip(*(tape.gradient(each, network.weights) for each in (logits, plain)), strict=True):

@@ -70,9 +70,9 @@ class DCN(Towered):
             [structure == "parallel", rank, cross_layers, hidden_units]
         )
 
-    def _tower_logits(self, parts: list[tf.Tensor]) -> tf.Tensor:
-        if not self._rearranged:
-            return super()._tower_logits(parts)
+    def _tower_logits(self, parts: list[tf.Tensor], training: bool) -> tf.Tensor:
+        if not (training and self._rearranged):  # it pays off in the backward pass
+            return super()._tower_logits(parts, training)
         paths = tf.split(self.linear, len(self.towers), 1)
         return tf.concat(
             [parallel_logit(tower, parts, path) for tower, path in zip(self.towers, paths, strict=True)], 1

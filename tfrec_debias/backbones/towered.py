@@ -52,21 +52,21 @@ class Towered(Backbone):
         self.towers = [tower() for _ in range(towers)]
         self.built = True
 
-    def call(self, features: Mapping[str, tf.Tensor]) -> tf.Tensor:
+    def call(self, features: Mapping[str, tf.Tensor], training: bool | None = None) -> tf.Tensor:
         """Keeps the numbers apart from the embeddings, so that no gradient is computed for them."""
-        return self._logits(self.embedding.fields(features["ids"]), features["dense"])
+        return self._logits(self.embedding.fields(features["ids"]), features["dense"], bool(training))
 
     def logits(self, embedded: tf.Tensor) -> tf.Tensor:
         numbers = self.embedding.layout.dense_width
         return self._logits(*tf.split(embedded, [self.embedding.width - numbers, numbers], 1))
 
-    def _logits(self, fields: tf.Tensor, dense: tf.Tensor) -> tf.Tensor:
+    def _logits(self, fields: tf.Tensor, dense: tf.Tensor, training: bool = False) -> tf.Tensor:
         layout = self.embedding.layout
         parts = [fields] * bool(layout.fields) + [self._expand_numbers(dense)] * bool(layout.dense_width)
-        logits = self._tower_logits(parts) + self.bias
+        logits = self._tower_logits(parts, training) + self.bias
         return logits if len(self.towers) > 1 else tf.reshape(logits, [-1])
 
-    def _tower_logits(self, parts: list[tf.Tensor]) -> tf.Tensor:
+    def _tower_logits(self, parts: list[tf.Tensor], training: bool) -> tf.Tensor:
         inputs = tf.concat(parts, 1)
         return tf.concat([tower(inputs) for tower in self.towers], 1) + inputs @ self.linear
 

@@ -88,8 +88,10 @@ class Cache:
         counts = sum(np.bincount(batch["ids"].ravel(), minlength=size) for batch in self.batches(rows, 1 << 18))
         return counts + np.bincount(self.layout.unknown_ids, minlength=size) * UNKNOWN_RATE * len(rows)
 
-    def batches(self, rows: np.ndarray, batch_size: int = 4096) -> Iterator[Arrays]:
+    def batches(self, rows: np.ndarray, batch_size: int | None = None) -> Iterator[Arrays]:
         """At least one batch, so that no rows give an empty result of the right shape."""
+        is_wide = self.layout.slots + self.layout.dense_width > 256
+        batch_size = batch_size or (1024 if is_wide else 4096)  # to stay in the CPU's cache
         for start in range(0, max(len(rows), 1), batch_size):
             yield self.take(rows[start : start + batch_size])
 

@@ -44,14 +44,13 @@ class Encoder(keras.layers.Layer):
         self._rates = [SortedTable(rates.keys, rates.logits) for rates in statistics.rates]
         vocabularies = [self.vocabulary(field.name) for field in self.layout.fields]
         self._buckets = np.array([v.buckets if v else 0 for v in vocabularies], np.int64)
-        self._prefixes = np.array([f"{index}:" for index in range(len(vocabularies))], object)
-        keys, ids = [""], [np.zeros(1, np.int64)]  # a lookup table may not be empty
-        for prefix, first_row, vocabulary in zip(self._prefixes, self.layout.first_rows, vocabularies, strict=False):
+        keys, ids = [np.array([-1])], [np.array([PADDING])]  # a lookup table may not be empty
+        for field, vocabulary in enumerate(vocabularies):
             if vocabulary:
-                keys += [prefix + token for token in vocabulary.tokens]
-                ids.append(first_row + 1 + np.arange(len(vocabulary.tokens)))
+                keys.append(_fingerprint(np.array(vocabulary.tokens, object)).numpy() + field)
+                ids.append(self.layout.first_rows[field] + 1 + np.arange(len(vocabulary.tokens)))
         self.table = tf.lookup.StaticHashTable(
-            tf.lookup.KeyValueTensorInitializer(np.array(keys, object), np.concatenate(ids), tf.string), -1
+            tf.lookup.KeyValueTensorInitializer(np.concatenate(keys), np.concatenate(ids)), -1
         )
 
     def vocabulary(self, name: str) -> Vocabulary | None:
@@ -69,7 +68,7 @@ class Encoder(keras.layers.Layer):
     def call(self, columns: Mapping[str, tf.Tensor]) -> Features:
         categorical = list(self.statistics.categorical)
         tokens = [columns[name] for name in categorical]
-        ids = [self._lookup(tf.stack(tokens, 1), np.arange(len(tokens)))] if tokens else []
+        ids = [tf.transpose(self._lookup(tf.stack(tokens), np.arange(len(tokens))[:, None]))] if tokens else []
         lists = [self._list_ids(columns[name], name) for name in self.statistics.multi_valued]
         return self._assemble(ids, lists, columns.__getitem__)
 
@@ -129,21 +128,19 @@ class Encoder(keras.layers.Layer):
             "dense": tf.concat([dense, *(values[:, None] for values in computed)], 1),
         }
 
-    def _lookup(self, tokens: tf.Tensor, fields: np.ndarray) -> tf.Tensor:
-        """The ids of `tokens`, whose last axis runs along `fields`."""
+    def _lookup(self, tokens: tf.Tensor, fields: np.ndarray | int) -> tf.Tensor:
+        """The ids of `tokens`, each in its field; `fields` must broadcast to their shape."""
         tokens = tf.convert_to_tensor(tokens, tf.string)
-        prefixes = tf.broadcast_to(tf.gather(tf.constant(self._prefixes, tf.string), fields), tf.shape(tokens))
-        ids = self.table.lookup(prefixes + tokens)
+        ids = self.table.lookup(_fingerprint(tokens) + fields)
         # Regular expressions are slow, so only what the vocabulary does not know is respelled.
         missed = tf.where(ids < 0)
-        field = tf.gather(fields, missed[:, -1])
-        tokens = _respell(tf.gather_nd(tokens, missed))
+        field = tf.gather_nd(tf.broadcast_to(np.int64(fields), tf.shape(tokens)), missed)
+        respelled = _fingerprint(_respell(tf.gather_nd(tokens, missed)))
         unknown = tf.cast(tf.gather(self.layout.first_rows, field), tf.int64)
-        found = tf.maximum(self.table.lookup(tf.gather_nd(prefixes, missed) + tokens), unknown)
+        found = tf.maximum(self.table.lookup(respelled + field), unknown)
         if self._buckets[fields].any():
             buckets = tf.gather(self._buckets, field)
-            hashed = unknown + 1 + tf.strings.to_hash_bucket_fast(tokens, 2**62) % tf.maximum(buckets, 1)
-            found = tf.where(buckets > 0, hashed, found)
+            found = tf.where(buckets > 0, unknown + 1 + respelled % tf.maximum(buckets, 1), found)
         return tf.cast(tf.tensor_scatter_nd_update(ids, missed, found), tf.int32)
 
     def _list_ids(self, text: tf.Tensor, name: str) -> tf.Tensor:
@@ -153,7 +150,7 @@ class Encoder(keras.layers.Layer):
         tokens = _respell(entries.values)
         filled = tokens != ""
         row = tf.boolean_mask(entries.indices[:, 0], filled)
-        ids = tf.cast(self._lookup(tf.boolean_mask(tokens, filled)[:, None], np.array([index]))[:, 0], tf.int64)
+        ids = tf.cast(self._lookup(tf.boolean_mask(tokens, filled), index), tf.int64)
         unknown, last = int(self.layout.first_rows[index]), self.layout.table_rows
         keys = tf.sort(row * (last + 1) + tf.where(ids == unknown, tf.constant(last, tf.int64), ids))
         row, ids = keys // (last + 1), keys % (last + 1)
@@ -197,6 +194,11 @@ def _used_entries(column: pa.DictionaryArray) -> tuple[np.ndarray, np.ndarray]:
     codes = column.indices.dictionary_encode()
     used = column.dictionary.take(codes.dictionary).cast(pa.binary())
     return used.to_numpy(zero_copy_only=False), codes.indices.to_numpy()
+
+
+def _fingerprint(tokens: Any) -> tf.Tensor:
+    """Numbers are looked up faster than text. Among 10 million tokens, two share one once in 100,000 models."""
+    return tf.strings.to_hash_bucket_fast(tf.convert_to_tensor(tokens, tf.string), 2**62)
 
 
 def _respell(tokens: tf.Tensor) -> tf.Tensor:

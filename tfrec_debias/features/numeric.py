@@ -9,6 +9,7 @@ from tfrec_debias.features.statistics import LARGEST, QUANTILES, Scale
 
 STRETCH = 3.0
 _MOST_SPREADS = 1e15
+_MANY_FEATURES, _COARSE_QUANTILES = 64, 8
 
 
 def asinh(x: tf.Tensor) -> tf.Tensor:
@@ -30,23 +31,31 @@ class NumericEncoding:
         self._center = np.array([scale.center for scale in scales], np.float32)
         self._spread = np.array([scale.spread for scale in scales], np.float32)
         self._flagged = np.flatnonzero([scale.missing for scale in scales])
-        knots = np.array([scale.quantiles for scale in scales], np.float32).reshape(-1, QUANTILES + 1)
-        gaps = np.diff(knots)
-        self._inner_knots, self._starts = knots[:, 1:-1], knots[:, :-1].ravel()
-        self._gaps = np.where(gaps > 1e-30, gaps, np.inf).ravel()
-        self._offsets = np.arange(len(scales), dtype=np.int32) * QUANTILES
+        self._knots = np.array([scale.quantiles for scale in scales], np.float32).reshape(-1, QUANTILES + 1)
+        self._rank = self._coarse_rank if len(scales) > _MANY_FEATURES else self._fine_rank
 
     def __call__(self, values: tf.Tensor) -> tf.Tensor:
         """[features, batch], in which columns are stacked and searched fastest, to [batch, 2 * features + flags]."""
         missing, center = tf.math.is_nan(values), self._center[:, None]
         values = tf.clip_by_value(tf.where(missing, center, values), -LARGEST, LARGEST)
         spreads = tf.clip_by_value((values - center) / self._spread[:, None], -_MOST_SPREADS, _MOST_SPREADS)
-        step = tf.searchsorted(self._inner_knots, values)
-        place = step + self._offsets[:, None]
-        within = tf.clip_by_value((values - tf.gather(self._starts, place)) / tf.gather(self._gaps, place), 0, 1)
-        rank = (tf.cast(step, tf.float32) + within) / QUANTILES
         flags = tf.cast(tf.gather(missing, self._flagged), tf.float32)
-        return tf.transpose(tf.concat([STRETCH * asinh(spreads), rank, flags], axis=0))
+        return tf.transpose(tf.concat([STRETCH * asinh(spreads), self._rank(values), flags], axis=0))
+
+    def _fine_rank(self, values: tf.Tensor) -> tf.Tensor:
+        gaps = np.diff(self._knots)
+        starts, gaps = self._knots[:, :-1].ravel(), np.where(gaps > 1e-30, gaps, np.inf).ravel()
+        step = tf.searchsorted(self._knots[:, 1:-1], values)
+        place = step + np.arange(0, len(starts), QUANTILES, dtype=np.int32)[:, None]
+        within = tf.clip_by_value((values - tf.gather(starts, place)) / tf.gather(gaps, place), 0, 1)
+        return (tf.cast(step, tf.float32) + within) / QUANTILES
+
+    def _coarse_rank(self, values: tf.Tensor) -> tf.Tensor:
+        """A sum of a few ramps. With many features, the search would take longer than the network does."""
+        knots = self._knots.T[:: QUANTILES // _COARSE_QUANTILES, :, None]
+        slopes = 6 / np.maximum(np.diff(knots, axis=0), 1e-30)  # relu6 is a clip in one op
+        ramps = [tf.nn.relu6((values - start) * slope) for start, slope in zip(knots, slopes, strict=False)]
+        return tf.add_n(ramps) / (6 * _COARSE_QUANTILES)
 
     def unscale(self, feature: int, scaled: float) -> float:
         """The value in the column's own unit."""
