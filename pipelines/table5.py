@@ -15,7 +15,7 @@ from scipy.special import expit, logit
 import tfrec_debias as td
 from tfrec_debias.cli import plain_messages
 from tfrec_debias.config.methods import parse_method
-from tfrec_debias.data.outcomes import seconds
+from tfrec_debias.data.columns import seconds
 from tfrec_debias.workflows.compare import result_path
 from tfrec_debias.workflows.experiment import check_installed
 

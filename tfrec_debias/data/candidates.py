@@ -9,9 +9,9 @@ import pandas as pd
 import pyarrow as pa
 
 from tfrec_debias.config import DataConfig
+from tfrec_debias.data.columns import fingerprints, seconds
 from tfrec_debias.data.joins import SideTable
 from tfrec_debias.data.kinds import Kind, convert
-from tfrec_debias.data.outcomes import fingerprints, seconds
 from tfrec_debias.data.reader import Reader, Rows
 from tfrec_debias.data.sources import Batch, Source, concatenate
 from tfrec_debias.errors import InputError

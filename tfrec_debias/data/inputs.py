@@ -4,8 +4,8 @@ import numpy as np
 import pyarrow as pa
 
 from tfrec_debias.config import Config
+from tfrec_debias.data.columns import numbers, require, seconds
 from tfrec_debias.data.kinds import Kind
-from tfrec_debias.data.outcomes import numbers, require, seconds
 from tfrec_debias.data.reader import Rows
 
 

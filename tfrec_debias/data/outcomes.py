@@ -6,11 +6,10 @@ from dataclasses import dataclass, fields
 from typing import Self
 
 import numpy as np
-import pandas as pd
-import pyarrow as pa
 
 from tfrec_debias.config import DataConfig, Task
-from tfrec_debias.data.kinds import BadValueError, Kind, refuse
+from tfrec_debias.data.columns import numbers, require
+from tfrec_debias.data.kinds import Kind
 from tfrec_debias.data.reader import Rows
 
 
@@ -28,6 +27,10 @@ class Outcomes:
     @property
     def labelled(self) -> np.ndarray:
         return self.observed & ~self.pending
+
+    def take(self, rows: np.ndarray) -> Self:
+        """Those of some rows, given by a mask or by number."""
+        return type(self)(**{name: column[rows] for name, column in vars(self).items()})
 
     @staticmethod
     def columns(data: DataConfig) -> list[str]:
@@ -75,33 +78,6 @@ class Outcomes:
     @classmethod
     def concatenate(cls, parts: Sequence[Self]) -> Self:
         return cls(*(np.concatenate([getattr(part, field.name) for part in parts]) for field in fields(cls)))
-
-
-def numbers(rows: Rows, name: str) -> np.ndarray:
-    """A numeric column as float32, NaN for missing."""
-    return rows.get(name, Kind.NUMBER).cast(pa.float32(), safe=False).to_numpy(zero_copy_only=False)
-
-
-def seconds(rows: Rows, name: str) -> np.ndarray:
-    """A time column as epoch seconds."""
-    times = rows.get(name, Kind.TIME).to_numpy(zero_copy_only=False)
-    require(rows, name, ~np.isnan(times), "is empty. Give every row a time.")
-    return np.floor(times).astype(np.int64)
-
-
-def fingerprints(categories: pa.Array) -> np.ndarray:
-    """A 64-bit stand-in for each category, so that grouping needs no text in memory."""
-    encoded = categories.dictionary_encode()
-    hashes = pd.util.hash_array(encoded.dictionary.to_numpy(zero_copy_only=False), categorize=False)
-    return hashes[encoded.indices.to_numpy()]
-
-
-def require(rows: Rows, name: str, valid: np.ndarray, problem: str) -> None:
-    try:
-        if not valid.all():
-            refuse(rows.get(name, Kind.CATEGORY), pa.array(~valid), problem)
-    except BadValueError as error:
-        raise rows.error(name, error) from None
 
 
 def _flag(rows: Rows, name: str) -> tuple[np.ndarray, np.ndarray]:

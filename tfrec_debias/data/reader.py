@@ -229,3 +229,7 @@ def describe_misses(unmatched: Counter[SideTable], rows: int, origin: str) -> li
         for side, count in unmatched.items()
         if count
     ]
+
+
+def describe_counts(counts: Counter[str], origin: str) -> list[str]:
+    return [f"{count:,} rows of {origin} {what}." for what, count in counts.items() if count]

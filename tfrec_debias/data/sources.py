@@ -20,7 +20,7 @@ from tfrec_debias.data.delimited import OTHER_ENCODING, Delimited, fold
 from tfrec_debias.data.kinds import Kind, convert
 from tfrec_debias.errors import InputError, first_line
 
-BATCH_CELLS = 1 << 23
+_BATCH_CELLS = 1 << 23
 MAX_COLUMNS = 20_000
 
 
@@ -69,6 +69,9 @@ class Source:
                 raise InputError(f"{origin} has more than the limit of {MAX_COLUMNS:,} columns.")
         self._headers = {name: _match(shard.header, expected) for name, shard in self._shards.items()}
         self.columns = list(dict.fromkeys(name for header in self._headers.values() for name in header))
+
+    def no_rows_error(self) -> InputError:
+        return InputError(f"{self.name} has no rows. It needs at least one below the header.")
 
     def batches(self, columns: list[str]) -> Iterator[Batch]:
         for origin, shard in self._shards.items():
@@ -156,8 +159,8 @@ def _explained(origin: str) -> Iterator[None]:
         raise InputError(f"{origin} cannot be read: {reason}{fix}") from None
 
 
-def _batch_rows(columns: list[str]) -> int:
-    return min(1 << 18, BATCH_CELLS // max(len(columns), 1))
+def batch_rows(columns: Collection[str]) -> int:
+    return min(1 << 18, _BATCH_CELLS // max(len(columns), 1))
 
 
 class _Frame:
@@ -167,7 +170,7 @@ class _Frame:
         self.header = list(self._frame.columns)
 
     def read(self, columns: list[str]) -> Iterator[pa.Table]:
-        step = _batch_rows(columns)
+        step = batch_rows(columns)
         for start in range(0, len(self._frame), step):
             rows = self._frame.iloc[start : start + step]
             yield pa.table({name: to_arrow(rows[name]) for name in columns})
@@ -187,7 +190,7 @@ class _Parquet:
 
     def read(self, columns: list[str]) -> Iterator[pa.RecordBatch]:
         with pyarrow.parquet.ParquetFile(self._path, pre_buffer=False) as file:
-            yield from file.iter_batches(_batch_rows(columns), columns=columns)
+            yield from file.iter_batches(batch_rows(columns), columns=columns)
 
 
 class _JsonLines:
@@ -202,7 +205,7 @@ class _JsonLines:
         with connect() as database:
             query = "FROM read_json(?, format = 'newline_delimited', columns = ?, hive_partitioning = false)"
             result = database.sql(query, params=[self._path, dict.fromkeys(columns, "VARCHAR")])
-            yield from result.to_arrow_reader(_batch_rows(columns))
+            yield from result.to_arrow_reader(batch_rows(columns))
 
 
 def _tfrecord(path: Path) -> Shard:

@@ -6,7 +6,6 @@ import numpy as np
 
 from tfrec_debias.config import Config, Task
 from tfrec_debias.data.log import Log
-from tfrec_debias.data.outcomes import Outcomes
 
 LEAST_KEPT = 300_000
 
@@ -26,7 +25,7 @@ def thin(log: Log, config: Config, rate: float | None = None) -> Log:
         return log
     kept = ~unclicked | (np.random.default_rng([config.training.seed, 9]).random(len(log), np.float32) < rate)
     arrays = {name: each[kept] for name, each in vars(log).items() if isinstance(each, np.ndarray)}
-    outcomes = Outcomes(**{name: each[kept] for name, each in vars(log.outcomes).items()})
+    outcomes = log.outcomes.take(kept)
     note = (
         f"Training reads {rate:.0%} of the {count:,} rows without a click, and corrects its rates for that. "
         "Set training.unclicked_per_click to null to read them all."

@@ -7,8 +7,8 @@ from pathlib import Path
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from tfrec_debias.data.columns import require
 from tfrec_debias.data.kinds import Kind
-from tfrec_debias.data.outcomes import require
 from tfrec_debias.data.reader import Reader, Rows
 from tfrec_debias.errors import InputError
 

@@ -9,10 +9,9 @@ import numpy as np
 import pandas as pd
 import pyarrow.compute as pc
 
+from tfrec_debias.data.columns import fingerprints, require, seconds
 from tfrec_debias.data.kinds import Kind
-from tfrec_debias.data.log import describe_counts
-from tfrec_debias.data.outcomes import fingerprints, require, seconds
-from tfrec_debias.data.reader import Reader, Rows, parse_notation
+from tfrec_debias.data.reader import Reader, Rows, describe_counts, parse_notation
 from tfrec_debias.errors import InputError, suggest
 from tfrec_debias.evaluation.abtest import relative_lift, sample_ratio_p
 
@@ -75,7 +74,7 @@ def abtest(
             keys = [_filled(rows, arm).to_pandas(), day, fingerprints(_filled(rows, user))]
             parts.append(sums.groupby(keys).sum())
     if not parts:
-        raise InputError(f"{source.name} has no rows. It needs at least one below the header.")
+        raise source.no_rows_error()
     daily = pd.concat(parts).groupby(level=[0, 1, 2]).sum().rename_axis(["arm", "day", "user"])
     overall = daily.groupby(["arm", "user"]).sum()
     users = {str(name): len(members) for name, members in overall.groupby("arm")}

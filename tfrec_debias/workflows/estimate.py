@@ -7,10 +7,10 @@ from typing import Any
 import numpy as np
 
 from tfrec_debias.config import DataConfig, TrainingConfig
+from tfrec_debias.data.columns import fingerprints, numbers, probabilities, require
 from tfrec_debias.data.kinds import Kind
-from tfrec_debias.data.log import describe_counts
-from tfrec_debias.data.outcomes import Outcomes, fingerprints, numbers, require
-from tfrec_debias.data.reader import Reader, Rows, parse_notation
+from tfrec_debias.data.outcomes import Outcomes
+from tfrec_debias.data.reader import Reader, describe_counts, parse_notation
 from tfrec_debias.errors import InputError
 from tfrec_debias.evaluation.estimates.evidence import Evidence
 from tfrec_debias.evaluation.estimates.summary import summarize_estimates
@@ -100,10 +100,3 @@ def column_names(argument: str, names: Any) -> list[str]:
         if not isinstance(name, str):
             raise InputError(f"{argument} must be given as the name of a column, got a {type(name).__name__}.")
     return list(dict.fromkeys(listed))
-
-
-def probabilities(rows: Rows, name: str, may_be_empty: np.ndarray | bool = False) -> np.ndarray:
-    values = numbers(rows, name)
-    valid = ((values >= 0) & (values <= 1)) | (np.isnan(values) & may_be_empty)
-    require(rows, name, valid, "is not a probability from 0 to 1.")
-    return values

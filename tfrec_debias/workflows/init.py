@@ -66,7 +66,7 @@ def guess_config(table: Path, out: Path, encoding: str = "utf-8") -> str:
     source = Source(table, encoding=encoding)
     batch = next(source.batches([name for name in source.columns if name]), None)
     if batch is None:
-        raise InputError(f"{source.name} has no rows. It needs at least one below the header.")
+        raise source.no_rows_error()
     columns = [column for name in batch.table.column_names if (column := _describe(name, batch.table[name]))]
     roles = _roles(columns)
     if not ({"click", "conversion"} & set(roles)):

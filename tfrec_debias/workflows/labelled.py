@@ -10,18 +10,17 @@ import pyarrow as pa
 import tensorflow as tf
 
 from tfrec_debias.config import Config
+from tfrec_debias.data.columns import fingerprints, matches_rule, probabilities, seconds
 from tfrec_debias.data.delays import describe_pending, mark_pending
 from tfrec_debias.data.inputs import feature_kinds, read_features, to_arrays
 from tfrec_debias.data.kinds import Kind
-from tfrec_debias.data.log import describe_counts, matches_rule
-from tfrec_debias.data.outcomes import Outcomes, fingerprints, seconds
-from tfrec_debias.data.reader import BLOCKED, Reader, describe_misses
+from tfrec_debias.data.outcomes import Outcomes
+from tfrec_debias.data.reader import BLOCKED, Reader, describe_counts, describe_misses
 from tfrec_debias.errors import InputError
 from tfrec_debias.evaluation.estimates.evidence import NoEvidenceError
 from tfrec_debias.evaluation.populations import DEBIASED, Report, report
 from tfrec_debias.serving.scorer import Network, Scorer
 from tfrec_debias.workflows.debiased import estimate_model
-from tfrec_debias.workflows.estimate import probabilities
 from tfrec_debias.workflows.scoring import Scores, Scoring
 
 if TYPE_CHECKING:  # importing it selects Keras 2, which scoring alone must not
@@ -139,5 +138,5 @@ def labelled_batches(
             yield read_features(rows, kinds), outcomes, groups
             count += len(rows)
     if rows is None or not count:
-        raise InputError(f"{source.name} has no rows. It needs at least one below the header.")
+        raise source.no_rows_error()
     notes += describe_counts(counts, source.name) + describe_misses(rows.unmatched, count, source.name)

@@ -6,8 +6,8 @@ import numpy as np
 import pandas as pd
 
 from tfrec_debias.config import Config, Task
+from tfrec_debias.data.columns import numbers, require
 from tfrec_debias.data.kinds import Kind
-from tfrec_debias.data.outcomes import numbers, require
 from tfrec_debias.data.reader import Rows
 from tfrec_debias.errors import InputError
 from tfrec_debias.workflows.scoring import Scoring

@@ -1,0 +1,47 @@
+"""Columns of a batch as checked NumPy arrays. An error names the file, the row and the column."""
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+
+from tfrec_debias.data.kinds import BadValueError, Kind, refuse
+from tfrec_debias.data.reader import BLOCKED, Rows
+
+
+def numbers(rows: Rows, name: str) -> np.ndarray:
+    """A numeric column as float32, NaN for missing."""
+    return rows.get(name, Kind.NUMBER).cast(pa.float32(), safe=False).to_numpy(zero_copy_only=False)
+
+
+def probabilities(rows: Rows, name: str, may_be_empty: np.ndarray | bool = False) -> np.ndarray:
+    values = numbers(rows, name)
+    valid = ((values >= 0) & (values <= 1)) | (np.isnan(values) & may_be_empty)
+    require(rows, name, valid, "is not a probability from 0 to 1.")
+    return values
+
+
+def seconds(rows: Rows, name: str) -> np.ndarray:
+    """A time column as epoch seconds."""
+    times = rows.get(name, Kind.TIME).to_numpy(zero_copy_only=False)
+    require(rows, name, ~np.isnan(times), "is empty. Give every row a time.")
+    return np.floor(times).astype(np.int64)
+
+
+def fingerprints(categories: pa.Array) -> np.ndarray:
+    """A 64-bit stand-in for each category, so that grouping needs no text in memory."""
+    encoded = categories.dictionary_encode()
+    hashes = pd.util.hash_array(encoded.dictionary.to_numpy(zero_copy_only=False), categorize=False)
+    return hashes[encoded.indices.to_numpy()]
+
+
+def matches_rule(rows: Rows) -> np.ndarray:
+    """Which rows the `blocked` or `hide` rule matches."""
+    return rows.get(BLOCKED, Kind.FLAG).fill_null(False).to_numpy(zero_copy_only=False)
+
+
+def require(rows: Rows, name: str, valid: np.ndarray, problem: str) -> None:
+    try:
+        if not valid.all():
+            refuse(rows.get(name, Kind.CATEGORY), pa.array(~valid), problem)
+    except BadValueError as error:
+        raise rows.error(name, error) from None
