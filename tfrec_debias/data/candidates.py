@@ -32,10 +32,8 @@ class _Groups:
         """A random row of each key's group; any row for a key that the log lacks."""
         group = np.searchsorted(self.keys, keys).clip(max=len(self.keys) - 1)
         known = self.knows(keys)
-        starts, sizes = (
-            np.where(known, self._starts[group], 0),
-            np.where(known, self._sizes[group], len(self._order)),
-        )
+        starts = np.where(known, self._starts[group], 0)
+        sizes = np.where(known, self._sizes[group], len(self._order))
         return self._order[starts + random.integers(sizes)]
 
     def knows(self, keys: np.ndarray) -> np.ndarray:
@@ -66,8 +64,9 @@ class Candidates:
         seed: int,
         after: int | None = None,
     ) -> None:
-        self._after, log = after if data.time else None, logs[0]  # the other logs only rule out pairs
-        self._reader, self._data, self._names = reader, data, names
+        log = logs[0]  # the others only rule out pairs
+        self._reader, self._data = reader, data
+        self._after = after if data.time else None
         self._random = np.random.default_rng([seed, 1])
         self._table = None if data.all_pairs else reader.open(data.candidates)
         self.name = self._table.name if self._table else "all_pairs"
@@ -84,7 +83,8 @@ class Candidates:
         if self._table and not any(reader.can_compute(name, held) for name in [*names, *self._keys]):
             raise InputError(f"{self.name} holds no feature column, and neither the user nor the item.")
         wanted = [*lacking, *self._keys, *filter(None, [data.pair_within])]
-        wanted += [data.time] if wanted and data.time and after is not None else []
+        if wanted and data.time and after is not None:
+            wanted.append(data.time)
         parts = [self._recent(rows).batch.table for rows in reader.scan(log, wanted)] if wanted else []
         self._log = Rows(reader, Batch(concatenate(parts) if parts else pa.table({}), log.name))
 
@@ -95,7 +95,9 @@ class Candidates:
         self._from_user = [name for name in borrowed if name not in self._from_item]
         self._shown_pairs = None
         if len(self._keys) == 2:
-            others = (rows for other in logs[after is None :] for rows in reader.scan(other, self._keys))
+            # In a warm start `_log` holds only the recent rows, and the older ones rule out their pairs too.
+            unread = logs[1:] if after is None else logs
+            others = (rows for other in unread for rows in reader.scan(other, self._keys))
             self._shown_pairs = pd.Index(np.concatenate([self._pairs(rows) for rows in (self._log, *others)])).unique()
 
     @property
@@ -120,7 +122,8 @@ class Candidates:
             rows = self._recent(rows)
             if self._shown_pairs is not None:
                 unseen = self._shown_pairs.get_indexer(pd.Index(self._pairs(rows))) < 0
-                self._counts["are in the log, and are not candidates"] += int((~unseen).sum()) if self._table else 0
+                if self._table:
+                    self._counts["are in the log, and are not candidates"] += int((~unseen).sum())
                 rows = rows.filter(unseen)
             if len(rows):
                 yield Rows(self._reader, rows.batch, self.unmatched)
@@ -138,9 +141,8 @@ class Candidates:
             donors = {key: self._groups[key].draw(ids[key] * _MIX, self._random) for key in self._keys}
             if self._from_item and (item := self._data.item) in ids:
                 unknown = ~self._groups[item].knows(ids[item] * _MIX)
-                self._counts[f"have an item that the log lacks, and so no {', '.join(self._from_item)}"] += (
-                    unknown.sum()
-                )
+                what = f"have an item that the log lacks, and so no {', '.join(self._from_item)}"
+                self._counts[what] += unknown.sum()
                 donors[item] = pa.array(donors[item], mask=unknown)
             yield batch, donors
 

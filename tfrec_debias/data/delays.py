@@ -36,8 +36,10 @@ def describe_pending(outcomes: Outcomes, data: DataConfig) -> str:
 
 def check_for_late_conversions(outcomes: Outcomes, time: np.ndarray, data: DataConfig) -> list[str]:
     """A note if the latest rows convert clearly less often than the others."""
+    if not data.conversion:
+        return []
     label, time = outcomes.label[outcomes.observed], time[outcomes.observed]
-    for cut in np.quantile(time, 1 - np.array(_LATEST_SHARES), method="higher") if data.conversion else ():
+    for cut in np.quantile(time, 1 - np.array(_LATEST_SHARES), method="higher"):
         latest, earlier = label[time >= cut], label[time < cut]
         if len(earlier) and binom.cdf(latest.sum(), len(latest), _FALLEN_TO * earlier.mean()) < _CHANCE:
             return [

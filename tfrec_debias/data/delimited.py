@@ -40,9 +40,8 @@ class Delimited:
             rows = [(row, reader.line_num) for row in islice(reader, 20)]
             for position, (row, line) in enumerate(rows):
                 cells = {fold(cell) for cell in row} - {""}
-                alike = sum(len(later) == len(row) for later, _ in rows[position:]) * (
-                    2 * len(cells) > max(len(row), 2)
-                )
+                mostly_filled = 2 * len(cells) > max(len(row), 2)
+                alike = sum(len(later) == len(row) for later, _ in rows[position:]) if mostly_filled else 0
                 if (score := (len(cells & wanted), alike, bool(cells))) > best:
                     best, self._delimiter, self._skip, self.header = score, delimiter, line, row
         if any("\ufffd" in name for name in self.header) and not wanted <= set(map(fold, self.header)):
@@ -56,11 +55,13 @@ class Delimited:
         for batch in filter(len, self._batches(places)):
             self._refuse_open_quotes(batch, first_row)
             first_row += len(batch)
-            filled, batch = _count_to_last_filled(batch), batch.select(places).rename_columns(columns)
+            filled = _count_to_last_filled(batch)
+            batch = batch.select(places).rename_columns(columns)
             if filled:
                 yield pa.Table.from_batches([*waiting, batch[:filled]])
                 waiting = []
-            waiting += [batch[filled:]] if filled < len(batch) else []
+            if filled < len(batch):
+                waiting.append(batch[filled:])
 
     def _batches(self, places: list[int]) -> Iterator[pa.RecordBatch]:
         """All columns, since any of them may show that a row is not blank, or has swallowed others."""

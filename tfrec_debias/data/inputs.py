@@ -10,7 +10,7 @@ from tfrec_debias.data.reader import Rows
 
 
 def feature_kinds(config: Config) -> dict[str, Kind]:
-    """The inputs of the served model."""
+    """The kind of each input, in the order of the config."""
     features = config.features
     return {
         **dict.fromkeys(features.categorical, Kind.CATEGORY),

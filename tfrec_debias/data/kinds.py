@@ -217,9 +217,8 @@ def _to_time(column: pa.Array, notation: Notation) -> pa.Array:
     text = _blank_to_null(_to_category(encoded.dictionary))
     is_date = pc.match_substring_regex(text, r"^(19|20)\d\d[01]\d[0-3]\d([0-2]\d([0-5]\d){0,2})?$")
     is_epoch = pc.match_substring_regex(text, _NUMBER)
-    if pc.all(
-        is_date.filter(is_epoch), min_count=0
-    ).as_py():  # YYYYMMDD and on to seconds, but only if every number reads so
+    # Digits are YYYYMMDD and on to seconds only if every number reads so.
+    if pc.all(is_date.filter(is_epoch), min_count=0).as_py():
         is_epoch = pc.and_not(is_epoch, is_date)
     elif pc.mean(pc.and_(is_date, pc.equal(pc.binary_length(text), 8)).filter(is_epoch)).as_py() >= 0.5:
         is_epoch = pc.and_not(is_epoch, is_epoch)  # a 0 among dates is a mistake, and makes no 1970 of them

@@ -51,8 +51,10 @@ def require_both_labels(data: DataConfig, outcomes: Outcomes, validation: np.nda
             f"The validation rows hold no {data.task.observed_rows} row from before the last {data.conversion_window}. "
             "Give more days, or a shorter data.conversion_window."
         )
-    parts = [(np.ones_like(validation), "", "Check that it is the label, with 1 for a positive and 0 otherwise.")]
-    parts += [(~validation, " left for training", "Give more rows, or a smaller data.validation_share.")]
+    parts = [
+        (np.ones_like(validation), "", "Check that it is the label, with 1 for a positive and 0 otherwise."),
+        (~validation, " left for training", "Give more rows, or a smaller data.validation_share."),
+    ]
     for part, which, fix in parts:
         labels = outcomes.label[observed & part]
         if labels.all() or not labels.any():

@@ -37,7 +37,9 @@ class Examples:
 def _to_arrow(cells: Any) -> pa.Array:
     """A list column only if some record has several values."""
     values, starts = pa.array(cells.values.numpy()), cells.row_splits.numpy()
-    values, lengths = values.cast(pa.string()) if cells.dtype == tf.string else values, np.diff(starts)
+    if cells.dtype == tf.string:
+        values = values.cast(pa.string())
+    lengths = np.diff(starts)
     if lengths.max() > 1:
         return pa.ListArray.from_arrays(starts.astype(np.int32), values)
     return values.take(pa.array(starts[:-1], mask=lengths == 0))

@@ -23,7 +23,8 @@ def check_destination(path: Path) -> None:
 def write_table(path: Path, schema: pa.Schema, batches: Iterable[pa.Table]) -> int:
     """Returns the number of rows."""
     check_destination(path)
-    writer, rows = pyarrow.csv.CSVWriter if path.suffix.lower() == ".csv" else pyarrow.parquet.ParquetWriter, 0
+    writer = pyarrow.csv.CSVWriter if path.suffix.lower() == ".csv" else pyarrow.parquet.ParquetWriter
+    rows = 0
     with replacing(path) as partial, writer(partial, schema) as file:
         for batch in batches:
             file.write_table(batch)
