@@ -183,8 +183,7 @@ class _Search:
         return Among(condition.field, tuple(sorted({*condition.ids, *empty[empty != unknown].tolist()})))
 
     def _level_counts(self, field: int, ids: np.ndarray, rows: np.ndarray | slice = slice(None)) -> np.ndarray:
-        slots = np.flatnonzero(self._layout.field_of_slot == field)
-        levels = ids[rows, slots[0] : slots[-1] + 1].ravel() - self._layout.first_rows[field]
+        levels = ids[rows, self._layout.slots_of(field)].ravel() - self._layout.first_rows[field]
         return np.bincount(levels[levels >= 0], minlength=self._layout.fields[field].rows)
 
     def _matches(self, rule: Rule) -> np.ndarray:

@@ -66,8 +66,7 @@ class Among:
     negated: bool = False
 
     def holds(self, features: Mapping[str, Any], layout: Layout) -> Any:
-        slots = np.flatnonzero(layout.field_of_slot == self.field)
-        ids = features["ids"][:, slots[0] : slots[-1] + 1]
+        ids = features["ids"][:, layout.slots_of(self.field)]
         if isinstance(ids, np.ndarray):
             found = np.isin(ids, self.ids).any(axis=1)
         else:

@@ -28,7 +28,7 @@ class Evidence:
     def variance(self, cache: Cache, rows: np.ndarray) -> np.ndarray:
         """For each of `rows`, the variance of its logit that is due to ids with too few labels."""
         fields = np.flatnonzero(self.effects)
-        ids = cache.ids[rows][:, np.searchsorted(cache.layout.field_of_slot, fields)]
+        ids = cache.ids[rows][:, cache.layout.first_slots[fields]]
         return (1 / (1 / self.effects[fields] + self.information[ids])).sum(axis=1)
 
 
@@ -45,7 +45,7 @@ def weigh_evidence(
     effects, known = np.zeros(len(sizes)), np.zeros(layout.table_rows)
     largest = np.argsort(-sizes, kind="stable")[: min(_MOST_FIELDS, (sizes >= _LEAST_IDS).sum())]
     for field in np.flatnonzero(earlier.effects) if earlier else largest:
-        slot, unknown = int(np.searchsorted(layout.field_of_slot, field)), layout.first_rows[field]
+        slot, unknown = layout.first_slots[field], layout.first_rows[field]
         ids, logits = [], []
         for batch in cache.batches(labelled):
             ids.append(batch["ids"][:, slot] - unknown)

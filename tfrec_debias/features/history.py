@@ -38,6 +38,21 @@ class History:
             return ["The rows that were too young for the earlier run are not in this table, and so never train cvr."]
         return []
 
+    def carry_over(
+        self, encoder: Encoder, confounders: Encoder | None, table_rows: int
+    ) -> tuple[np.ndarray, list[Tally]]:
+        """For a run whose vocabularies have grown: the earlier row of each of its `table_rows`, and the tallies."""
+        old = Encoder(self.served)
+        origins = row_origins(old, encoder)
+        if confounders and self.confounders:
+            # Their rows follow the served ones and share the padding row. The bins of their numbers come last.
+            old_confounders = Encoder(self.confounders)
+            categories = row_origins(old_confounders, confounders)[1:]
+            bins = old_confounders.layout.table_rows + np.arange(table_rows - len(origins) - len(categories))
+            origins = np.append(origins, np.append(categories, bins) + old.layout.table_rows - 1)
+        groups = zip(self.tallies, encoder.statistics.rates, strict=True)
+        return origins, [renumbered(tally, rates.columns, old, encoder) for tally, rates in groups]
+
     def write(self, folder: Path) -> None:
         statistics = {
             "served": self.served.without_rates().to_json(),
@@ -52,13 +67,12 @@ class History:
     @classmethod
     def read(cls, folder: Path) -> Self:
         stored, tallies = json.loads((folder / _FEATURES).read_bytes()), read_arrays(folder / _TALLIES)
-        kinds = ({name: Kind(kind) for name, kind in stored[key].items()} for key in ("kinds", "expression_kinds"))
         return cls(
-            Statistics.from_json(stored["served"]),
-            stored["confounders"] and Statistics.from_json(stored["confounders"]),
-            list(zip(tallies.get("keys", []), tallies.get("counts", []), strict=True)),
-            next(kinds),
-            next(kinds),
+            served=Statistics.from_json(stored["served"]),
+            confounders=stored["confounders"] and Statistics.from_json(stored["confounders"]),
+            tallies=list(zip(tallies.get("keys", []), tallies.get("counts", []), strict=True)),
+            kinds={name: Kind(kind) for name, kind in stored["kinds"].items()},
+            expression_kinds={name: Kind(kind) for name, kind in stored["expression_kinds"].items()},
             **{name: stored[name] for name in _PLAIN},
         )
 
@@ -78,8 +92,9 @@ def row_origins(old: Encoder, new: Encoder) -> np.ndarray:
 
 def renumbered(tally: Tally, columns: list[str], old: Encoder, new: Encoder) -> Tally:
     """A group's key depends on the sizes of its vocabularies."""
-    (rest, counts), keys, scale = tally, np.zeros_like(tally[0]), 1
+    old_keys, counts = tally
+    rest, keys, scale = old_keys, np.zeros_like(old_keys), 1
     for name in reversed(columns):
         rest, level = np.divmod(rest, old.crossable[name])
         keys, scale = keys + level * scale, scale * new.crossable[name]
-    return np.where(tally[0] == UNSEEN_GROUP, UNSEEN_GROUP, keys), counts
+    return np.where(old_keys == UNSEEN_GROUP, UNSEEN_GROUP, keys), counts

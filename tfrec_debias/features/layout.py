@@ -50,6 +50,14 @@ class Layout:
     def field_of_slot(self) -> np.ndarray:
         return np.repeat(np.arange(len(self.fields)), np.array([field.slots for field in self.fields], int))
 
+    @cached_property
+    def first_slots(self) -> np.ndarray:
+        """Where each field starts among the columns of `ids`, and at the end their number."""
+        return np.cumsum([0, *(field.slots for field in self.fields)])
+
+    def slots_of(self, field: int) -> slice:
+        return slice(int(self.first_slots[field]), int(self.first_slots[field + 1]))
+
     @property
     def unknown_ids(self) -> np.ndarray:
         """The out-of-vocabulary id of each slot."""

@@ -40,8 +40,10 @@ class RateLearner:
 
     def fit(self, columns: list[str], keys: np.ndarray, earlier: Tally) -> tuple[GroupRates, np.ndarray, Tally]:
         """The table that serving reads and the value of each row of the log, both as logits; and the counts."""
-        group, distinct = pd.factorize(np.append(earlier[0], keys))
-        group, before = group[len(earlier[0]) :], np.pad(earlier[1], ((0, 0), (0, len(distinct) - len(earlier[0]))))
+        earlier_keys, earlier_counts = earlier
+        group, distinct = pd.factorize(np.append(earlier_keys, keys))  # the earlier groups keep their places
+        group = group[len(earlier_keys) :]
+        before = np.pad(earlier_counts, ((0, 0), (0, len(distinct) - len(earlier_keys))))
         values, known = np.empty(len(keys), np.float32), distinct != UNSEEN_GROUP
         for rows, counts in self._histories(group, before):
             values[rows] = np.where(known[group[rows]], self._logits(counts, group[rows]), self._overall(counts))

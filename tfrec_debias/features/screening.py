@@ -39,10 +39,12 @@ def rank_crosses(levels: Mapping[str, np.ndarray], label: np.ndarray, least_rows
 
     # A group is no larger than any of its levels, so the rare levels can share the number 0, and be left out.
     numbered = {name: _number_frequent(level, least_rows) for name, level in levels.items()}
-    positives, everything = np.flatnonzero(label), (np.ones(len(label), np.int64), 2)
+    positives = np.flatnonzero(label)
+    constant = np.ones(len(label), np.int64), 2  # a column alone is measured as its cross with this
 
     def measure(*names: str) -> Screened:
-        (first, height), (second, width) = (*(numbered[name] for name in names), everything)[:2]
+        first, height = numbered[names[0]]
+        second, width = numbered[names[1]] if len(names) > 1 else constant
         group = first * width + second
         if height * width > len(label):
             group, cells = pd.factorize(group)

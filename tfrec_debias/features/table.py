@@ -17,7 +17,7 @@ from tfrec_debias.data.reader import Reader
 from tfrec_debias.data.thinning import thin
 from tfrec_debias.features.cache import Cache
 from tfrec_debias.features.encoder import Encoder
-from tfrec_debias.features.history import History, renumbered, row_origins
+from tfrec_debias.features.history import History
 from tfrec_debias.features.rates import NO_TALLY, RateLearner, Tally
 from tfrec_debias.features.screening import Screened, screen_crosses
 from tfrec_debias.features.statistics import fit_statistics
@@ -80,34 +80,32 @@ def _encode(config: Config, folder: TemporaryDirectory[str], earlier: History | 
     reader = Reader.for_config(config, earlier.expression_kinds if earlier else None)
     continued: dict[str, Any] = {"after": earlier.until, "kinds": earlier.kinds} if earlier else {}
     log = read_log(config, reader, Path(folder.name), **continued)
-    encoder, confounders = Encoder(fit_statistics(log, config, earlier.served if earlier else None)), None
+    encoder = Encoder(fit_statistics(log, config, earlier.served if earlier else None))
     encoder, screening = (encoder, []) if earlier else _with_screened_crosses(encoder, log, config)
+    confounders = None
     if config.features.propensity_only:
         confounders = Encoder(fit_statistics(log, config, earlier.confounders if earlier else None, confounders=True))
     # Only now, or being in a vocabulary would tell that an id was clicked.
     log = thin(log, config, earlier.unobserved_rate if earlier else None)
-    cache, origins, tallies = Cache.write(log, encoder, Path(folder.name), confounders), None, None
+    cache = Cache.write(log, encoder, Path(folder.name), confounders)
+    origins = tallies = None
     if earlier:
         log.notes.extend(earlier.check_sequel(log))
-        old = Encoder(earlier.served)
-        tallies = [renumbered(*pair, old, encoder) for pair in zip(earlier.tallies, config.features.rates, strict=True)]
-        origins = row_origins(old, encoder)
-        if confounders and earlier.confounders:
-            old_confounders = Encoder(earlier.confounders)
-            extra = row_origins(old_confounders, confounders)[1:]
-            bins = old_confounders.layout.table_rows + np.arange(cache.layout.table_rows - len(origins) - len(extra))
-            origins = np.append(origins, np.append(extra, bins) + old.layout.table_rows - 1)
+        origins, tallies = earlier.carry_over(encoder, confounders, cache.layout.table_rows)
     encoder, tallies = _with_rates(encoder, log, config, cache, tallies)
+
     learned = ~log.candidate & ~log.outcomes.pending & (config.training.refit | ~log.validation)
     history = History(
-        encoder.for_warm_start(),
-        confounders.statistics if confounders else None,
-        tallies,
-        log.kinds,
-        reader.expression_kinds,
-        None if log.time is None else end_of(log.time[learned]),
-        end_of(log.time[~log.candidate]) if log.time is not None and config.data.conversion_window else None,
-        log.unobserved_rate,
+        served=encoder.for_warm_start(),
+        confounders=confounders.statistics if confounders else None,
+        tallies=tallies,
+        kinds=log.kinds,
+        expression_kinds=reader.expression_kinds,
+        until=None if log.time is None else end_of(log.time[learned]),
+        waiting_until=end_of(log.time[~log.candidate])
+        if log.time is not None and config.data.conversion_window
+        else None,
+        unobserved_rate=log.unobserved_rate,
     )
     return EncodedTable(config, reader, log, encoder, cache, screening, history, origins, folder)
 

@@ -25,7 +25,7 @@ class Columns:
     """What trees read: each id, a list's most frequent entries, and no rank, which orders as the scaled value does."""
 
     def __init__(self, layout: Layout) -> None:
-        entry = np.arange(layout.slots) - np.searchsorted(layout.field_of_slot, layout.field_of_slot)
+        entry = np.arange(layout.slots) - layout.first_slots[layout.field_of_slot]
         self.ids = np.flatnonzero(entry < _LIST_ENTRIES)
         self.numbers = np.r_[: len(layout.numeric), 2 * len(layout.numeric) : layout.dense_width]
 

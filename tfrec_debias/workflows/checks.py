@@ -25,9 +25,7 @@ def check_features(table: EncodedTable) -> list[str]:
         scores = {name: sample["dense"][1::2, index] for index, name in enumerate(layout.numeric)}
         for index, field in enumerate(layout.fields):
             # Each level's rate comes from the other half of the rows, so that an id cannot memorise.
-            levels = np.maximum(
-                sample["ids"][:, np.searchsorted(layout.field_of_slot, index)] - layout.first_rows[index], 0
-            )
+            levels = np.maximum(sample["ids"][:, layout.first_slots[index]] - layout.first_rows[index], 0)
             positives, counts = (np.bincount(levels[::2], weights, field.rows) for weights in (y_true[::2], None))
             scores[field.name] = ((positives + y_true.mean()) / (counts + 1))[levels[1::2]]
         for name, score in scores.items():
