@@ -31,9 +31,8 @@ class Geometry:
         embedded = [teacher.embedding(sample) for teacher in teachers]
         with tf.GradientTape() as tape:
             tape.watch(embedded)
-            logits = tf.add_n([first_logit(t.logits(x)) for t, x in zip(teachers, embedded, strict=True)]) / len(
-                teachers
-            )
+            members = [first_logit(teacher.logits(own)) for teacher, own in zip(teachers, embedded, strict=True)]
+            logits = tf.add_n(members) / len(members)
         gradients = np.hstack(tape.gradient(logits, embedded))
         scale = np.sqrt(np.square(gradients).mean(axis=0)) + 1e-12
         points = np.hstack(embedded) * scale
@@ -53,9 +52,5 @@ class Geometry:
         the sample. `closed_form` is Theorem 3.4 without the sigmoid's factor of 1/4.
         """
         lengths = np.linalg.norm(self._gradients, axis=1)
-        return max(
-            float(
-                {"gradient": np.median(lengths), "spectral": lengths.max(), "closed_form": 4 * CLOSED_FORM}[estimate]
-            ),
-            1e-6,
-        )
+        constants = {"gradient": np.median(lengths), "spectral": lengths.max(), "closed_form": 4 * CLOSED_FORM}
+        return max(float(constants[estimate]), 1e-6)

@@ -117,7 +117,7 @@ class _Search:
         expected = silent * np.minimum(odds, np.maximum(one, one.T))
         np.fill_diagonal(expected, silent.diagonal() * neither.diagonal())
         for first, second in _best(np.triu(expected - events / LEAK), 3, SURPRISE / 2 / self._event_scale):
-            yield tuple({self._conditions[first]: None, self._conditions[second]: None})
+            yield tuple(dict.fromkeys([self._conditions[first], self._conditions[second]]))  # one, on the diagonal
 
         lack = np.triu(np.sqrt(expected) - np.sqrt(events), 1)
         if open_pairs := _best(lack, _OPEN_PAIRS, 1.0):
@@ -135,10 +135,8 @@ class _Search:
         conditions = list(rule)
         for _ in range(min(len(rule), 3)):
             for position in reversed(range(len(conditions))):
-                condition, others = (
-                    conditions[position],
-                    (*conditions[:position], *conditions[position + 1 :]),
-                )
+                condition = conditions[position]
+                others = (*conditions[:position], *conditions[position + 1 :])
                 around = self._matches(others)
                 if others and not (around & self._event & ~self._matches((condition,))).any():
                     del conditions[position]
@@ -175,11 +173,8 @@ class _Search:
         expected = silent * events.sum() / max((events + silent)[events > 0].sum(), 1)
         # With many levels some are empty by chance, and the first of a rule must stand on its own.
         enough = np.log(len(events)) + (4 if condition.ids else SURPRISE)
-        empty = (
-            np.flatnonzero((events <= LEAK * expected) & (expected >= enough))
-            + self._layout.first_rows[condition.field]
-        )
         unknown = self._layout.first_rows[condition.field]
+        empty = unknown + np.flatnonzero((events <= LEAK * expected) & (expected >= enough))
         return Among(condition.field, tuple(sorted({*condition.ids, *empty[empty != unknown].tolist()})))
 
     def _level_counts(self, field: int, ids: np.ndarray, rows: np.ndarray | slice = slice(None)) -> np.ndarray:

@@ -34,10 +34,8 @@ class Support:
         count, width = len(cache.layout.numeric), cache.layout.dense_width
         low, high = earlier or (np.full(width, np.inf, np.float32), np.full(width, -np.inf, np.float32))
         for batch in cache.batches(np.flatnonzero(rows)):
-            low, high = (
-                np.minimum(low, batch["dense"].min(axis=0)),
-                np.maximum(high, batch["dense"].max(axis=0)),
-            )
+            low = np.minimum(low, batch["dense"].min(axis=0))
+            high = np.maximum(high, batch["dense"].max(axis=0))
         low[2 * count :], high[2 * count :] = -np.inf, np.inf  # flags and computed features have no edge
         return cls(low, high, np.zeros((2, count), np.float32), np.full((2, count), _LEAST_SLOPE, np.float32))
 
@@ -53,7 +51,8 @@ class Support:
         for features in np.array_split(np.arange(count), -(-count // 16)):
             dense = np.tile(sample["dense"], (len(features), 3, 1, 1))
             for moved, feature in zip(dense, features, strict=True):
-                moved[:, :, feature::count][:, :, :2] = stops[:, None, feature::count][:, :, :2]
+                forms = [feature, count + feature]  # its scaled value and its rank
+                moved[:, :, forms] = stops[:, None, forms]
             batch = {"ids": np.tile(ids, (len(features), 1)), "dense": dense.reshape(-1, len(middle))}
             logits.append(np.reshape(teacher(batch), (len(features), 3, -1)))
         rise = np.concatenate(logits).transpose(1, 0, 2)

@@ -14,10 +14,9 @@ def edge_rows(inner: np.ndarray, outer: np.ndarray) -> np.ndarray:
     """Which of the `inner` points lie farthest towards the `outer` ones, or outwards if there are none."""
     centered = inner - inner.mean(axis=0)
     if len(outer):
-        position = centered @ (
-            (outer.mean(axis=0) - inner.mean(axis=0))
-            / (centered.var(axis=0) + 1e-3 * centered.var(axis=0).max() + 1e-12)
-        )
+        variance = centered.var(axis=0)
+        direction = (outer.mean(axis=0) - inner.mean(axis=0)) / (variance + 1e-3 * variance.max() + 1e-12)
+        position = centered @ direction
     else:
         position = np.linalg.norm(centered, axis=1)
     return position > np.quantile(position, 1 - _EDGE_SHARE)

@@ -21,7 +21,7 @@ def kernel_balancing(problem: Problem, options: AKBConfig, *, imputes: bool) -> 
     objective = partial(balanced_losses, options=options, imputes=imputes)
     stage = replace(problem.stage(options.name, problem.population, objective, weight=weight), batch_labels=64)
     weigher = problem.bench.backbone(stage.cache, 0.5)
-    team = in_team(stage, learners=1 + imputes, helpers=[weigher], head=lambda *_: keras.layers.Identity())
+    team = in_team(stage, learners=2 if imputes else 1, helpers=[weigher], head=lambda *_: keras.layers.Identity())
     return problem.fit(team, options)
 
 
@@ -31,7 +31,8 @@ akbdr = partial(kernel_balancing, imputes=True)
 
 def balanced_losses(outputs: tf.Tensor, batch: Batch, options: AKBConfig, imputes: bool) -> Terms:
     """`outputs` holds the prediction, the imputation if there is one, the weight's logit, and the embedding."""
-    logits, weight_logits, embedded = outputs[:, 0], outputs[:, 1 + imputes], outputs[:, 2 + imputes :]
+    learners = 2 if imputes else 1
+    logits, weight_logits, embedded = outputs[:, 0], outputs[:, learners], outputs[:, learners + 1 :]
     label, observed, weight = batch["label"], batch["observed"], batch["weight"]
     inverse = kernels.balancing_weights(weight_logits, observed, weight)
     propensity, error = tf.math.reciprocal_no_nan(inverse), risks.observed_error(logits, label, observed)

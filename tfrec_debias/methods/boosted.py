@@ -48,8 +48,10 @@ class Boosted:
 def catboost(problem: Problem, options: CatBoostConfig) -> Boosted:
     from tfrec_debias.stacking import boosting  # an optional dependency
 
-    bench, trainer, cache, started = problem.bench, problem.bench.trainer, problem.bench.cache(), time.perf_counter()
-    columns, labelled = Columns(cache.layout), problem.observed & (problem.weight > 0)
+    started = time.perf_counter()
+    bench, trainer, cache = problem.bench, problem.bench.trainer, problem.bench.cache()
+    training, columns = bench.table.config.training, Columns(cache.layout)
+    labelled = problem.observed & (problem.weight > 0)
 
     def sample(rows: np.ndarray, weight: np.ndarray) -> boosting.Sample:
         numbers, ids = map(np.asarray, columns(cache.take(rows)))
@@ -61,12 +63,13 @@ def catboost(problem: Problem, options: CatBoostConfig) -> Boosted:
         note = f"CatBoost learns from {most:,} of {len(rows):,} rows, to stay within memory_gb: {options.memory_gb:g}."
         problem.findings["catboost_sample"] = note
         trainer.monitor.say(f"Note: {note}")
-        rows = np.sort(np.random.default_rng([bench.table.config.training.seed, 5]).choice(rows, most, replace=False))
+        rows = np.sort(np.random.default_rng([training.seed, 5]).choice(rows, most, replace=False))
     train = sample(rows, problem.weight * problem.observation.inverse_propensity**options.weight_power)
 
-    judged, count = spread_evenly(labelled & trainer.held_out, _JUDGED_ROWS), trainer.best_epochs.get("catboost")
+    judged = spread_evenly(labelled & trainer.held_out, _JUDGED_ROWS)
+    count = trainer.best_epochs.get("catboost")  # known in a refit
     validation = sample(judged, problem.judge.weight) if len(judged) and not count else None
-    training, slot = bench.table.config.training, trainer.next_slot("catboost")
+    slot = trainer.next_slot("catboost")
     model = boosting.boost(
         train,
         validation,

@@ -17,9 +17,9 @@ from tfrec_debias.training.stage import Batch, Stage, Terms
 
 def dr(problem: Problem, options: IPSConfig) -> Ensemble:
     """Imputes every row's rate by IPS, and freezes it."""
-    if not (
-        problem.bench.table.config.training.exposure and (problem.observation.floored == 1)[problem.observed].all()
-    ):
+    # Where every row is observed, exposure weights still leave it something to correct.
+    all_observed = (problem.observation.floored == 1)[problem.observed].all()
+    if not (all_observed and problem.bench.table.config.training.exposure):
         problem.require_unobserved(options)
     imputation = problem.fit(ips_stage(problem, "imputation", options), options.model_copy(update={"members": 1}))
     return problem.fit(_frozen_stage(problem, "dr", options, problem.rates(imputation.rate)), options)

@@ -61,9 +61,12 @@ def _geometry(problem: Problem, teacher: Ensemble) -> Geometry:
 
 
 def _evidence(problem: Problem, teacher: Ensemble, stored: list[np.ndarray] | None) -> Evidence:
-    bench, one_member = problem.bench, Ensemble(teacher.members[:1]).rate
-    cache, carried = bench.cache(), bench.trainer.checkpoints.carried
-    earlier = Evidence(stored[0], carried(stored[1], cache.layout.table_rows)) if stored else None
+    bench, cache = problem.bench, problem.bench.cache()
+    earlier = None
+    if stored:
+        effects, information = stored
+        earlier = Evidence(effects, bench.trainer.checkpoints.carried(information, cache.layout.table_rows))
+    one_member = Ensemble(teacher.members[:1]).rate
     return weigh_evidence(one_member, cache, problem.observed & bench.training, problem.label, earlier)
 
 
@@ -72,14 +75,16 @@ def _tau_on_hidden_rows(problem: Problem, options: ExtraDebiasConfig, teacher: E
     bench, observation = problem.bench, problem.observation
     inside = spread_evenly(observation.open & bench.training, _ANCHORS)
     labelled = np.flatnonzero(problem.observed & bench.training)
-    rows, outer = np.union1d(inside, labelled), bench.scores(geometry, spread_evenly(observation.region, _PROBE_ROWS))
+    rows = np.union1d(inside, labelled)
+    outer = bench.scores(geometry, spread_evenly(observation.region, _PROBE_ROWS))
     hidden = bench.mask(rows[edge_rows(bench.scores(geometry, rows), outer)])
     if not hidden.any() or hidden[labelled].all() or hidden[inside].all():
         return 1.0
 
     problem = problem.without(hidden)
     blind = _as_networks(problem, problem.learn(problem, options.teacher.model_copy(update={"members": 1})))
-    space, queries, anchors = _geometry(problem, blind), spread_evenly(hidden, _HIDDEN_QUERIES), inside[~hidden[inside]]
+    space = _geometry(problem, blind)
+    queries, anchors = spread_evenly(hidden, _HIDDEN_QUERIES), inside[~hidden[inside]]
     return choose_tau(
         queries=bench.scores(space, queries),
         truth=bench.scores(teacher.rate, queries),
@@ -112,8 +117,11 @@ def _targets(
     )
 
     lower, upper = logits.copy(), logits.copy()
-    ends = (low, high) if options.center == "midpoint" else (logits[queries].clip(low, high),) * 2
-    lower[region], upper[region] = (end[observation.region[queries]] for end in ends)
+    in_region = observation.region[queries]
+    if options.center == "midpoint":
+        lower[region], upper[region] = low[in_region], high[in_region]
+    else:
+        lower[region] = upper[region] = logits[queries].clip(low, high)[in_region]
 
     # Theorem 3.2 takes the teacher as exact, so its own error is added.
     center, variance = (lower[queries] + upper[queries]) / 2, evidence.variance(bench.cache(), queries)

@@ -20,7 +20,7 @@ def multitask(problem: Problem, options: ESMMConfig, *, imputes: bool = False) -
     observation = problem.observation
     weight = unit_mean(observation.population_weight, problem.observed)
     click_rate = mean_label(problem.observed, weight, observation.clickable & problem.visible & problem.bench.training)
-    rates = [click_rate, *[problem.mean_rate] * imputes]
+    rates = [click_rate, problem.mean_rate] if imputes else [click_rate]
     objective = partial(multitask_losses, options=options, floor=observation.floor)
     stage = problem.stage(
         options.name, problem.population, objective, *rates, weight=weight, clickable=observation.clickable

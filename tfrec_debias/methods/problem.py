@@ -133,7 +133,8 @@ class Problem:
             yield from ((member, trainer.fit(member)) for member in members)
             return
         sample = self.bench.cache().take(spread_evenly(self.observed & self.bench.training, 4096))
-        slot, whole = trainer.next_slot(f"{members[0].label}-start"), options.pretrain == "all"
+        slot = trainer.next_slot(f"{members[0].label}-start")
+        whole = options.pretrain == "all"  # or else the first member shows whether the others should borrow it all
         for member in members:
             network = trainer.fit(pretrained(member, clicks, sample, whole=whole))
             if member is members[0] and len(members) > 1 and not whole:

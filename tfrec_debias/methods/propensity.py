@@ -62,5 +62,6 @@ class PropensityLearner:
         """Alternates within each stratum, so that both halves get some of every kind of row."""
         draws = np.random.default_rng([self.bench.table.config.training.seed, 8]).random(len(self.weight))
         half = np.empty(len(draws), np.int8)
-        half[np.argsort(draws + np.packbits(strata, axis=0)[0])] = np.arange(len(draws)) % 2
+        stratum = np.packbits(strata, axis=0)[0]  # a whole number, so that the draws only shuffle within it
+        half[np.argsort(stratum + draws)] = np.arange(len(draws)) % 2
         return half

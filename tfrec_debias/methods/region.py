@@ -29,7 +29,8 @@ class Region:
 
     def fit_served(self, bench: Workbench, population: np.ndarray) -> Network:
         """Tells the region by the rules, and by a network if they do not cover it."""
-        layout, ruled, network = bench.table.encoder.layout, rows_matching(self.rules, bench.table), None
+        layout, ruled = bench.table.encoder.layout, rows_matching(self.rules, bench.table)
+        network = None
         if (self.rows & ~ruled).sum() > _UNEXPLAINED * self.rows.sum():
             stage = bench.classifier("region", bench.cache(), population & ~ruled, self.rows, np.ones(len(ruled)))
             network = bench.trainer.fit(stage)
@@ -44,7 +45,8 @@ class Region:
 def find_region(learner: PropensityLearner, percentile: float | None) -> Region:
     """A warm start keeps the earlier run's rules while their rows stay empty: one day may be too few to find them."""
     slot, layout = learner.bench.trainer.next_slot("rules"), learner.bench.table.encoder.layout
-    stored = (slot.read_earlier() or {"facts": {"rules": []}})["facts"]["rules"]
+    earlier = slot.read_earlier()
+    stored = earlier["facts"]["rules"] if earlier else []
     region = _search(learner, percentile, [from_json(rule, layout) for rule in stored])
     slot.write({"rules": [to_json(rule, layout) for rule in region.rules]})
     return region

@@ -33,7 +33,10 @@ class Meta:
     def __call__(self, logits: tf.Tensor) -> tf.Tensor:
         calibrated = logits * self.platt[0] + self.platt[1]
         blended = tf.linalg.matvec(calibrated, self.blend) + self.intercept
-        return blended + self.trees(calibrated, tf.zeros([tf.shape(logits)[0], 0], tf.int32)) if self.trees else blended
+        if self.trees is None:
+            return blended
+        no_ids = tf.zeros([tf.shape(logits)[0], 0], tf.int32)
+        return blended + self.trees(calibrated, no_ids)
 
 
 @dataclass(frozen=True)
@@ -74,9 +77,8 @@ def fit_meta(logits: np.ndarray, label: np.ndarray, weight: np.ndarray, options:
     turn = np.empty(len(label), int)
     turn[np.argsort(np.random.default_rng([seed, 6]).random(len(label)) + label)] = np.arange(len(label)) % 5
     scaling, learning, stopping = turn == 0, (turn > 0) & (turn < 4), turn == 4
-    platt = np.array(
-        [fit_platt(label[scaling], own, sample_weight=weight[scaling]) for own in logits[scaling].T], "f"
-    ).T
+    fits = [fit_platt(label[scaling], own, sample_weight=weight[scaling]) for own in logits[scaling].T]
+    platt = np.array(fits, np.float32).T
     calibrated = logits * platt[0] + platt[1]
 
     # The mean and the departures from it, scaled so that the penalty pulls towards equal weights and not towards zero.

@@ -67,19 +67,16 @@ def student_stage(problem: Problem, targets: Targets, loss: ExtraDebiasLoss, sta
             "bounds": tf.reduce_mean(batch["bounded"] * misfit),
         }
 
-    columns = {
-        "lower": targets.lower,
-        "upper": targets.upper,
-        "below": targets.gaps[0],
-        "above": targets.gaps[1],
-    }
     stage = problem.stage(
         "student",
         targets.rows,
         objective,
         region=problem.observation.region,
         bounded=targets.bounded,
-        **columns,
+        lower=targets.lower,
+        upper=targets.upper,
+        below=targets.gaps[0],
+        above=targets.gaps[1],
     )
     gap = float(targets.gaps[:, targets.bounded].mean())
 

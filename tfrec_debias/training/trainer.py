@@ -47,12 +47,18 @@ class Trainer:
         self.held_out, self.monitor, self.checkpoints = validation, monitor, checkpoints or Checkpoints()
         self.best_epochs: dict[str, int] = {}
         self.curves: dict[str, list[Metrics]] = {}  # by stage: the validation metrics of each epoch
-        self._config, self._scope, self._prefix = config, scope, ""
+        self._config, self._scope = config, scope
+        self._refitting = False
         self._cluster = open_cluster(config.training.distribute)
         self._models: dict[tuple[Any, ...], StageModel] = {}
 
     def begin_refit(self) -> None:
-        self.held_out, self._prefix = np.zeros_like(self.held_out), "refit/"
+        self.held_out = np.zeros_like(self.held_out)
+        self._refitting = True
+
+    @property
+    def _prefix(self) -> str:
+        return "refit/" if self._refitting else ""
 
     def record(self, run: str, values: Values, step: int = 0) -> None:
         self.monitor.record(self._scope + self._prefix + run, values, step)
@@ -61,7 +67,7 @@ class Trainer:
         self.monitor.say(f"  {self._prefix}{run}: {rows:,} rows, {result}, {time.perf_counter() - started:.1f} s")
 
     def next_slot(self, label: str) -> Slot:
-        return self.checkpoints.next_slot(label, refit=bool(self._prefix))
+        return self.checkpoints.next_slot(label, refit=self._refitting)
 
     def fit(self, stage: Stage) -> keras.Model:
         """A new network, with the weights of its best epoch."""
@@ -131,7 +137,9 @@ class Trainer:
                     )
 
     def _inherit(self, stage: Stage, network: keras.Model, earlier: Record, starts: list[np.ndarray]) -> None:
-        tables, carry = id_tables(network), partial(self.checkpoints.carried, rows=stage.cache.layout.table_rows)
+        """Takes the earlier run's weights. A borrowed table also gains what its lender has learned since."""
+        carry = partial(self.checkpoints.carried, rows=stage.cache.layout.table_rows)
+        tables = id_tables(network)
         for weight, value in zip(network.weights, earlier["kept"], strict=True):
             weight.assign(carry(value) if weight.ref() in tables else value)
         for table, now, then in zip(stage.borrowed(network), starts, earlier.get("starts", []), strict=False):
@@ -143,12 +151,14 @@ class Trainer:
         """The compiled model at the stage's start; and, if it has a prior, how often each id has been read."""
         training, labels = self._config.training, int(stage.labelled.sum())
         rates = {**self._config.rates(labels), **stage.overrides}
-        rates["learning_rate"] *= _WARM_PACE if earlier else 1
+        if earlier:
+            rates["learning_rate"] *= _WARM_PACE
         precision = 0 if training.optimizer == "adamw" else rates["weight_decay"] * labels
         if (key := (stage.name, bool(earlier), *stage.overrides.items())) not in self._models:
             with self._cluster.strategy.scope():
                 self._models[key] = StageModel(stage.network(seed), stage, training, rates, decays=precision > 0)
-        model, carry = self._models[key], partial(self.checkpoints.carried, rows=stage.cache.layout.table_rows)
+        model = self._models[key]
+        carry = partial(self.checkpoints.carried, rows=stage.cache.layout.table_rows)
 
         counts = [stage.cache.id_counts(plan.rows)] if precision else []
         if counts and earlier and "counts" in earlier:
