@@ -1,7 +1,6 @@
 """The clustered bound search against a blocked scan of all pairs: python benchmarks/bound_search.py"""
 
 import argparse
-import multiprocessing
 import resource
 import time
 from contextlib import closing
@@ -9,6 +8,7 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 
 import numpy as np
+from measure import alone
 
 SLICE_PAIRS = 8_000_000_000  # enough that the scan's set-up is a small part of its time
 
@@ -85,7 +85,5 @@ if __name__ == "__main__":
     with TemporaryDirectory() as folder:
         file = Path(folder) / "embeddings.npz"
         # A process for each, so that the peak memory is the search's own.
-        for step, arguments in ((embed, (sizes.queries, sizes.anchors, file)), (measure, (file,))):
-            process = multiprocessing.get_context("spawn").Process(target=step, args=arguments)
-            process.start()
-            process.join()
+        alone(embed, sizes.queries, sizes.anchors, file)
+        alone(measure, file)

@@ -53,11 +53,9 @@ def bands(test: pd.DataFrame) -> Iterator[tuple[str, pd.Series]]:
     km = test["distance_km"]
     yield "region", test["blocked"]
     yield "policy", test["blocked"] & (km <= 10)
-    yield from (
-        ("10-12 km", km.between(10, 12, "right")),
-        ("12-15 km", km.between(12, 15, "right")),
-        ("15+ km", km > 15),
-    )
+    yield "10-12 km", km.between(10, 12, "right")
+    yield "12-15 km", km.between(12, 15, "right")
+    yield "15+ km", km > 15
 
 
 def ratio(scores: pd.DataFrame, test: pd.DataFrame, rows: pd.Series) -> float:
@@ -128,9 +126,9 @@ def main(out: Path, seeds: list[int], tune: bool) -> None:
                     "seed": seed,
                     **detection(ours, test),
                     "predicted / true": ratio(ours, test, region),
+                    "coverage": covered(ours, test, region),
+                    **{f"excess, {label}": excess(results[label], test, region) for label in pair},
                 }
-                | {"coverage": covered(ours, test, region)}
-                | {f"excess, {label}": excess(results[label], test, region) for label in pair}
             )
 
         test = new_rows(seed, blocked_share=0)

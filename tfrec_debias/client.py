@@ -4,7 +4,7 @@ import time
 from collections.abc import Callable, Mapping
 from os import PathLike
 from pathlib import Path
-from typing import Any, Self, TypeVar
+from typing import Any, NamedTuple, Self, TypeVar
 
 import pandas as pd
 
@@ -20,6 +20,12 @@ from tfrec_debias.workflows.stored import Stored, open_reader
 Result = TypeVar("Result")
 _KINDS = {"DT_STRING": Kind.CATEGORY, "DT_FLOAT": Kind.NUMBER, "DT_INT64": Kind.INTEGER}
 _FRESH_SECONDS = 1.0
+
+
+class _Served(NamedTuple):
+    version: Version
+    manifest: Manifest | None
+    scoring: Scoring
 
 
 class Client:
@@ -55,10 +61,8 @@ class Client:
         **reading: Any,
     ) -> None:
         self._joins = [] if run is None else Stored(Path(run)).joins
-        self._reading, self._notation = (
-            reading,
-            parse_notation({k: v for k, v in reading.items() if k != "side_tables"}),
-        )
+        self._reading = reading
+        self._notation = parse_notation({name: value for name, value in reading.items() if name != "side_tables"})
         self._endpoint = Endpoint(
             Address.parse(url, version, label),
             timeout=timeout,
@@ -67,7 +71,7 @@ class Client:
             ca_file=None if ca_file is None else Path(ca_file),
             headers=headers or {},
         )
-        self._known: tuple[Version, Manifest | None, Scoring] | None = None
+        self._known: _Served | None = None
         self._fresh_until = 0.0
 
     def __enter__(self) -> Self:
@@ -82,7 +86,7 @@ class Client:
     @property
     def version(self) -> int:
         """The version that answers at present."""
-        return self._current()[0].number
+        return self._current().version.number
 
     def predict(self, table: pd.DataFrame | str | PathLike[str]) -> pd.DataFrame:
         """As `Model.predict`. All rows are scored by one version."""
@@ -119,21 +123,21 @@ class Client:
         """Starts again if the version is replaced meanwhile."""
         for attempt in range(max(self._endpoint.retries, 1)):
             try:
-                return work(self._current()[2])
+                return work(self._current().scoring)
             except ServerError as error:
                 if error.code != "NOT_FOUND":
                     raise
                 self._fresh_until = 0
                 time.sleep(0.2 * attempt)  # replicas load a version up to a second apart
-        return work(self._current()[2])
+        return work(self._current().scoring)
 
-    def _current(self) -> tuple[Version, Manifest | None, Scoring]:
+    def _current(self) -> _Served:
         """After a rollback, a number may come back with another model, so the manifest is compared too."""
         if self._known is None or time.monotonic() >= self._fresh_until:
             version = self._endpoint.current()
             manifest = version.manifest()
-            if self._known is None or self._known[:2] != (version, manifest):
-                self._known = version, manifest, self._scoring(version, manifest)
+            if self._known is None or (self._known.version, self._known.manifest) != (version, manifest):
+                self._known = _Served(version, manifest, self._scoring(version, manifest))
             self._fresh_until = time.monotonic() + _FRESH_SECONDS
         return self._known
 

@@ -2,18 +2,12 @@
 
 import json
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated
 
 import typer
 
 from tfrec_debias.cli import printing
-from tfrec_debias.cli.options import (
-    AsJson,
-    ModelPath,
-    Reading,
-    TablePath,
-    reading_settings,
-)
+from tfrec_debias.cli.options import AsJson, ModelPath, Reading, TablePath, reading_settings
 from tfrec_debias.errors import InputError
 
 app = typer.Typer()
@@ -77,15 +71,22 @@ def abtest(
     from tfrec_debias.data.reader import parse_notation
     from tfrec_debias.workflows.abtest import abtest
 
-    columns: dict[str, Any] = {
-        "arm": arm,
-        "user": user,
-        "conversion": conversion,
-        "click": click,
-        "revenue": revenue,
-        "cost": cost,
-    }
     notation = parse_notation({"time_zone": time_zone, **reading_settings(overrides)})
-    result = abtest(table, time=time, control=control, shares=shares, **columns, **vars(notation))
+    result = abtest(
+        table,
+        arm=arm,
+        user=user,
+        conversion=conversion,
+        click=click,
+        revenue=revenue,
+        cost=cost,
+        time=time,
+        control=control,
+        shares=shares,
+        **vars(notation),
+    )
     lifts = json.loads(result.lifts.reset_index().to_json(orient="records"))
-    print(json.dumps({**vars(result), "lifts": lifts}, indent=2)) if as_json else printing.readout(result)
+    if as_json:
+        print(json.dumps({**vars(result), "lifts": lifts}, indent=2))
+    else:
+        printing.readout(result)

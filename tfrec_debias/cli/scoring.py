@@ -8,13 +8,7 @@ import typer
 
 import tfrec_debias as td
 from tfrec_debias.cli import printing
-from tfrec_debias.cli.options import (
-    AsJson,
-    ModelPath,
-    Reading,
-    TablePath,
-    reading_settings,
-)
+from tfrec_debias.cli.options import AsJson, ModelPath, Reading, TablePath, reading_settings
 from tfrec_debias.errors import InputError
 
 app = typer.Typer()
@@ -67,7 +61,10 @@ def evaluate(
     given = {key: value for key, value in options.items() if value is not None}
     evaluation = loaded.config.evaluation.model_copy(update=given)
     result = loaded.evaluate(table, against=against or (), **dict(evaluation))
-    print(json.dumps(result, indent=2)) if as_json else printing.report(result, evaluation)
+    if as_json:
+        print(json.dumps(result, indent=2))
+    else:
+        printing.report(result, evaluation)
 
 
 @app.command()
@@ -82,4 +79,7 @@ def whatif(
 ) -> None:
     """Estimate, with bounds, what showing a table of blocked pairs would bring."""
     result = td.load(model, **reading_settings(overrides)).whatif(table, by=by, impressions=impressions, value=value)
-    print(result.to_json(orient="index", indent=2)) if as_json else printing.frame(result)
+    if as_json:
+        print(result.to_json(orient="index", indent=2))
+    else:
+        printing.frame(result)

@@ -8,14 +8,7 @@ from typing import Annotated, Literal
 import typer
 
 from tfrec_debias.cli import printing
-from tfrec_debias.cli.options import (
-    AsJson,
-    ConfigPath,
-    Overrides,
-    Overwrite,
-    StudyFolder,
-    TablePath,
-)
+from tfrec_debias.cli.options import AsJson, ConfigPath, Overrides, Overwrite, StudyFolder, TablePath
 from tfrec_debias.errors import InputError
 
 app = typer.Typer()
@@ -97,7 +90,10 @@ def compare(
     from tfrec_debias.workflows.compare import compare
 
     result = compare(settings, contestants, out, seeds=seeds, trials=trials)
-    print(json.dumps(asdict(result), indent=2)) if as_json else printing.comparison(result)
+    if as_json:
+        print(json.dumps(asdict(result), indent=2))
+    else:
+        printing.comparison(result)
 
 
 @app.command()

@@ -37,8 +37,10 @@ def estimate_model(
 def weigh(config: Config, outcomes: Outcomes, columns: Mapping[str, np.ndarray]) -> Evidence:
     """`columns` may hold `user`, `blocked` and a learned `propensity`, which gives way to a logged one."""
     task, logged, randomised = config.data.task, outcomes.logged_propensity, config.evaluation.randomised
-    is_logged, notes = bool((logged >= 0)[outcomes.observed].all()), []
-    propensity, blocked = logged if is_logged else columns.get("propensity"), columns.get("blocked", False)
+    is_logged = bool((logged >= 0)[outcomes.observed].all())
+    propensity = logged if is_logged else columns.get("propensity")
+    blocked = columns.get("blocked", False)
+    notes = []
     if not is_logged and (logged >= 0).any():
         notes.append(f"{config.data.propensity!r} is empty on some {task.observed_rows} rows, so it is not used.")
     if randomised is None and task is not Task.CONVERSIONS and outcomes.observed.all() and not is_logged:
@@ -48,8 +50,10 @@ def weigh(config: Config, outcomes: Outcomes, columns: Mapping[str, np.ndarray])
                 f"Every row is {task.observed_rows}, so the table is taken as a random sample and is not weighted. "
                 "If it is a part of the log, set evaluation.randomised to false."
             )
-    if randomised:  # a click is the user's choice even then
-        propensity, blocked = propensity if task is Task.CONVERSIONS else None, False
+    if randomised:
+        blocked = False
+        if task is not Task.CONVERSIONS:  # a click is the user's choice even then
+            propensity = None
     elif propensity is None:
         notes.append("There are no propensities, so the labelled rows are not weighted.")
     evidence = Evidence(

@@ -69,7 +69,8 @@ def estimate(
         if len(rows := batch.without_blanks()):
             parts.append(Outcomes.read(rows, data, counts))
             rates.append([probabilities(rows, name) for name in rated])
-            users += [fingerprints(rows.get(user, Kind.CATEGORY))] if user else []
+            if user:
+                users.append(fingerprints(rows.get(user, Kind.CATEGORY)))
             if propensity:  # where no label is weighted, only a recalibration needs it
                 propensities.append(probabilities(rows, propensity, ~parts[-1].observed & (not recalibrate)))
             if lower and upper:
@@ -84,7 +85,8 @@ def estimate(
         floor=propensity_floor,
         recalibrate=recalibrate,
     )
-    evidence.notes += describe_counts(counts, source.name) if observed else []  # else an empty label is as intended
+    if observed:  # else an empty label is as intended
+        evidence.notes += describe_counts(counts, source.name)
     return summarize_estimates(
         evidence,
         {name: columns[name] for name in models},

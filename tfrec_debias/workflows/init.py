@@ -92,11 +92,7 @@ def guess_config(table: Path, out: Path, encoding: str = "utf-8") -> str:
                 left_out[column.name] = reason
             else:
                 features[_feature_kind(column, roles)].append(column.name)
-    if (
-        "time" in roles
-        and len(pc.unique(pc.cast(pc.divide(convert(roles["time"].values, Kind.TIME), 3600), "int64", safe=False))) > 24
-        and not {"hour", "weekday"} & set(source.columns)
-    ):
+    if "time" in roles and _count_hours(roles["time"]) > 24 and not {"hour", "weekday"} & set(source.columns):
         features["calendar"] = ["hour"]
 
     lines = [
@@ -105,7 +101,8 @@ def guess_config(table: Path, out: Path, encoding: str = "utf-8") -> str:
         "data:",
     ]
     lines += [_entry("train", os.path.relpath(table, out.absolute().parent))]
-    lines += [_entry("encoding", encoding)] * (encoding != "utf-8")
+    if encoding != "utf-8":
+        lines.append(_entry("encoding", encoding))
     lines += [_entry(role, column.name) for role, column in roles.items()]
     lines += [
         "  # blocked: distance_km > 10   # if you know the rule; otherwise it is found from the data",
@@ -125,6 +122,10 @@ def _describe(name: str, column: pa.ChunkedArray) -> _Column | None:
     return _Column(name, values.fill_null(""), kind, len(values.unique()))
 
 
+def _count_hours(time: _Column) -> int:
+    return len(pc.unique(pc.cast(pc.divide(convert(time.values, Kind.TIME), 3600), "int64", safe=False)))
+
+
 def _roles(columns: list[_Column]) -> dict[str, _Column]:
     def fits(role: str, column: _Column) -> bool:
         if role == "time":
@@ -136,7 +137,8 @@ def _roles(columns: list[_Column]) -> dict[str, _Column]:
             )
         if role in ("user", "item"):
             return column.distinct > 2 and not (column.words - _FILLER - set(_ROLE_WORDS[role].split()))
-        return column.distinct > (role != "shown") and column.reads_as(Kind.FLAG)
+        # A label must vary, but every row may have been shown.
+        return (column.distinct > 1 or role == "shown") and column.reads_as(Kind.FLAG)
 
     roles: dict[str, _Column] = {}
     for role, words in _ROLE_WORDS.items():

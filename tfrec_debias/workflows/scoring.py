@@ -23,7 +23,9 @@ from tfrec_debias.errors import DataWarning, InputError
 Scores = dict[str, np.ndarray]
 
 
-class Scorer(Protocol):
+class TableScorer(Protocol):
+    """A `Graph` of this process, or a `Version` on a server."""
+
     @property
     def outputs(self) -> list[str]: ...
 
@@ -36,12 +38,12 @@ class Scoring:
 
     reader: Reader
     kinds: dict[str, Kind]
-    graph: Scorer
+    graph: TableScorer
     profiles: Mapping[str, Profile] = field(default_factory=dict)
 
     @classmethod
     def for_config(
-        cls, config: Config, reader: Reader, graph: Scorer, profiles: Mapping[str, Profile] | None = None
+        cls, config: Config, reader: Reader, graph: TableScorer, profiles: Mapping[str, Profile] | None = None
     ) -> Self:
         return cls(reader, feature_kinds(config), graph, profiles or {})
 
@@ -51,12 +53,14 @@ class Scoring:
 
     def predict(self, table: Any, notes: list[str], columns: Collection[str] = ()) -> Iterator[tuple[Rows, Scores]]:
         """Each batch with its scores. The batches can also give the other `columns`."""
-        source, drift, rows, count = self.reader.open(table, columns), self.drift(), None, 0
+        source, drift = self.reader.open(table, columns), self.drift()
+        rows, count = None, 0
         for rows in self.reader.scan(source, [*self.kinds, *columns]):
             drift.add(features := read_features(rows, self.kinds))
             yield rows, self.graph.score(features)
             count += len(rows)
-        notes += [] if rows is None else describe_misses(rows.unmatched, count, source.name) + drift.notes(source.name)
+        if rows is not None:
+            notes += describe_misses(rows.unmatched, count, source.name) + drift.notes(source.name)
 
     def to_frame(self, table: Any, notes: list[str]) -> pd.DataFrame:
         batches, empty = [scores for _, scores in self.predict(table, notes)], np.zeros(0, np.float32)

@@ -19,11 +19,12 @@ class Stored:
 
     def __init__(self, path: Path) -> None:
         self.saved_model = find_saved_model(path)
-        self.is_run, self.joins = self.saved_model == path / run_folder.SAVED_MODEL, []
+        self.is_run = self.saved_model == path / run_folder.SAVED_MODEL
+        self.joins: list[Join] = []
         self.manifest = Manifest.read(self.saved_model)
         if self.is_run:
             if (path / run_folder.RUN).exists():
-                run_folder.RunFile.read(path)
+                run_folder.RunFile.read(path)  # refuses a newer format
             data = self.manifest.config.data
             self.joins = data.with_side_tables(run_folder.side_table(path, index) for index in range(len(data.join)))
 

@@ -13,6 +13,7 @@ _SHAPE_THE_WEIGHTS = (
     *("features.", "backbone.", "method.", "training.optimizer", "training.propensity_model"),
     *(f"data.{key}" for key in ("derive", "user", "item", "time_zone", "shown", "click")),
 )
+_BY_WHOLE_NAME = ("data.conversion", "data.time")  # as prefixes they would take in conversion_window and time_format
 _MAY_CHANGE = ("features.min_count", "features.max_vocabulary")
 
 
@@ -29,8 +30,8 @@ def read_history(run: Path, config: Config, identity: Identity) -> History:
         raise InputError(f"{run} is no finished run, so there is nothing to start from.")
 
     def shape(settings: Identity) -> Identity:
-        labels = {key: settings.get(key) for key in ("data.conversion", "data.time")}
-        return labels | {k: v for k, v in settings.items() if k.startswith(_SHAPE_THE_WEIGHTS) and k not in _MAY_CHANGE}
+        named = {key: settings.get(key) for key in _BY_WHOLE_NAME}
+        return named | {k: v for k, v in settings.items() if k.startswith(_SHAPE_THE_WEIGHTS) and k not in _MAY_CHANGE}
 
     if changed := changes(shape(run_folder.RunFile.read(run).identity), shape(identity)):
         raise InputError(f"The weights of {run} do not fit after a change in {', '.join(changed)}. Train anew.")

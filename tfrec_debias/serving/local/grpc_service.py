@@ -33,10 +33,8 @@ class GrpcService(prediction_service_pb2_grpc.PredictionServiceServicer, model_s
 
     @_answered
     def Predict(self, request: Any) -> Any:
-        loaded, signature = (
-            self._shelf.find(request.model_spec),
-            request.model_spec.signature_name or signatures.DEFAULT,
-        )
+        loaded = self._shelf.find(request.model_spec)
+        signature = request.model_spec.signature_name or signatures.DEFAULT
         expected, wanted = loaded.inputs(signature, code="FAILED_PRECONDITION"), list(request.output_filter)
         if wrong := sorted(set(expected).symmetric_difference(request.inputs)):
             raise invalid(f"The request's inputs differ from the signature's in: {', '.join(wrong)}")

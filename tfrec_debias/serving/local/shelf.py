@@ -77,10 +77,12 @@ class Shelf:
                 except InputError as error:
                     if version not in self._failed_at:
                         print(f"Version {version} is not served: {error}", file=sys.stderr)
-                    self._ended, self._failed_at[version] = self._ended | {version: str(error)}, time.monotonic()
+                    self._failed_at[version] = time.monotonic()
+                    self._ended = self._ended | {version: str(error)}  # a new dict, since requests read it meanwhile
                     continue
                 replaced, self._loaded = self._loaded, Loaded(version, graph)
-                self._ended = self._ended | ({replaced.version: ""} if replaced else {})
+                if replaced:
+                    self._ended = self._ended | {replaced.version: ""}
                 print(f"Serving version {version} of {self.name}", file=sys.stderr)
                 return
 
