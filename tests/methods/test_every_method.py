@@ -105,6 +105,11 @@ def test_the_extrapolation_term_alone_is_a_poor_model(experiment, world):
     assert spearmanr(experiment.score(trained, world[1])["cvr"], world[1]["true_cvr"]).statistic < 0.6
 
 
+def test_a_percentile_finds_no_region_where_every_row_is_observed(world):
+    clicks = experiment_on(world[0][:2_000], click="clicked", numeric=["price"], max_epochs=1)
+    assert clicks.train(parse_method("extradebias-paper")).metrics["overlap"]["region_share"] == 0
+
+
 def test_a_teacher_that_was_just_trained_is_reused_and_changes_nothing(experiment, world):
     method = parse_method({"name": "extradebias", "teacher": "snips"})
     teacher, reused = experiment.train(method.teacher), experiment.train(method)

@@ -79,7 +79,9 @@ def _search(learner: PropensityLearner, percentile: float | None, earlier: list[
     rows = rows_matching(rules, table)
     if percentile:
         stands_for = np.where(outcomes.observed | log.candidate, 1, 1 / log.unobserved_rate)
-        rows = probability <= np.percentile(probability, percentile, weights=stands_for, method="inverted_cdf")
+        cut = np.percentile(probability, percentile, weights=stands_for, method="inverted_cdf")
+        # Rows that tie with the cut are taken too, but never all: where every row is observed, all tie.
+        rows = (probability <= cut) & (probability < probability.max())
     elif logits.any():
         rows[rest] |= empty_tail(probability[rest], event[rest])
     rows |= outcomes.logged_propensity == 0
