@@ -27,6 +27,12 @@ def test_every_click_stays_and_the_others_stand_for_those_left_out(read):
     np.testing.assert_array_equal(np.concatenate([batch["row"] for batch in log.batches()]), rows)
 
 
+def test_rows_that_were_never_shown_do_not_crowd_out_those_that_teach_the_click_rate(read):
+    frame, roles = FRAME.assign(s=ROW % 2 == 0), ROLES | {"shown": "s"}
+    outcomes = thinning.thin(read(frame, **roles), to_config(frame, roles)).outcomes
+    assert (outcomes.shown & ~outcomes.observed).sum() == pytest.approx(4 * 1_000, rel=0.05)
+
+
 @pytest.mark.parametrize("change", [{"unclicked_per_click": None}, {"unclicked_per_click": 19}, {"conversion": None}])
 def test_nothing_is_left_out_on_request_or_where_clicks_are_the_target(read, change):
     log = read(FRAME, **ROLES | change)

@@ -21,7 +21,11 @@ def thin(log: Log, config: Config, rate: float | None = None) -> Log:
     if config.data.task is not Task.CONVERSIONS or ratio is None or config.training.exposure:
         return log
     count = int(unclicked.sum())
-    if (rate := rate or max(ratio * int(observed.sum()), LEAST_KEPT) / max(count, 1)) >= 1:
+    if rate is None:
+        # Only rows that were shown teach the click rate, and they may be few among the others.
+        shown = int((unclicked & log.outcomes.shown).sum())
+        rate = max(ratio * int(observed.sum()) / max(shown, 1), LEAST_KEPT / max(count, 1))
+    if rate >= 1:
         return log
     kept = ~unclicked | (np.random.default_rng([config.training.seed, 9]).random(len(log), np.float32) < rate)
     arrays = {name: each[kept] for name, each in vars(log).items() if isinstance(each, np.ndarray)}
