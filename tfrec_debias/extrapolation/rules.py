@@ -50,8 +50,7 @@ class Missing:
     feature: int
 
     def holds(self, features: Mapping[str, Any], layout: Layout) -> Any:
-        flag = 2 * len(layout.numeric) + layout.flagged.index(layout.numeric[self.feature])
-        return features["dense"][:, flag] > 0
+        return features["dense"][:, layout.flag_of(layout.numeric[self.feature])] > 0
 
     def describe(self, encoder: Encoder) -> str:
         return f"{_name(encoder.layout.numeric[self.feature])} IS NULL"

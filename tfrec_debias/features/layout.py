@@ -58,6 +58,10 @@ class Layout:
     def slots_of(self, field: int) -> slice:
         return slice(int(self.first_slots[field]), int(self.first_slots[field + 1]))
 
+    def flag_of(self, name: str) -> int:
+        """The column of `dense` that says whether a `flagged` feature is missing."""
+        return 2 * len(self.numeric) + self.flagged.index(name)
+
     @property
     def unknown_ids(self) -> np.ndarray:
         """The out-of-vocabulary id of each slot."""

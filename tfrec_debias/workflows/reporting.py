@@ -11,6 +11,7 @@ from scipy.special import logit
 from tfrec_debias.config import Config
 from tfrec_debias.data.log import Log
 from tfrec_debias.evaluation.report import numbers
+from tfrec_debias.evaluation.report.attention import weighted_validation
 from tfrec_debias.features.cache import Arrays, spread_evenly
 from tfrec_debias.features.layout import Layout
 from tfrec_debias.features.table import EncodedTable
@@ -63,7 +64,7 @@ def chart_numbers(table: EncodedTable, scorer: Scorer, held_out: HeldOut) -> dic
 
 
 def _sample(log: Log, most: int, *masks: np.ndarray, without: np.ndarray | None = None) -> np.ndarray:
-    """Up to `most` rows that have weight and are in all `masks`. A long log is thinned first, unless that loses all."""
+    """Up to `most` rows with weight that are in all `masks`. A long log is read at a stride, unless that finds none."""
     for step in dict.fromkeys([len(log) // _SCANNED_ROWS + 1, 1]):
         members = np.logical_and.reduce([log.outcomes.weight[::step] > 0, *(mask[::step] for mask in masks)])
         if len(rows := spread_evenly(members if without is None else members & ~without[::step], most)):
@@ -123,7 +124,8 @@ def _segments(
     population = _sample(log, _POPULATION_ROWS, observation.population, log.validation)
     stands_for, label = observation.population_weight[population].astype(np.float64), log.outcomes.label[labelled]
     for each in segments(table, np.append(population, labelled)):
-        (group, labelled_group), count = np.split(each.group, [len(population)]), len(each.names)
+        group, labelled_group = np.split(each.group, [len(population)])
+        count = len(each.names)
         size, blocked = (np.bincount(group, stands_for * part, count) for part in (1, observation.region[population]))
         rates = numbers.rates_by_group(labelled_group, count, label, rate, weight)
         groups = [
@@ -146,7 +148,7 @@ def hyperparameters(config: Config) -> dict[str, bool | int | float | str]:
 
 def key_figures(config: Config, metrics: dict[str, Any]) -> dict[str, float | None]:
     task, figures = config.data.task, dict[str, float | None]()
-    weighted = metrics["validation"][task.output][f"{task.observed_rows}_propensity_weighted"]
+    weighted = weighted_validation(metrics)
     tested = metrics.get("test", {}).get(task.output, {}).get(task.observed_rows, {})
     for part, values in {"validation_weighted": weighted, f"test_{task.observed_rows}": tested}.items():
         figures |= {f"{part}/{name}": values.get(name) for name in ("log_loss", "auc", "predicted_over_actual")}

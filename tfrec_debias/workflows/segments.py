@@ -44,7 +44,7 @@ def _by_quartile(table: EncodedTable, feature: int, rows: np.ndarray) -> Segment
     layout, scaled = table.encoder.layout, table.cache.dense[rows, feature]
     name, missing = layout.numeric[feature], np.zeros(len(rows), bool)
     if name in layout.flagged:
-        missing = table.cache.dense[rows, 2 * len(layout.numeric) + layout.flagged.index(name)] > 0
+        missing = table.cache.dense[rows, layout.flag_of(name)] > 0
     cuts = np.unique(np.quantile(scaled if missing.all() else scaled[~missing], [0.25, 0.5, 0.75], method="lower"))
     # Undoing the scale leaves rounding errors, which must not show.
     digits = 2 - int(np.floor(np.log10(table.encoder.statistics.numeric[name].spread)))

@@ -47,7 +47,8 @@ def _estimate(evidence: Evidence, score: np.ndarray, corrected: np.ndarray | Non
     bootstrap, observed = evidence.bootstrap, evidence.observed
     rows, label, plain = evidence.rows[observed], evidence.label[observed], evidence.weight[observed]
     weighted = None if evidence.inverse is None else evidence.label_weight[observed]
-    population, result = bootstrap.total(evidence.weight, evidence.rows), Estimates()
+    population = bootstrap.total(evidence.weight, evidence.rows)
+    result: Estimates = {}
     for metric, per_row in PER_ROW.items():
         values = per_row(label.astype(np.float64), score[observed])
         draws = result[metric] = {"observed_only": bootstrap.mean(values, plain, rows)}

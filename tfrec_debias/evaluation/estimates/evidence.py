@@ -67,7 +67,9 @@ class Evidence:
     @property
     def estimator(self) -> str:
         """The best that the table allows."""
-        return "observed_only" if self.inverse is None else "dr" if self.has_unobserved else "snips"
+        if self.inverse is None:
+            return "observed_only"
+        return "dr" if self.has_unobserved else "snips"
 
     @property
     def label_weight(self) -> np.ndarray:

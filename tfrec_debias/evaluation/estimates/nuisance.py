@@ -26,7 +26,8 @@ def impute(rates: Sequence[np.ndarray], label: np.ndarray, weight: np.ndarray, g
 
     It learns from the rows that have `weight`, and a row's rate only from the labels of other groups.
     """
-    fold, (rows, _) = (group % _FOLDS).astype(np.int8), _sample(weight > 0)
+    fold = (group % _FOLDS).astype(np.int8)
+    rows, _ = _sample(weight > 0)
     inputs = np.column_stack([_logits(rate[rows]) for rate in rates])
     centre = inputs.mean(axis=0)
     # A made-up row of each label, at the centre, lets a fold with one label or none be fitted too.

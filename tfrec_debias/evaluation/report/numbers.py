@@ -26,7 +26,8 @@ def histograms(samples: Mapping[str, tuple[np.ndarray, np.ndarray]], *, log: boo
     filled = {name: sample for name, sample in samples.items() if len(sample[0])}
     pooled = np.concatenate([values for values, _ in filled.values()]).astype(np.float64)
     # A linear axis would give most of its length to a few outliers, which the last bin takes instead.
-    low, high = pooled.min(), pooled.max() if log else np.quantile(pooled, 0.998)
+    high = pooled.max() if log else np.quantile(pooled, 0.998)
+    low = pooled.min()
     if high <= low * 1.001:
         return None
     edges = (np.geomspace if log else np.linspace)(low, high, _BINS + 1)
