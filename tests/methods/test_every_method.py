@@ -106,7 +106,7 @@ def test_the_extrapolation_term_alone_is_a_poor_model(experiment, world):
 
 
 def test_a_percentile_finds_no_region_where_every_row_is_observed(world):
-    clicks = experiment_on(world[0][:2_000], click="clicked", numeric=["price"], max_epochs=1)
+    clicks = experiment_on(world[0][:2_000], click="clicked", categorical=["tier"], max_epochs=1)
     assert clicks.train(parse_method("extradebias-paper")).metrics["overlap"]["region_share"] == 0
 
 
