@@ -1,8 +1,6 @@
 """Loading and features on made-up files in Taobao's format: python benchmarks/taobao.py [--share 0.1 --pandas]"""
 
 import argparse
-import multiprocessing
-import resource
 import time
 from itertools import combinations
 from pathlib import Path
@@ -12,6 +10,7 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 import pyarrow.csv
+from measure import alone
 
 from tfrec_debias.datasets.taobao import ACTIONS, AD, BEHAVIOUR, PROFILE, load_taobao
 
@@ -105,11 +104,9 @@ def with_pandas(folder: Path, drop_missing: bool):
     yield "features"
 
 
-def measure(recipe, folder: Path, drop_missing: bool) -> None:
+def timed(recipe, folder: Path, drop_missing: bool) -> str:
     started = time.perf_counter()
-    marks = [f"{step} done at {time.perf_counter() - started:.1f} s" for step in recipe(folder, drop_missing)]
-    peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1e6
-    print(f"{recipe.__name__}: {', '.join(marks)}, peak {peak:.1f} GB", flush=True)
+    return ", ".join(f"{step} done at {time.perf_counter() - started:.1f} s" for step in recipe(folder, drop_missing))
 
 
 if __name__ == "__main__":
@@ -119,12 +116,7 @@ if __name__ == "__main__":
     parser.add_argument("--drop-missing", action="store_true", help="drop rows with gaps, as the paper does")
     options = parser.parse_args()
     with TemporaryDirectory() as folder:
-        recipes = [ours, with_pandas] if options.pandas else [ours]
-        # A process for each, so that the peak memory is its own.
-        for step, arguments in [
-            (make_files, (Path(folder), options.share)),
-            *((measure, (recipe, Path(folder), options.drop_missing)) for recipe in recipes),
-        ]:
-            process = multiprocessing.get_context("spawn").Process(target=step, args=arguments)
-            process.start()
-            process.join()
+        alone(make_files, Path(folder), options.share)
+        for recipe in [ours, with_pandas] if options.pandas else [ours]:
+            marks, peak = alone(timed, recipe, Path(folder), options.drop_missing)
+            print(f"{recipe.__name__}: {marks}, peak {peak:.1f} GB", flush=True)

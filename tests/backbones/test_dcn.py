@@ -66,6 +66,16 @@ def test_its_logits_and_gradients_are_those_of_the_stacked_tfrs_layers(embedding
         np.testing.assert_allclose(tf.convert_to_tensor(ours), tf.convert_to_tensor(theirs), atol=1e-5)
 
 
+def test_a_wide_one_of_numbers_alone_has_every_gradient_and_can_be_frozen():
+    network = DCN(Layout((), tuple(map(str, range(300)))), seed=0)
+    features = {"ids": np.zeros((2, 0), np.int32), "dense": np.ones((2, 600), np.float32)}
+    with tf.GradientTape() as tape:
+        logits = network(features, training=True)
+    assert all(gradient is not None for gradient in tape.gradient(logits, network.weights))
+    network.trainable = False
+    np.testing.assert_allclose(network(features, training=True), network(features), atol=1e-6)
+
+
 def test_it_learns_a_sharp_cut():
     x = np.random.default_rng(0).random(20_000, np.float32)
     features = {"ids": np.zeros((len(x), 0), np.int32), "dense": np.stack([x, x], axis=1)}

@@ -121,6 +121,13 @@ def test_the_manual_lists_every_setting_as_the_models_have_it():
     assert [key for section in sections for key in section.model_fields if f"| `{key}` |" not in manual] == []
 
 
+def test_the_default_learning_rate_falls_for_a_wide_network_and_a_given_one_stands(load):
+    assert [load().rates(1, inputs)["learning_rate"] for inputs in (10, 300, 900)] == pytest.approx(
+        [0.015, 0.015, 0.005]
+    )
+    assert load(MINIMAL, "training.learning_rate=0.1").rates(1, 900)["learning_rate"] == 0.1
+
+
 def test_the_default_method_follows_changed_labels():
     config = to_config("log.csv", {"click": "c", "numeric": ["x"]})
     assert to_config(config, {"conversion": "y"}).method.name == "extradebias"

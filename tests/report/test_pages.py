@@ -60,7 +60,7 @@ def test_tensorboard_has_the_hyperparameters_and_the_key_figures(model):
     content = events.PluginTagToContent("hparams")[metadata.SESSION_START_INFO_TAG]
     settings = metadata.parse_session_start_info_plugin_data(content).hparams
     assert settings["method.teacher.name"].string_value == "ips"
-    assert settings["training.learning_rate"].number_value == model.config.training.learning_rate
+    assert settings["training.propensity_floor"].number_value == model.config.training.propensity_floor
     auc = make_ndarray(events.Tensors("test_clicked/auc")[0].tensor_proto)
     assert auc == pytest.approx(model.metrics["test"]["cvr"]["clicked"]["auc"])
 

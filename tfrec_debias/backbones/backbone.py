@@ -30,3 +30,8 @@ class Backbone(keras.Model):
     def _copy_linear_path(self, source: Self) -> None:
         self.linear.assign(tf.broadcast_to(source.linear[:, :1], self.linear.shape))
         self.bias.assign(tf.broadcast_to(source.bias[:1], self.bias.shape))
+
+
+def first_logit(outputs: tf.Tensor) -> tf.Tensor:
+    """A multi-task network has the target's logit first."""
+    return outputs if len(outputs.shape) == 1 else outputs[:, 0]

@@ -31,7 +31,7 @@ class FeatureEmbedding(keras.layers.Layer):
         super().__init__(**kwargs)
         self.layout = layout if isinstance(layout, Layout) else Layout.from_config(layout)
         self.dim, self.spread, self.seed = dim, spread, seed
-        self.width = len(self.layout.fields) * dim + self.layout.dense_width
+        self.width = self.layout.embedded_width(dim)
         self.table = self.add_weight(
             "table", (self.layout.table_rows, dim), initializer=keras.initializers.RandomNormal(0, spread, seed)
         )

@@ -13,7 +13,7 @@ from tfrec_debias._keras import keras, tfrs
 
 def parallel_logit(tower: keras.Model, parts: Sequence[tf.Tensor], linear: tf.Tensor) -> tf.Tensor:
     """The same as `tower(x) + x @ linear`, where x is the `parts` side by side. Kept apart, they need no copy."""
-    crosses = [layer.trainable_weights for layer in tower.layers if isinstance(layer, tfrs.layers.dcn.Cross)]
+    crosses = [layer.weights for layer in tower.layers if isinstance(layer, tfrs.layers.dcn.Cross)]
     *deep, head = (layer for layer in tower.layers if isinstance(layer, keras.layers.Dense))
     widths = [part.shape[1] for part in parts]
     cross_head, deep_head = tf.split(head.kernel, [sum(widths), deep[-1].units])

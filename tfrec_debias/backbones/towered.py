@@ -61,8 +61,7 @@ class Towered(Backbone):
         return self._logits(*tf.split(embedded, [self.embedding.width - numbers, numbers], 1))
 
     def _logits(self, fields: tf.Tensor, dense: tf.Tensor, training: bool = False) -> tf.Tensor:
-        layout = self.embedding.layout
-        parts = [fields] * bool(layout.fields) + [self._expand_numbers(dense)] * bool(layout.dense_width)
+        parts = [fields, self._expand_numbers(dense)] if self.embedding.layout.dense_width else [fields]
         logits = self._tower_logits(parts, training) + self.bias
         return logits if len(self.towers) > 1 else tf.reshape(logits, [-1])
 

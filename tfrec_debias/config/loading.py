@@ -115,12 +115,13 @@ class Config(Section):
             del settings[name]  # its default depends on the other sections
         return type(self)(**settings)
 
-    def rates(self, labels: int) -> dict[str, float]:
-        """The optimizers' settings for a stage with that many labels, with the backbone's defaults filled in."""
+    def rates(self, labels: int, inputs: int) -> dict[str, float]:
+        """The optimizers' settings for a stage with that many labels and inputs, with the defaults filled in."""
         training, backbone = self.training, self.backbone
         decay = backbone.prior_precision / max(labels, 1) if training.weight_decay is None else training.weight_decay
         return {
-            "learning_rate": training.learning_rate,
+            # Adam moves every weight alike, so a unit's noise grows with the number of its inputs.
+            "learning_rate": training.learning_rate or 0.015 * min(300 / max(inputs, 1), 1),
             "embedding_learning_rate": training.embedding_learning_rate or backbone.embedding_learning_rate,
             "weight_decay": decay,
         }

@@ -92,8 +92,8 @@ class TrainingConfig(Section):
     """`adamw` trains every weight in one cycle over `max_epochs`, at `learning_rate`, with decoupled `weight_decay`."""
     clip_norm: PositiveFloat | None = None
     """Scale down a gradient of the mean loss that is longer than this."""
-    learning_rate: PositiveFloat = 0.015
-    """Adam's rate for the dense layers at the start of each epoch, over which it falls to zero."""
+    learning_rate: PositiveFloat | None = None
+    """Adam's rate for the dense layers, which falls to zero in each epoch. Without it: 0.015, less past 300 inputs."""
     embedding_learning_rate: PositiveFloat | None = None
     """Adagrad's rate, for the embedding rows. Without it: 0.3, or 0.2 for `mf`."""
     weight_decay: NonNegativeFloat | None = None

@@ -12,8 +12,8 @@ import pyarrow.compute as pc
 
 from tfrec_debias.config import Config
 from tfrec_debias.config.keywords import to_config
+from tfrec_debias.data.columns import require
 from tfrec_debias.data.kinds import Kind
-from tfrec_debias.data.outcomes import require
 from tfrec_debias.data.reader import Rows
 from tfrec_debias.data.writing import write_table
 from tfrec_debias.datasets.files import find, scan, whole_numbers

@@ -8,15 +8,11 @@ import tensorflow as tf
 from sklearn.utils.extmath import randomized_svd
 
 from tfrec_debias.backbones import Backbone
+from tfrec_debias.backbones.backbone import first_logit
 
 CLOSED_FORM = float(np.sqrt(2) / 4)
 """Theorem 3.4: the constant of a rate, for matrix factorisation on unit vectors."""
 MOST_DIMENSIONS = 64
-
-
-def first_logit(outputs: tf.Tensor) -> tf.Tensor:
-    """A multi-task network has the target's logit first."""
-    return outputs if len(outputs.shape) == 1 else outputs[:, 0]
 
 
 class Geometry:

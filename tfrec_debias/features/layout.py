@@ -75,6 +75,9 @@ class Layout:
     def slots(self) -> int:
         return len(self.field_of_slot)
 
+    def embedded_width(self, embedding_dim: int) -> int:
+        return len(self.fields) * embedding_dim + self.dense_width
+
     @property
     def dense_width(self) -> int:
         return 2 * len(self.numeric) + len(self.flagged) + len(self.computed)

@@ -8,8 +8,8 @@ from scipy.special import expit
 
 from tfrec_debias._keras import keras
 from tfrec_debias.backbones import Backbone
+from tfrec_debias.backbones.backbone import first_logit
 from tfrec_debias.evaluation.calibration import fit_intercept
-from tfrec_debias.extrapolation.geometry import first_logit
 from tfrec_debias.features.cache import Arrays
 from tfrec_debias.methods.team import learners_of
 from tfrec_debias.training.stage import Stage

@@ -10,8 +10,8 @@ import tensorflow as tf
 
 from tfrec_debias._keras import keras, tfrs
 from tfrec_debias.backbones import FeatureEmbedding
+from tfrec_debias.backbones.backbone import first_logit
 from tfrec_debias.config import TrainingConfig
-from tfrec_debias.extrapolation.geometry import first_logit
 from tfrec_debias.features.cache import signature
 from tfrec_debias.training.optimizers import Optimizers
 from tfrec_debias.training.stage import Stage

@@ -150,7 +150,8 @@ class Trainer:
     ) -> tuple[StageModel, list[np.ndarray]]:
         """The compiled model at the stage's start; and, if it has a prior, how often each id has been read."""
         training, labels = self._config.training, int(stage.labelled.sum())
-        rates = {**self._config.rates(labels), **stage.overrides}
+        inputs = stage.cache.layout.embedded_width(self._config.backbone.embedding_dim)
+        rates = {**self._config.rates(labels, inputs), **stage.overrides}
         if earlier:
             rates["learning_rate"] *= _WARM_PACE
         precision = 0 if training.optimizer == "adamw" else rates["weight_decay"] * labels

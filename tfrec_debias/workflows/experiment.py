@@ -14,7 +14,6 @@ import tensorflow as tf
 from tfrec_debias.config import Config, MethodConfig, Task
 from tfrec_debias.config.methods import needs_catboost
 from tfrec_debias.data.inputs import feature_kinds, read_features, to_arrays
-from tfrec_debias.data.outcomes import Outcomes
 from tfrec_debias.errors import UnsuitableMethodError
 from tfrec_debias.evaluation.calibration import fit_platt
 from tfrec_debias.evaluation.metrics import summarize
@@ -142,7 +141,7 @@ class Experiment:
         rows = np.flatnonzero(log.validation & problem.observed)
         predicted = stack([scorer(batch) for batch in problem.bench.cache().batches(rows)])
         scores = {name: column for name, column in predicted.items() if name in (task.output, "extrapolated")}
-        outcomes = Outcomes(**{name: column[rows] for name, column in vars(log.outcomes).items()})
+        outcomes = log.outcomes.take(rows)
         user, blocked = (None if column is None else column[rows] for column in (log.user, log.blocked))
         result = report(self.table.config, scores, outcomes, user=user, blocked=blocked)
         # Methods that share an experiment are judged by the same weights, whatever region each has chosen.

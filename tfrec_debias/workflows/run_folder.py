@@ -120,9 +120,14 @@ def _tidy(run: Path) -> None:
         if (run / _READY / name).exists():
             (run / _READY / name).rename(run / name)
     leftovers = [path.relative_to(run) for folder in (run, run / _NEXT) for path in folder.glob(".cache-*")]
-    _remove(run, [*leftovers, _READY, *[CHECKPOINTS] * (run / METRICS).exists()])
+    _remove(run, [*leftovers, _READY])
+    if (run / METRICS).exists():
+        _remove(run, [CHECKPOINTS])
 
 
 def _remove(folder: Path, names: Sequence[str | Path]) -> None:
     for path in (folder / name for name in reversed(names)):
-        shutil.rmtree(path) if path.is_dir() else path.unlink(missing_ok=True)
+        if path.is_dir():
+            shutil.rmtree(path)
+        else:
+            path.unlink(missing_ok=True)

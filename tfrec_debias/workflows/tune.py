@@ -136,7 +136,9 @@ class Tuner:
         options, key = _locate(method.model_dump(), name)
         value = options[key]
         if value is None:
-            value = self._config.rates(int(self._prepared()[0].experiment.table.log.outcomes.labelled.sum())).get(key)
+            table = self._prepared()[0].experiment.table
+            inputs = table.encoder.layout.embedded_width(self._config.backbone.embedding_dim)
+            value = self._config.rates(int(table.log.outcomes.labelled.sum()), inputs).get(key)
         if isinstance(distribution, FloatDistribution):
             return float(np.clip(value or 0, distribution.low, distribution.high))
         assert isinstance(distribution, CategoricalDistribution)
