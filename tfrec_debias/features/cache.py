@@ -134,7 +134,10 @@ class Cache:
         dataset = tf.data.Dataset.from_generator(generate, output_signature=specs)
         if epochs is not None:
             dataset = dataset.apply(tf.data.experimental.assert_cardinality(epochs * steps))
-        return dataset.prefetch(4)
+        # Closing an autotuned pipeline can wait for the tuner's next round, which takes as long as all earlier ones.
+        options = tf.data.Options()
+        options.autotune.enabled = False
+        return dataset.prefetch(4).with_options(options)
 
 
 def signature(layout: Layout) -> dict[str, tf.TensorSpec]:
