@@ -99,6 +99,13 @@ def test_a_feature_that_gives_the_label_away_is_noted(world):
     assert "'paid' alone predicts 'ordered'" in note
 
 
+def test_a_number_that_is_logged_only_after_a_click_is_noted(world):
+    log = world[0].assign(dwell=lambda table: table["price"].where(table["clicked"] == 1))
+    settings = {"click": "clicked", "conversion": "ordered", "numeric": ["dwell"]}
+    (note,) = check_features(encode_config(to_config(log, settings)))
+    assert "Whether 'dwell' is missing alone predicts 'clicked'" in note
+
+
 def test_a_rule_that_matches_nothing_is_noted(world):
     settings = {"click": "clicked", "numeric": ["price"], "blocked": "tier = 'Casual'"}
     assert "matches no row" in check_rule(encode_config(to_config(world[0], settings)))[0]

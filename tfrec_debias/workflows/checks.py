@@ -22,17 +22,21 @@ def check_features(table: EncodedTable) -> list[str]:
         y_true, sample = label[rows], table.cache.take(rows)
         if min(y_true.sum(), (~y_true).sum()) < _LEAST_OF_EACH_LABEL:
             continue
-        scores = {name: sample["dense"][1::2, index] for index, name in enumerate(layout.numeric)}
+        scores = {f"The feature {name!r}": sample["dense"][1::2, index] for index, name in enumerate(layout.numeric)}
+        # A gap takes the median's place, so a number that is logged only after the label shows in its flag alone.
+        scores |= {
+            f"Whether {name!r} is missing": sample["dense"][1::2, layout.flag_of(name)] for name in layout.flagged
+        }
         for index, field in enumerate(layout.fields):
             # Each level's rate comes from the other half of the rows, so that an id cannot memorise.
             levels = np.maximum(sample["ids"][:, layout.first_slots[index]] - layout.first_rows[index], 0)
             positives, counts = (np.bincount(levels[::2], weights, field.rows) for weights in (y_true[::2], None))
-            scores[field.name] = ((positives + y_true.mean()) / (counts + 1))[levels[1::2]]
-        for name, score in scores.items():
+            scores[f"The feature {field.name!r}"] = ((positives + y_true.mean()) / (counts + 1))[levels[1::2]]
+        for subject, score in scores.items():
             auc = auc_and_ks(y_true[1::2], score)[0] or 0.5
             if max(auc, 1 - auc) > _SUSPICIOUS_AUC:
                 notes.append(
-                    f"The feature {name!r} alone predicts {column!r} almost perfectly (AUC {max(auc, 1 - auc):.3f}). "
+                    f"{subject} alone predicts {column!r} almost perfectly (AUC {max(auc, 1 - auc):.3f}). "
                     "Remove it if it is known only after the label."
                 )
     return notes
