@@ -44,3 +44,19 @@ def test_bars_inside_cells_are_not_the_delimiter(tmp_path):
 def test_a_table_with_no_label(tmp_path):
     with pytest.raises(InputError, match="no column of 0 and 1"):
         guess(pd.DataFrame({"x": range(5)}), tmp_path)
+
+
+def test_a_log_of_job_ads(world, tmp_path):
+    names = {"user_id": "Seeker ID", "shop_id": "Job ID", "clicked": "Viewed", "ordered": "Applied"}
+    log = world[0][[*names, "cuisine"]].rename(columns={**names, "cuisine": "Device"})
+    config = guess(log.assign(years_required=log.index % 12, prod_score=log.index % 97 / 100), tmp_path)
+    assert [config.data.user, config.data.item, config.data.click, config.data.conversion] == list(names.values())
+    assert config.features.categorical == ["Seeker ID", "Job ID", "Device"]
+    assert config.features.numeric == ["years_required"]
+
+
+def test_a_role_that_was_not_found_is_named(tmp_path):
+    guess(pd.DataFrame({"device": ["ios", "web", "android"] * 20, "clicked": [0, 1] * 30}), tmp_path)
+    text = (tmp_path / "config.yaml").read_text()
+    assert "# conversion: COLUMN" in text
+    assert "# user: COLUMN" in text

@@ -16,14 +16,23 @@ from tfrec_debias.errors import InputError
 _ROLE_WORDS = {
     "click": "click clicked clicks clk",
     "conversion": "conversion conversions converted convert ordered order purchase purchased buy bought booked booking "
-    "paid pay install installed like liked subscribed label target y",
+    "paid pay install installed like liked subscribed applied apply signup label target y",
     "shown": "shown exposed displayed impressed impression",
     "time": "ts timestamp time datetime date dt day at",
-    "user": "user userid uid customer member visitor device",
-    "item": "item itemid product shop restaurant video ad adgroup movie sku listing article song hotel",
+    "user": "user userid uid customer member visitor buyer shopper guest seeker viewer device",
+    "item": "item itemid product shop restaurant video ad adgroup movie sku listing article song hotel "
+    "job offer property",
 }
 _FILLER = {"is", "was", "has", "did", "id", "ms", "event", "flag"}
 _POSITION = {"position", "pos", "slot", "rank"}
+_QUANTITY = {"years", "days", "nights", "age", "count", "num", "km", "miles", "distance", "price", "stars"}
+_SCORE = {"score", "pred", "prediction", "ctr", "cvr"}
+_OF_A_MODEL = {"old", "prod", "production", "model", "baseline", "predicted"}
+_IF_NOT_FOUND = {
+    "click": "without it, every row counts as rated",
+    "conversion": "without it, the model predicts clicks only",
+    "user": "without it, there are no metrics or intervals by user",
+}
 _AFTER_THE_CLICK = {
     "revenue",
     "gmv",
@@ -52,6 +61,10 @@ class _Column:
     @property
     def words(self) -> set[str]:
         return set(re.findall(r"[a-z]+", re.sub(r"(?<=[a-z])(?=[A-Z])", " ", self.name).lower()))
+
+    @property
+    def is_set(self) -> pa.Array:
+        return convert(self.values, Kind.FLAG).fill_null(False)
 
     def reads_as(self, kind: Kind) -> bool:
         try:
@@ -104,6 +117,7 @@ def guess_config(table: Path, out: Path, encoding: str = "utf-8") -> str:
     if encoding != "utf-8":
         lines.append(_entry("encoding", encoding))
     lines += [_entry(role, column.name) for role, column in roles.items()]
+    lines += [f"  # {role}: COLUMN   # not found; {loss}" for role, loss in _IF_NOT_FOUND.items() if role not in roles]
     lines += [
         "  # blocked: distance_km > 10   # if you know the rule; otherwise it is found from the data",
         "features:",
@@ -136,6 +150,8 @@ def _roles(columns: list[_Column]) -> dict[str, _Column]:
                 and "" not in column.values.unique().tolist()
             )
         if role in ("user", "item"):
+            if "device" in column.words and "id" not in column.words:  # a kind of device, and no person
+                return False
             return column.distinct > 2 and not (column.words - _FILLER - set(_ROLE_WORDS[role].split()))
         # A label must vary, but every row may have been shown.
         return (column.distinct > 1 or role == "shown") and column.reads_as(Kind.FLAG)
@@ -145,7 +161,24 @@ def _roles(columns: list[_Column]) -> dict[str, _Column]:
         named = [c for c in columns if c.words & set(words.split()) and c not in roles.values() and fits(role, c)]
         if named:
             roles[role] = min(named, key=lambda c: -c.distinct if role == "time" else len(c.words - _FILLER))
+    if "conversion" in roles and "click" not in roles:
+        flags = [c for c in columns if c not in roles.values() and fits("click", c)]
+        if click := _step_before(roles["conversion"], flags):
+            roles["click"] = click
     return roles
+
+
+def _step_before(conversion: _Column, flags: list[_Column]) -> _Column | None:
+    """Whatever its name, the click is the rarest flag that every conversion has, unless chance can explain that."""
+    converted = conversion.is_set
+    steps = [
+        flag
+        for flag in flags
+        if not flag.is_set.filter(converted).false_count
+        and flag.is_set.true_count > converted.true_count
+        and (flag.is_set.true_count / len(converted)) ** converted.true_count < 1e-3
+    ]
+    return min(steps, key=lambda flag: flag.is_set.true_count, default=None)
 
 
 def _reason_to_leave_out(column: _Column, roles: dict[str, _Column]) -> str | None:
@@ -158,6 +191,8 @@ def _reason_to_leave_out(column: _Column, roles: dict[str, _Column]) -> str | No
         return "is a time"
     if column.words & _AFTER_THE_CLICK or _follows_a_label(column, roles):
         return "looks like an outcome"
+    if column.words & _SCORE and column.words & _OF_A_MODEL:
+        return "looks like another model's score, for `evaluate --against`"
     is_counter = column.words & {"id", "index", "unnamed"} or column.kind is not Kind.NUMBER
     return "is different on every row" if is_counter and column.distinct > max(0.95 * rows, 20) else None
 
@@ -166,7 +201,7 @@ def _follows_a_label(column: _Column, roles: dict[str, _Column]) -> bool:
     """Whether it keeps one value nearly whenever a label is 0, and often has another when it is 1."""
     for role in ("click", "conversion"):
         if role in roles:
-            positive = convert(roles[role].values, Kind.FLAG).fill_null(False)
+            positive = roles[role].is_set
             counts = column.values.filter(pc.invert(positive)).value_counts()
             if len(counts) and positive.true_count:
                 usual = counts[pc.index(counts.field("counts"), pc.max(counts.field("counts"))).as_py()]
@@ -193,7 +228,9 @@ def _feature_kind(column: _Column, roles: dict[str, _Column]) -> str:
         or column.name.lower().endswith("id")
         or column in roles.values()
     )
-    return "categorical" if whole and (is_id or column.distinct <= 24) else "numeric"
+    # As a category, a quantity has no trend to follow into the blocked region.
+    is_level = column.distinct <= 24 and not column.words & _QUANTITY
+    return "categorical" if whole and (is_id or is_level) else "numeric"
 
 
 def _entry(key: str, value: str | list[str]) -> str:
