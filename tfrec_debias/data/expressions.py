@@ -30,7 +30,7 @@ def _database(time_zone: str) -> duckdb.DuckDBPyConnection:
     return database
 
 
-def _quote(name: str) -> str:
+def quote(name: str) -> str:
     return '"' + name.replace('"', '""') + '"'
 
 
@@ -62,7 +62,7 @@ class Expression:
     def evaluate(self, columns: Mapping[str, pa.Array], kinds: Mapping[str, Kind], rows: int) -> pa.Array:
         table = pa.table([pa.nulls(rows, pa.bool_()), *columns.values()], names=list(map(str, range(len(columns) + 1))))
         inputs = [
-            f"{_AS_SQL[kinds[name]].format(f'#{position}')} AS {_quote(name)}"
+            f"{_AS_SQL[kinds[name]].format(f'#{position}')} AS {quote(name)}"
             for position, name in enumerate(columns, start=2)
         ]
         query = f"SELECT {self._sql} FROM (SELECT {', '.join(inputs) or '#1'} FROM batch) WHERE true"

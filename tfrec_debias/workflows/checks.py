@@ -3,6 +3,7 @@
 import numpy as np
 
 from tfrec_debias.config import Task
+from tfrec_debias.data.expressions import quote
 from tfrec_debias.evaluation.metrics import auc_and_ks
 from tfrec_debias.features.cache import spread_evenly
 from tfrec_debias.features.table import EncodedTable
@@ -54,4 +55,16 @@ def check_rule(table: EncodedTable) -> list[str]:
         return []
     return [
         f"data.blocked matches {count:,} {task.observed_rows} rows, so it is not all blocked. They keep their labels."
+    ]
+
+
+def check_lists(table: EncodedTable) -> list[str]:
+    """Notes the lists that are written with another separator, and so were not split."""
+    return [
+        f"No cell of {name!r} has a comma, so each counts as one entry. To split them at {mark!r}, "
+        f"give data.derive the expression replace({quote(name)}, '{mark}', ',')."
+        for name, vocabulary in table.encoder.statistics.multi_valued.items()
+        for mark in "|;"
+        if vocabulary.slots == 1 < table.config.features.max_list_length
+        and any(mark in token for token in vocabulary.tokens)
     ]

@@ -30,7 +30,7 @@ from tfrec_debias.serving.scorer import Predictor, Scorer
 from tfrec_debias.training.checkpoints import Checkpoints
 from tfrec_debias.training.monitor import Monitor
 from tfrec_debias.training.trainer import Trainer
-from tfrec_debias.workflows.checks import check_features, check_rule
+from tfrec_debias.workflows.checks import check_features, check_lists, check_rule
 from tfrec_debias.workflows.labelled import encoded_batches, stack
 from tfrec_debias.workflows.reporting import HeldOut
 from tfrec_debias.workflows.scoring import Scores
@@ -61,7 +61,7 @@ class Experiment:
         self.table, self.monitor, self._checkpoints = table, monitor, checkpoints
         self._observations: dict[float | None, Observation] = {}
         self._memory = Memory()
-        self.notes = [*table.log.notes, *check_features(table), *check_rule(table)]
+        self.notes = [*table.log.notes, *check_features(table), *check_lists(table), *check_rule(table)]
         monitor.say(_TASKS[table.config.data.task])
         for note in self.notes:
             monitor.say(f"Note: {note}")
