@@ -105,6 +105,7 @@ def test_a_mistake_gets_one_message(load, override, message):
     [
         ("", "must hold"),
         ("data: [", "not valid YAML"),
+        ('data:\n  blocked: "Unit price" > 3', "in single quotes"),
         (MINIMAL + "features: {}", "'features' appears twice"),
     ],
 )

@@ -71,6 +71,7 @@ def test_a_derived_label_and_a_derived_time_part(read):
     ("sql", "message"),
     [
         ("x +", "data.derive.d cannot be computed"),
+        ("Unit price - x", 'name has spaces or signs as "Unit price"'),
         ("nope(x)", "data.derive.d cannot be computed"),
         ("z + 1", "no column 'z', which 'd' needs"),
         ("avg(x) OVER ()", "only its own row"),

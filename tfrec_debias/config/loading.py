@@ -136,7 +136,14 @@ def read_yaml(path: Path) -> Any:
     except OSError as error:
         raise InputError(f"{path}: {error.strerror}. `tfrec-debias init` writes a config.") from None
     except yaml.YAMLError as error:
-        raise InputError(f"{path} is not valid YAML: {' '.join(str(error).split())}") from None
+        # SQL that begins with a quoted column reads as a YAML string with text after it.
+        hint = " Put a value that holds double quotes in single quotes." if '"' in _line_of(error) else ""
+        raise InputError(f"{path} is not valid YAML: {' '.join(str(error).split())}{hint}") from None
+
+
+def _line_of(error: yaml.YAMLError) -> str:
+    mark = getattr(error, "problem_mark", None)
+    return (mark and mark.get_snippet()) or ""
 
 
 class _UniqueKeyLoader(yaml.SafeLoader):

@@ -49,7 +49,9 @@ class Expression:
         try:
             self._sql = str(duckdb.SQLExpression(sql))
         except duckdb.Error as error:
-            raise self._error(error) from None
+            raise InputError(
+                f'{self._error(error)}. Write a column whose name has spaces or signs as "Unit price".'
+            ) from None
         with _database(time_zone).cursor() as cursor:
             [(tree,)] = cursor.execute("SELECT json_serialize_sql(?)", [f"SELECT {self._sql}"]).fetchall()
         nodes = list(_nodes(json.loads(tree)))
