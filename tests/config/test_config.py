@@ -90,6 +90,7 @@ def test_the_labels_decide_the_task_and_the_method(labels, task, method):
         ("training.max_epochs=0", "training.max_epochs: Input should be greater than 0, got 0"),
         ("backbone=mf", "two or more categorical features"),
         ("backbone.name=dcn2", "Did you mean 'dcn'?"),
+        ("test=new.csv", "Did you mean 'data.test'?"),
         ("seed", "section.key=value"),
     ],
 )

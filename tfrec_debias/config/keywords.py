@@ -5,27 +5,18 @@ from os import PathLike
 from pathlib import Path
 from typing import Any
 
-from tfrec_debias.config.data import DataConfig, FeaturesConfig
-from tfrec_debias.config.loading import Config
-from tfrec_debias.config.model import EvaluationConfig, TrainingConfig
+from tfrec_debias.config.loading import SECTION_OF, Config
 from tfrec_debias.errors import InputError, suggest
-
-_SECTION_OF = {
-    **dict.fromkeys(EvaluationConfig.model_fields, "evaluation"),
-    **dict.fromkeys(TrainingConfig.model_fields, "training"),
-    **dict.fromkeys(FeaturesConfig.model_fields, "features"),
-    **dict.fromkeys(DataConfig.model_fields, "data"),
-}
 
 
 def to_config(source: Any, settings: Mapping[str, Any]) -> Config:
     """`source` is a config, a YAML file or the training table. A setting is a section or a key of one."""
     sections: dict[str, Any] = {name: value for name, value in settings.items() if name in Config.model_fields}
     for name, value in settings.items():
-        if name in _SECTION_OF:
-            sections[_SECTION_OF[name]] = {**dict(sections.get(_SECTION_OF[name], {})), name: value}
+        if name in SECTION_OF:
+            sections[SECTION_OF[name]] = {**dict(sections.get(SECTION_OF[name], {})), name: value}
         elif name not in sections:
-            raise InputError(f"Unknown setting {name!r}. {suggest(name, [*_SECTION_OF, *Config.model_fields])}")
+            raise InputError(f"Unknown setting {name!r}. {suggest(name, [*SECTION_OF, *Config.model_fields])}")
     if isinstance(source, str | PathLike) and Path(source).suffix in (".yaml", ".yml"):
         source = Config.load(source)
     if isinstance(source, Config):

@@ -31,6 +31,13 @@ _FAMILIES: dict[str, Mapping[str, type[Section]]] = {
 }
 """The sections whose `name` decides their other keys."""
 
+SECTION_OF = {
+    **dict.fromkeys(EvaluationConfig.model_fields, "evaluation"),
+    **dict.fromkeys(TrainingConfig.model_fields, "training"),
+    **dict.fromkeys(FeaturesConfig.model_fields, "features"),
+    **dict.fromkeys(DataConfig.model_fields, "data"),
+}
+
 
 class Config(Section):
     """Everything that a run needs. Build it from sections, or read it with `Config.load`."""
@@ -182,6 +189,8 @@ def parse_override(override: str) -> tuple[str, Any]:
 
 def _apply(settings: dict[str, Any], override: str) -> None:
     dotted, value = parse_override(override)
+    if dotted in SECTION_OF:
+        raise InputError(f"--set {override!r} needs its section. Did you mean '{SECTION_OF[dotted]}.{dotted}'?")
 
     def assign(section: Any, keys: list[str], heading: str) -> Any:
         key, *rest = keys
