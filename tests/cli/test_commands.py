@@ -56,3 +56,12 @@ def test_help_and_mistakes_take_one_line_and_no_tensorflow(arguments, code, mess
     assert result.returncode == code
     assert result.stderr.startswith(message)
     assert len(result.stderr.splitlines()) == bool(code)
+
+
+def test_printed_metrics_do_not_mislead(model, world, tmp_path):
+    world[1].groupby("user_id").head(5).to_parquet(table := tmp_path / "new.parquet")
+    printed = invoke("evaluate", model.path, table)
+    ranges = re.findall(r"([\d.]+) to ([\d.]+)", re.search(r"^region .*", printed, re.MULTILINE)[0])
+    assert [float(low) < float(high) for low, high in ranges] == [True] * 3
+    assert "A recall of 1 need not be skill" in printed
+    assert printed.count("cvr on clicked ") == 1

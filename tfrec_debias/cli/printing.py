@@ -1,6 +1,7 @@
 """Results as plain tables on standard output."""
 
 import shutil
+import sys
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
@@ -15,8 +16,14 @@ def _number(value: float) -> str:
     return f"{value:,.0f}" if abs(value) >= 1000 else f"{value:.4f}"
 
 
+def _span(cases: dict[str, float]) -> str:
+    low, high = sorted([cases["best"], cases["worst"]])
+    return f"{low:.4f} to {high:.4f}"
+
+
 def frame(table: "pd.DataFrame") -> None:
-    print(table.to_string(float_format=_number, na_rep="-", line_width=shutil.get_terminal_size((120, 24)).columns))
+    width = shutil.get_terminal_size().columns if sys.stdout.isatty() else None  # a job's log keeps each row whole
+    print(table.to_string(float_format=_number, na_rep="-", line_width=width))
 
 
 def report(result: dict[str, dict[str, Any]], evaluation: "EvaluationConfig") -> None:
@@ -35,6 +42,8 @@ def report(result: dict[str, dict[str, Any]], evaluation: "EvaluationConfig") ->
     frame(table.rename(columns=heading))
     if f"recall_at_{evaluation.k}" in table:
         print(evaluation.describe())
+        if (table[f"recall_at_{evaluation.k}"] == 1).any():
+            print(f"A recall of 1 need not be skill: any model gets it for a user with at most {evaluation.k} rows.")
     if DEBIASED in result:
         _estimates(result[DEBIASED])
 
@@ -61,11 +70,10 @@ def _estimates(result: dict[str, Any]) -> None:
     )
     print(f"The model predicts a mean rate of {result['mean_prediction']:.4f}.")
     if "region" in result:
-        print("\nFrom best to worst case, if the true rates in the region lie within this model's bounds")
+        print("\nThe range of each, if the true rates in the region lie within this model's bounds")
         parts = [part for part in ("region", "whole_space") if part in result]
-        cases = "{best:.4f} to {worst:.4f}".format_map
         metrics = [metric for metric in result["region"] if metric != "share"]
-        show({metric: {part: cases(result[part][metric]) for part in parts} for metric in metrics})
+        show({metric: {part: _span(result[part][metric]) for part in parts} for metric in metrics})
     if "pairs" in result:
         print()
         _pairs(result["pairs"])
