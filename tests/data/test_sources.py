@@ -4,6 +4,7 @@ import pandas as pd
 import pytest
 
 from tfrec_debias import InputError
+from tfrec_debias.data.sources import Source
 
 CLEAN = "id,price,c\n7,1.5,1\n007,,0\né,3,1\n8,4,0\n"
 SETTINGS = {"click": "c", "categorical": ["id"], "numeric": ["price"]}
@@ -125,3 +126,8 @@ def test_a_stray_quote_swallows_no_row_even_in_a_column_that_is_not_read(read, t
 def test_text_of_several_lines_is_one_cell(read, tmp_path):
     FRAME.assign(review=["good,\ncheap", "x\na,b,c,d", "", "so\nso"]).to_csv(tmp_path / "log.csv", index=False)
     assert_clean(read(tmp_path / "log.csv", **SETTINGS))
+
+
+def test_a_dict_is_no_table():
+    with pytest.raises(InputError, match="DataFrame or a path, got a dict"):
+        Source({"x": 1})

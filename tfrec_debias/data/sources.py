@@ -7,6 +7,7 @@ from collections.abc import Collection, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from dataclasses import dataclass
+from os import PathLike
 from pathlib import Path
 from typing import Any, Protocol
 
@@ -59,6 +60,8 @@ class Source:
         if isinstance(table, pd.DataFrame):
             self.name = "the DataFrame"
             self._shards[self.name] = _Frame(table)
+        elif not isinstance(table, str | PathLike):
+            raise InputError(f"A table must be a pandas DataFrame or a path, got a {type(table).__name__}.")
         else:
             self.name = str(table)
             for path in list_files(Path(table)):
