@@ -85,7 +85,7 @@ def test_the_stubs_curl_and_the_client_all_score_as_predict_does(joined, serve, 
             assert_same(client.predict(new), expected)
         with td.Client(url) as client:
             assert_same(client.predict(new.assign(tier=inputs["tier"], rating=inputs["rating"])), expected)
-            with pytest.raises(td.InputError, match="no column 'tier'"):
+            with pytest.raises(td.InputError, match=r"no column 'tier'.*give the run folder"):
                 client.predict(new)
     shops = pd.read_parquet(model.path / "tables/0.parquet")
     assert_same(td.load(tmp_path / "served", side_tables=[shops]).predict(new), expected)

@@ -52,10 +52,11 @@ class Reader:
         pair_within: str | None = None,
         ids: Collection[str] = (),
         lists: Collection[str] = (),
+        lacks_side_tables: bool = False,
     ) -> None:
         self.ids, self.lists = {*ids, *(name for join in joins for name in join.key)}, lists
         self._pair_within = pair_within  # users and items both carry this column, and agree on it
-        self.notation = notation
+        self.notation, self._lacks_side_tables = notation, lacks_side_tables
         self.expression_kinds = dict(expression_kinds or {})
         self.expressions = {
             name: Expression(sql, name if name == BLOCKED else f"data.derive.{name}", notation.time_zone)
@@ -87,6 +88,7 @@ class Reader:
             pair_within=data.pair_within,
             ids=[*features.categorical, *filter(None, [data.user, data.item])],
             lists=[name for name in features.multi_valued if name not in data.derive],
+            lacks_side_tables=bool(trained and trained.join and not data.join),
         )
 
     def open(self, table: Any, other_names: Collection[str] = ()) -> Source:
@@ -134,7 +136,10 @@ class Reader:
             return sides[0]
         known = [*stored, *(column for side in self.side_tables for column in side.columns)]
         purpose = f", which {pending[-1]!r} needs" if pending else ""
-        raise InputError(f"{origin} has no column {name!r}{purpose}. {suggest(name, filter(None, known))}")
+        advice = suggest(name, filter(None, known))
+        if self._lacks_side_tables:
+            advice += " If it is in a side table, join it first, or give the run folder, which holds those."
+        raise InputError(f"{origin} has no column {name!r}{purpose}. {advice}")
 
     def _inputs(self, name: str, stored: Collection[str], origin: str, pending: tuple[str, ...]) -> list[str]:
         provider = self.provider(name, stored, origin, pending)
