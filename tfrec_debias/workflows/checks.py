@@ -34,8 +34,8 @@ def check_features(table: EncodedTable) -> list[str]:
             positives, counts = (np.bincount(levels[::2], weights, field.rows) for weights in (y_true[::2], None))
             scores[f"The feature {field.name!r}"] = ((positives + y_true.mean()) / (counts + 1))[levels[1::2]]
         for subject, score in scores.items():
-            auc = auc_and_ks(y_true[1::2], score)[0] or 0.5
-            if max(auc, 1 - auc) > _SUSPICIOUS_AUC:
+            auc = auc_and_ks(y_true[1::2], score)[0]
+            if auc is not None and max(auc, 1 - auc) > _SUSPICIOUS_AUC:
                 notes.append(
                     f"{subject} alone predicts {column!r} almost perfectly (AUC {max(auc, 1 - auc):.3f}). "
                     "Remove it if it is known only after the label."
