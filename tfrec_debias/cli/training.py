@@ -88,12 +88,14 @@ def compare(
     settings = Config.load(config, overrides or ())
     contestants = parse_contestants(settings, methods)
     from tfrec_debias.workflows.compare import compare
+    from tfrec_debias.workflows.run_folder import REPORT
 
     result = compare(settings, contestants, out, seeds=seeds, trials=trials)
     if as_json:
         print(json.dumps(asdict(result), indent=2))
     else:
         printing.comparison(result)
+        print(f"Report: {out / REPORT}")
 
 
 @app.command()

@@ -43,8 +43,8 @@ class NumericEncoding:
         return tf.transpose(tf.concat([STRETCH * asinh(spreads), self._rank(values), flags], axis=0))
 
     def _fine_rank(self, values: tf.Tensor) -> tf.Tensor:
-        gaps = np.diff(self._knots)
-        starts, gaps = self._knots[:, :-1].ravel(), np.where(gaps > 1e-30, gaps, np.inf).ravel()
+        starts, widths = self._knots[:, :-1].ravel(), np.diff(self._knots).ravel()
+        gaps = np.where(widths > 1e-30, widths, np.inf)
         step = tf.searchsorted(self._knots[:, 1:-1], values)
         place = step + np.arange(0, len(starts), QUANTILES, dtype=np.int32)[:, None]
         within = tf.clip_by_value((values - tf.gather(starts, place)) / tf.gather(gaps, place), 0, 1)
