@@ -63,7 +63,8 @@ def measure(path: Path) -> None:
     from tfrec_debias.extrapolation import bounds
 
     queries, anchors, values, lipschitz = np.load(path).values()
-    bounds.exact(queries[:10], anchors[:10], values[:10], lipschitz)  # traces the graph
+    for function in (bounds.exact, bounds.clustered):  # traces their graphs
+        function(queries[:10], anchors[:1000], values[:1000], lipschitz)
     started = time.perf_counter()
     lower, upper = bounds.search(queries, anchors, values, lipschitz)
     seconds, peak = time.perf_counter() - started, resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1e6

@@ -1,6 +1,7 @@
 """The one scorer: a SavedModel run as TF Serving runs it, through the graph loader."""
 
 from collections.abc import Mapping
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any
 
@@ -16,7 +17,6 @@ from tfrec_debias.data.inputs import to_arrays
 from tfrec_debias.errors import InputError, first_line
 from tfrec_debias.serving import signatures, warmup
 
-_BATCH_ROWS = 4096
 _DAMAGE = (OSError, ValueError, TypeError, LookupError, RuntimeError, DecodeError, tf.errors.OpError)
 
 
@@ -48,11 +48,13 @@ class Graph:
 
     def score(self, table: pa.Table) -> dict[str, np.ndarray]:
         """Scores a table of any length, in pieces that stay in the CPU's cache."""
-        columns = to_arrays(table)
-        pieces = [
-            self({name: column[start : start + _BATCH_ROWS] for name, column in columns.items()})
-            for start in range(0, len(table), _BATCH_ROWS)
-        ]
+        columns, step = to_arrays(table), 1024 if table.num_columns > 128 else 4096
+
+        def score_from(start: int) -> dict[str, np.ndarray]:
+            return self({name: column[start : start + step] for name, column in columns.items()})
+
+        with ThreadPoolExecutor(2) as pool:  # many ops use only one core
+            pieces = list(pool.map(score_from, range(0, len(table), step)))
         return {name: np.concatenate([piece[name] for piece in pieces]) for name in self.outputs}
 
     def find_unseen(self, tokens: np.ndarray) -> np.ndarray:
