@@ -45,21 +45,21 @@ def timings(rows: int, folder: Path) -> dict[str, float]:
         "compare": [config, "--methods", "naive,ips", "--seeds", 1, "--out", folder / "compared"],
         "tune": [config, "--set", "method=ips", "--trials", 2, "--out", folder / "tuned"],
     }
-    times = {f"`{name}`": command(name, *arguments)[0] for name, arguments in commands.items()}
+    times = {f"{name}": command(name, *arguments)[0] for name, arguments in commands.items()}
     times["A mistake in the config"] = command("train", config, "--out", run, "--set", "data.clik=c", exit_code=2)[0]
     model, graph = td.load(run), Graph(run / "saved_model")
     model.predict(log[:10])
     inputs = to_arrays(pa.Table.from_pandas(model.inputs(log[:4096])))
     graph(inputs)
     return times | {
-        "`td.features.encode`": seconds(td.features.encode, log, **simulator.COLUMNS),
-        "`td.load` and one row": seconds(lambda: td.load(run).predict(log[:1])),
+        "td.features.encode": seconds(td.features.encode, log, **simulator.COLUMNS),
+        "td.load and one row": seconds(lambda: td.load(run).predict(log[:1])),
         "The graph alone": seconds(lambda: [graph(inputs) for _ in range(50)]) * rows / 50 / 4096,
-        "`Model.predict`": seconds(model.predict, log),
-        "`Model.predict_to_file`": seconds(model.predict_to_file, table, folder / "scores.parquet"),
-        "`Model.evaluate`": seconds(model.evaluate, log),
-        "`Model.whatif`": seconds(model.whatif, log, by="cuisine"),
-        "`td.abtest`": seconds(td.abtest, log, **ARMS),
+        "Model.predict": seconds(model.predict, log),
+        "Model.predict_to_file": seconds(model.predict_to_file, table, folder / "scores.parquet"),
+        "Model.evaluate": seconds(model.evaluate, log),
+        "Model.whatif": seconds(model.whatif, log, by="cuisine"),
+        "td.abtest": seconds(td.abtest, log, **ARMS),
     }
 
 

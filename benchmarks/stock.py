@@ -23,7 +23,7 @@ def stock_dcn(sizes, numbers: int, *, embedding_dim: int, cross_layers: int, ran
     return keras.Model([ids, dense], keras.layers.Dense(1)(keras.layers.Concatenate()([crossed, deep])))
 
 
-def compiled(model: keras.Model, optimizer: str) -> keras.Model:
+def compiled(model: keras.Model, optimizer) -> keras.Model:
     model.compile(optimizer, keras.losses.BinaryCrossentropy(from_logits=True))
     return model
 

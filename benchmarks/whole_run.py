@@ -17,6 +17,7 @@ from sklearn.metrics import roc_auc_score
 from stock import BATCH, STEPS, compiled, stock_dcn, stock_rate
 
 import tfrec_debias as td
+from tfrec_debias._keras import keras
 from tfrec_debias.config.model import DCNConfig
 from tfrec_debias.data.inputs import to_arrays
 from tfrec_debias.evaluation.comparison import markdown_table
@@ -27,14 +28,19 @@ TEST_SAMPLES = range(1000, 1004)
 
 
 def stock_auc(log: Path, test: Path) -> float:
-    """A stock model of the clicked rows, at the epoch that is best on the test rows themselves."""
+    """A stock model of the clicked rows, at the rate and the epoch that are best on the test rows themselves."""
     clicks, judged = pd.read_parquet(log, filters=[("clicked", "=", True)]), pd.read_parquet(test)
-    model, aucs = compiled(stock_dcn(SIZES, len(DENSE), **DEFAULT_SHAPE), "Adam"), []
     inputs, judged_inputs = ([rows[SPARSE].to_numpy(), rows[DENSE].to_numpy()] for rows in (clicks, judged))
-    while len(aucs) < 3 or max(aucs[-2:]) == max(aucs):
-        model.fit(inputs, clicks["ordered"].to_numpy(np.float32), batch_size=1024, verbose=0)
-        aucs.append(roc_auc_score(judged["ordered"], model.predict(judged_inputs, BATCH, verbose=0)))
-    return max(aucs)
+
+    def best_epoch(rate: float) -> float:
+        keras.utils.set_random_seed(0)
+        model, aucs = compiled(stock_dcn(SIZES, len(DENSE), **DEFAULT_SHAPE), keras.optimizers.Adam(rate)), []
+        while len(aucs) < 3 or max(aucs[-2:]) == max(aucs):
+            model.fit(inputs, clicks["ordered"].to_numpy(np.float32), batch_size=1024, verbose=0)
+            aucs.append(roc_auc_score(judged["ordered"], model.predict(judged_inputs, BATCH, verbose=0)))
+        return max(aucs)
+
+    return max(map(best_epoch, (0.0003, 0.001, 0.003)))
 
 
 def scoring_rates(run: Path, log: Path, out: Path) -> dict[str, float]:
