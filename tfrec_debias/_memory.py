@@ -1,4 +1,4 @@
-"""Makes the C allocator keep the memory of one batch for the next."""
+"""Keeps batches cheap: their memory is reused, and they fit the CPU's cache."""
 
 import ctypes
 import platform
@@ -14,3 +14,8 @@ def reuse_freed_memory() -> None:
     if platform.libc_ver()[0] == "glibc":
         for option, size in ((_MMAP_THRESHOLD, 32 << 20), (_TRIM_THRESHOLD, 256 << 20)):
             ctypes.CDLL(None).mallopt(option, size)
+
+
+def scoring_rows(features: int) -> int:
+    """How many rows of that many features to score at once."""
+    return 1024 if features > 128 else 4096

@@ -9,7 +9,7 @@ from typing import Self
 import numpy as np
 import tensorflow as tf
 
-from tfrec_debias._memory import reuse_freed_memory
+from tfrec_debias._memory import reuse_freed_memory, scoring_rows
 from tfrec_debias.data.log import Log
 from tfrec_debias.features.encoder import Encoder
 from tfrec_debias.features.layout import PADDING, Field, Layout
@@ -90,8 +90,7 @@ class Cache:
 
     def batches(self, rows: np.ndarray, batch_size: int | None = None) -> Iterator[Arrays]:
         """At least one batch, so that no rows give an empty result of the right shape."""
-        is_wide = self.layout.slots + self.layout.dense_width > 256
-        batch_size = batch_size or (1024 if is_wide else 4096)  # to stay in the CPU's cache
+        batch_size = batch_size or scoring_rows(self.layout.slots + len(self.layout.numeric))
         for start in range(0, max(len(rows), 1), batch_size):
             yield self.take(rows[start : start + batch_size])
 

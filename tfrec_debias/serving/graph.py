@@ -12,7 +12,7 @@ from google.protobuf.message import DecodeError
 from tensorflow.core.protobuf import config_pb2
 from tensorflow.python.saved_model.loader_impl import SavedModelLoader
 
-from tfrec_debias._memory import reuse_freed_memory
+from tfrec_debias._memory import reuse_freed_memory, scoring_rows
 from tfrec_debias.data.inputs import to_arrays
 from tfrec_debias.errors import InputError, first_line
 from tfrec_debias.serving import signatures, warmup
@@ -48,7 +48,7 @@ class Graph:
 
     def score(self, table: pa.Table) -> dict[str, np.ndarray]:
         """Scores a table of any length, in pieces that stay in the CPU's cache."""
-        columns, step = to_arrays(table), 1024 if table.num_columns > 128 else 4096
+        columns, step = to_arrays(table), scoring_rows(table.num_columns)
 
         def score_from(start: int) -> dict[str, np.ndarray]:
             return self({name: column[start : start + step] for name, column in columns.items()})

@@ -93,14 +93,14 @@ def _name(method: MethodConfig) -> str:
 
 def _run_seed(config: Config, field: _Field, out: Path) -> None:
     paths = {label: result_path(out, config.training.seed, method) for label, method in field.methods.items()}
-    rows_path = _rows_path(out, config.training.seed)
-    if all(path.exists() for path in paths.values()) and (config.data.test is None or rows_path.exists()):
+    if all(path.exists() for path in paths.values()):
         return
     field.monitor.say(f"Seed {config.training.seed}")
     with closing(encode_config(config)) as table:
         test = None if config.data.test is None else Labelled.encode(table, config.data.test)
         experiment = Experiment(table, field.monitor)
         shared = experiment.observe()  # its region and its weights judge every method
+        rows_path = _rows_path(out, config.training.seed)
         if test is not None and not rows_path.exists():
             debiased.save_rows(rows_path, test.outcomes, test.selection(shared.in_region, shared.network))
         for label, path in paths.items():

@@ -14,7 +14,7 @@ from tfrec_debias.evaluation.report.figures import figures
 from tfrec_debias.evaluation.report.verdicts import decisive_pairs, leaders, most_trusted
 
 _SHOWN_FEATURES = 5
-_NAMES = {"ips": "IPS", "snips": "SNIPS", "dr": "DR", "observed_only": "unweighted", "brier": "Brier score"}
+_NAMES = {"observed_only": "unweighted", "brier": "Brier score"}
 
 
 def render_run(metrics: dict[str, Any]) -> str:
