@@ -80,6 +80,14 @@ def test_the_meta_learner_trusts_the_base_that_knows_and_only_trees_learn_a_prod
     assert (np.corrcoef(fitted(3 * logits - 1), truth)[0, 1] > 0.9) == (meta == "catboost")
 
 
+@pytest.mark.parametrize("seed", range(5))
+def test_the_meta_learner_keeps_no_trees_where_a_blend_is_the_truth(seed):
+    random = np.random.default_rng(seed)
+    logits, weight = random.normal(size=(5_000, 2)).astype(np.float32), random.choice([1.0, 5.0], 5_000)
+    label = random.random(5_000) < expit(logits.mean(axis=1))
+    assert fit_meta(logits, label, weight, parse_method("stack"), seed).trees is None
+
+
 def test_a_table_too_large_for_the_memory_is_sampled_before_training(monkeypatch):
     sizes, boost = [], boosting.boost
     monkeypatch.setattr(

@@ -1,11 +1,12 @@
 """The stacking paper's model: Platt-scaled base models into a meta-learner, each level on rows of its own."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 import tensorflow as tf
+from scipy.stats import sem
 from sklearn.linear_model import LogisticRegression
 
 from tfrec_debias.config.methods import StackConfig
@@ -13,12 +14,14 @@ from tfrec_debias.errors import UnsuitableMethodError
 from tfrec_debias.evaluation.calibration import fit_platt
 from tfrec_debias.evaluation.metrics import summarize
 from tfrec_debias.features.cache import spread_evenly
+from tfrec_debias.losses import risks
 from tfrec_debias.methods.problem import Problem
 from tfrec_debias.methods.workbench import unit_mean
 from tfrec_debias.stacking.trees import Trees
 
-_MOST_ROWS, _FEWEST_OF_EACH_LABEL = 1_000_000, 10
+_MOST_ROWS, _FEWEST_OF_EACH_LABEL, _RUNS = 1_000_000, 10, 100
 _PRIOR = 0.05  # scikit-learn's C: about as strong as a few hundred rows
+_STANDARD_ERRORS = 2
 
 
 @dataclass(frozen=True)
@@ -60,6 +63,8 @@ def stack(problem: Problem, options: StackConfig) -> Stacked:
         raise UnsuitableMethodError(
             f"stack needs {_FEWEST_OF_EACH_LABEL} validation rows of each label. Raise data.validation_share."
         )
+    if (time := problem.bench.table.log.time) is not None:
+        rows = rows[np.argsort(time[rows], kind="stable")]
     bases = [problem.learn(problem, base) for base in options.bases]
     logits = np.column_stack([problem.bench.scores(base.rate, rows) for base in bases])
     label, weight = problem.label[rows], unit_mean(problem.judge.weight, rows)[rows]
@@ -69,13 +74,13 @@ def stack(problem: Problem, options: StackConfig) -> Stacked:
         | summarize(label, tf.sigmoid(own).numpy(), sample_weight=weight)
         for base, platt, share, own in zip(options.bases, meta.platt.T, meta.blend, logits.T, strict=True)
     }
+    problem.findings["meta_has_trees"] = meta.trees is not None
     return Stacked(bases, meta)
 
 
 def fit_meta(logits: np.ndarray, label: np.ndarray, weight: np.ndarray, options: StackConfig, seed: int) -> Meta:
-    """Of every five rows of a label, one trains the calibrators, three the meta-learner, and one stops its trees."""
-    turn = np.empty(len(label), int)
-    turn[np.argsort(np.random.default_rng([seed, 6]).random(len(label)) + label)] = np.arange(len(label)) % 5
+    """One fifth of the rows trains the calibrators, three the meta-learner, and one judges its trees."""
+    turn = _fifths(label)
     scaling, learning, stopping = turn == 0, (turn > 0) & (turn < 4), turn == 4
     fits = [fit_platt(label[scaling], own, sample_weight=weight[scaling]) for own in logits[scaling].T]
     platt = np.array(fits, np.float32).T
@@ -87,8 +92,9 @@ def fit_meta(logits: np.ndarray, label: np.ndarray, weight: np.ndarray, options:
     regression = LogisticRegression(C=_PRIOR, max_iter=1000)
     regression.fit(calibrated[learning] @ basis, label[learning], weight[learning])
     blend, intercept = (basis @ regression.coef_[0]).astype(np.float32), float(regression.intercept_[0])
+    plain = Meta(platt, blend, intercept)
     if options.meta.name == "logistic" or not np.ptp(calibrated[learning], axis=0).any():
-        return Meta(platt, blend, intercept)
+        return plain
 
     from tfrec_debias.stacking import boosting  # an optional dependency
 
@@ -96,4 +102,16 @@ def fit_meta(logits: np.ndarray, label: np.ndarray, weight: np.ndarray, options:
     columns = (calibrated, np.zeros((len(label), 0), np.int32), label, weight, calibrated @ blend + intercept)
     train, validation = (boosting.Sample(*(column[rows] for column in columns)) for rows in (learning, stopping))
     model = boosting.boost(train, validation, options.meta, seed=seed)
-    return Meta(platt, blend, intercept, boosting.to_trees(model, train.ids))
+    boosted = replace(plain, trees=boosting.to_trees(model, train.ids))
+    before, after = (risks.cross_entropy(meta(logits[stopping]), validation.label) for meta in (plain, boosted))
+    # The best of many tree counts always looks a little better than none, and on new rows is often worse.
+    gain = validation.weight * np.asarray(before - after)
+    return boosted if gain.mean() > _STANDARD_ERRORS * sem(gain) else plain
+
+
+def _fifths(label: np.ndarray) -> np.ndarray:
+    """Deals out each label's rows in runs, so that a row that was logged twice cannot be both learned and judged."""
+    turn = np.empty(len(label), int)
+    for rows in (np.flatnonzero(label), np.flatnonzero(~label)):
+        turn[rows] = np.arange(len(rows)) * min(len(rows), _RUNS) // len(rows) % 5
+    return turn
