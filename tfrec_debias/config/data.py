@@ -217,6 +217,11 @@ class DataConfig(Section):
         return Task.CLICKS if self.click else Task.RATINGS
 
     @property
+    def all_observed(self) -> bool:
+        """Whether this is a plain click log, in which every row has its label."""
+        return self.task is Task.CLICKS and self.candidates is None and not (self.shown or self.rule)
+
+    @property
     def all_pairs(self) -> bool:
         if self.candidates is None:
             return self.task is Task.RATINGS and not (self.shown or self.propensity)

@@ -9,7 +9,7 @@ from typing import Any, Self
 import yaml
 from pydantic import Field, ValidationError, ValidationInfo, field_validator, model_validator
 
-from tfrec_debias.config.data import DataConfig, FeaturesConfig, Task
+from tfrec_debias.config.data import DataConfig, FeaturesConfig
 from tfrec_debias.config.methods import METHODS, Method, StackConfig
 from tfrec_debias.config.model import (
     BACKBONES,
@@ -62,11 +62,8 @@ class Config(Section):
         if method is not None and not isinstance(method, dict):
             return method
         data = info.data.get("data")
-        nothing_unobserved = (
-            data and data.task is Task.CLICKS and data.candidates is None and not (data.shown or data.rule)
-        )
         plain = "snips" if getattr(info.data.get("training"), "exposure", None) else "naive"
-        return {"name": plain if nothing_unobserved else "extradebias", **(method or {})}
+        return {"name": plain if data and data.all_observed else "extradebias", **(method or {})}
 
     @field_validator("backbone", mode="before")
     @classmethod

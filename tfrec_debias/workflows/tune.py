@@ -96,7 +96,7 @@ class Tuner:
         training = self._config.training
         if option.endswith("embedding_learning_rate"):
             return training.optimizer != "adamw"
-        return not option.endswith("pretrain") or training.can_pretrain
+        return not option.endswith("pretrain") or (training.can_pretrain and not self._config.data.all_observed)
 
     def _open(self, journal: Path) -> optuna.Study:
         journal.parent.mkdir(exist_ok=True)
