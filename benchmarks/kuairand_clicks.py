@@ -6,13 +6,17 @@ from contextlib import closing
 from pathlib import Path
 
 import numpy as np
+import yaml
+from shared import TRIALS, save_tuned, tuned_baselines
 
+import tfrec_debias as td
 from tfrec_debias.config import Config
 from tfrec_debias.config.keywords import to_config
 from tfrec_debias.datasets import kuairand
 from tfrec_debias.features.table import encode_config
 from tfrec_debias.methods.boosted import QUICK, Columns
 from tfrec_debias.stacking import boosting
+from tfrec_debias.workflows.compare import METHODS_FILE
 from tfrec_debias.workflows.labelled import Labelled, stack
 
 VALIDATION_DATE = 20220504
@@ -22,11 +26,7 @@ SETTINGS = {
     "cyclic": True,
     "rates": [["user_id"], ["video_id"], ["author_id"], ["user_id", "tab"], ["user_id", "hour"], ["video_id", "tab"]],
     "exposure": {"of": "tab", "given": ["hour", "upload_type"]},
-    # Chosen with 3 May for validation and 4 May for scoring.
-    "method": {
-        "name": "stack",
-        "bases": [{"name": "snips", "members": 4, "embedding_learning_rate": 0.05}, "catboost"],
-    },
+    "backbone": "ncf",
 }
 
 
@@ -50,16 +50,28 @@ def check_trees(config: Config) -> None:
     print(f"{model.tree_count_} trees, {len(test.label):,} test rows: the largest difference is {gap:.1e}")
 
 
+def main(folder: Path, out: Path, seed: int, seeds: int, tune: bool, no_behaviour: bool) -> None:
+    log = kuairand.with_behaviour(kuairand.load_kuairand(folder))
+    train, validation, test = (log.query(f"date {sign} {VALIDATION_DATE}") for sign in ("<", "==", ">"))
+    numeric = SETTINGS["numeric"] + ([] if no_behaviour else kuairand.BEHAVIOUR)
+    settings = {**SETTINGS, "numeric": numeric, "validation": validation, "seed": seed}
+    if tune:
+        td.compare(train, methods=["snips", "catboost"], trials=TRIALS, seeds=1, out=out / "tuning", **settings)
+        save_tuned("kuairand-clicks", yaml.safe_load((out / "tuning" / METHODS_FILE).read_bytes()))
+        return
+    method = {"name": "stack", "bases": list(tuned_baselines("kuairand-clicks").values())}
+    config = to_config(train, {**settings, "test": test, "method": method})
+    table5 = runpy.run_path(str(Path(__file__).parents[1] / "pipelines/table5.py"))
+    table5["main"](config, out / ("no-behaviour" if no_behaviour else "table5"), seeds)
+    check_trees(config)
+
+
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("folder", type=Path)
     parser.add_argument("--out", type=Path, default=Path("runs/benchmarks/kuairand-clicks"))
     parser.add_argument("--seed", type=int, default=1, help="the first")
     parser.add_argument("--seeds", type=int, default=3)
-    arguments = parser.parse_args()
-    log = kuairand.load_kuairand(arguments.folder)
-    train, validation, test = (log.query(f"date {sign} {VALIDATION_DATE}") for sign in ("<", "==", ">"))
-    config = to_config(train, {**SETTINGS, "validation": validation, "test": test, "seed": arguments.seed})
-    table5 = runpy.run_path(str(Path(__file__).parents[1] / "pipelines/table5.py"))
-    table5["main"](config, arguments.out, arguments.seeds)
-    check_trees(config)
+    parser.add_argument("--tune", action="store_true", help="only renew the two bases' saved settings")
+    parser.add_argument("--no-behaviour", action="store_true", help="leave out the users' and videos' history")
+    main(**vars(parser.parse_args()))

@@ -26,7 +26,10 @@ def tune_baselines(
     best = min(baselines, key=lambda method: table[method]["log_loss"].mean)
     for method in ["naive", best] if ensemble_best else ["naive"]:
         tuned[f"{method}, ensembled"] = tuned[method] | {"members": TEACHER.members}
-    SETTINGS.mkdir(exist_ok=True)
+    save_tuned(name, tuned)
+
+
+def save_tuned(name: str, tuned: dict[str, Any]) -> None:
     (SETTINGS / f"{name}.yaml").write_text(yaml.safe_dump(tuned, sort_keys=False, default_flow_style=None, width=200))
 
 

@@ -1,4 +1,5 @@
 import numpy as np
+import pandas as pd
 import pytest
 from scipy.special import logit
 
@@ -36,6 +37,29 @@ def test_harder_worlds_differ_only_past_the_radius(world, change):
     usual, harder = simulate(5_000), simulate(5_000, **world)
     past = np.maximum(usual["distance_km"] - 10, 0)
     np.testing.assert_allclose(logit(harder["true_cvr"]) - logit(usual["true_cvr"]), change(past), atol=1e-6)
+
+
+def test_kuairand_behaviour_by_hand():
+    midnight, hour = 1_651_420_800_000, 3_600_000  # 2 May 2022 in UTC+8
+    rows = [(1, 7, 30, 9_000), (1, 7, 1, 16_000), (2, 8, 1.2, 1_000), (1, 8, 1.5, 4_000), (1, 7, 73, 1), (1, 7, 97, 1)]
+    log = pd.DataFrame(rows, columns=["user_id", "video_id", "hours", "play_time_ms"], index=[5] * 6)
+    log = log.assign(time_ms=midnight + (log["hours"] * hour).astype(int), date=20220502 + log["hours"] // 24, tab=1)
+    found = kuairand.with_behaviour(log)
+    assert found["user_views"].tolist() == [2, 0, 0, 0, 3, 4]
+    assert found["user_recent_views"].tolist() == [0, 0, 0, 0, 0, 1]
+    above_the_day = np.log(4)  # 16 seconds, where the geometric mean is 4
+    np.testing.assert_allclose(found["user_play"] / above_the_day, [1 / 6, 0, 0, 0, 1 / 7, 1 / 7], atol=1e-9)
+    np.testing.assert_allclose(found["video_play"] / above_the_day, [1 / 13, 0, 0, 0, 1 / 14, 1 / 14], atol=1e-9)
+
+
+@pytest.mark.parametrize("date", [20220501, kuairand.FIRST_TEST_DATE])
+def test_kuairand_behaviour_holds_no_outcome_of_its_own_day_or_of_a_test_day(real_data, date):
+    log = kuairand.load_kuairand(real_data / "kuairand")
+    changed = log.assign(play_time_ms=log["play_time_ms"].mask(log["date"] >= date, 5_000))
+    before, after = (kuairand.with_behaviour(each)[kuairand.BEHAVIOUR] for each in (log, changed))
+    unchanged = (before == after).all(axis=1)
+    assert unchanged[log["date"] < date].all()
+    assert unchanged.all() == (date == kuairand.FIRST_TEST_DATE)
 
 
 def test_the_kuairand_protocol(real_data):

@@ -4,6 +4,7 @@ from os import PathLike
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import pandas as pd
 
 from tfrec_debias.data.sources import connect
@@ -33,6 +34,13 @@ COLUMNS: dict[str, Any] = {
     "calendar": ["hour"],
 }
 """The roles of the columns, as keywords of `fit`. Play time and the other feedback are outcomes."""
+BEHAVIOUR = [
+    *("user_views", "user_daily_views", "user_recent_views", "video_daily_views"),
+    *("user_play", "video_play", "shown_play"),
+]
+"""The numeric columns of `with_behaviour`."""
+
+_HOUR, _DAY = 3_600_000, 86_400_000
 
 
 def load_kuairand(folder: str | PathLike[str]) -> pd.DataFrame:
@@ -45,6 +53,42 @@ def load_kuairand(folder: str | PathLike[str]) -> pd.DataFrame:
     log = pd.concat(map(pd.read_csv, logs), ignore_index=True)
     log = log.merge(pd.read_csv(users), on="user_id", how="left", validate="many_to_one")
     return log.merge(pd.read_csv(videos, dtype={"tag": str}), on="video_id", how="left", validate="many_to_one")
+
+
+def with_behaviour(log: pd.DataFrame, *, first_test_date: int = FIRST_TEST_DATE) -> pd.DataFrame:
+    """Adds each user's and video's history, as the stacking paper adds Taobao's behaviour log.
+
+    Views are counted up to the start of the row's hour. `play` is the log play time less its tab's mean on that day.
+    Since a click is a long play, it comes only from the days before the row's own, and never from the test days.
+    """
+    order = np.argsort(log["time_ms"].to_numpy(), kind="stable")
+    rows = log.take(order).reset_index(drop=True)
+    time, known = rows["time_ms"], rows["date"] < first_test_date
+    hour, day = time - time % _HOUR, time - (time + 8 * _HOUR) % _DAY
+    days = (hour - hour.min()) / _DAY + 1
+
+    def total(key: str, values: pd.Series | int, before: pd.Series) -> pd.Series:
+        running = rows[[key]].assign(time=time, total=pd.Series(values, rows.index).groupby(rows[key]).cumsum())
+        asked = rows[[key]].assign(time=before)
+        return pd.merge_asof(asked, running, on="time", by=key, allow_exact_matches=False)["total"].fillna(0)
+
+    play = rows["play_time_ms"].clip(500, 60_000).transform("log")
+    play = (play - play.where(known).groupby([rows["tab"], day]).transform("mean")).where(known, 0)
+
+    def mean_play(key: str, prior_rows: int) -> pd.Series:
+        return total(key, play, day) / (total(key, known, day) + prior_rows)
+
+    views, video_play = total("user_id", 1, hour), mean_play("video_id", 12)
+    behaviour = {
+        "user_views": views,
+        "user_daily_views": views / days,
+        "user_recent_views": views - total("user_id", 1, hour - _DAY),
+        "video_daily_views": total("video_id", 1, hour) / days,
+        "user_play": mean_play("user_id", 4),
+        "video_play": video_play,
+        "shown_play": total("user_id", video_play, hour) / (views + 2),
+    }
+    return log.assign(**{name: column.to_numpy()[np.argsort(order)] for name, column in behaviour.items()})
 
 
 def blocked_protocol(
