@@ -65,6 +65,7 @@ def ours(folder: Path, drop_missing: bool):
     yield "loading"
     from tfrec_debias.features.table import encode_config
 
+    yield "importing TensorFlow"
     encode_config(config, folder).close()
     yield "features"
 

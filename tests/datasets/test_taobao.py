@@ -1,3 +1,5 @@
+import re
+
 import pandas as pd
 import pytest
 
@@ -47,12 +49,21 @@ def test_days_are_local_and_behaviour_counts_only_the_days_before(load):
     assert len(pd.read_parquet(load(drop_missing=True).data.train)) == 1
 
 
+def test_ids_of_any_size_give_the_same_table(load):
+    small = pd.read_parquet(load().data.train)
+    larger = {name: re.sub(r"(?m)^([123]),", r"900000000000\1,", text) for name, text in FILES.items()}
+    large = pd.read_parquet(load(larger).data.train)
+    assert large["user"].min() == 9_000_000_000_001
+    pd.testing.assert_frame_equal(large.drop(columns="user"), small.drop(columns="user"))
+
+
 @pytest.mark.parametrize(
     ("name", "row", "message"),
     [
         ("ad_feature.csv", "10,1,2,3,4,1\n", "holds the adgroup_id 10 twice"),
         ("behavior_log.csv", "1,5,view,1,4\n", "'view' is none of pv"),
         ("raw_sample.csv", f",{MIDNIGHT},10,a,1,0\n", "raw_sample.csv.*'user'.*whole number"),
+        ("behavior_log.csv", "0x1,5,pv,1,4\n", "row 7, column 'user': '0x1' is not a whole number"),
         ("raw_sample.csv", "1,5,10,a,1,0\n", "must span 2 to 31 days"),
     ],
 )

@@ -13,6 +13,13 @@ def numbers(rows: Rows, name: str) -> np.ndarray:
     return rows.get(name, Kind.NUMBER).cast(pa.float32(), safe=False).to_numpy(zero_copy_only=False)
 
 
+def whole_numbers(rows: Rows, name: str) -> np.ndarray:
+    column = rows.get(name, Kind.INTEGER)
+    if column.null_count:
+        require(rows, name, np.asarray(column.is_valid()), "is empty. Give every row a whole number.")
+    return column.to_numpy()
+
+
 def probabilities(rows: Rows, name: str, may_be_empty: np.ndarray | bool = False) -> np.ndarray:
     values = numbers(rows, name)
     valid = ((values >= 0) & (values <= 1)) | (np.isnan(values) & may_be_empty)

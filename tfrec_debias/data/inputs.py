@@ -4,7 +4,7 @@ import numpy as np
 import pyarrow as pa
 
 from tfrec_debias.config import Config
-from tfrec_debias.data.columns import numbers, require, seconds
+from tfrec_debias.data.columns import numbers, require, seconds, whole_numbers
 from tfrec_debias.data.kinds import Kind
 from tfrec_debias.data.reader import Rows
 
@@ -22,14 +22,8 @@ def feature_kinds(config: Config) -> dict[str, Kind]:
 
 def read_features(rows: Rows, kinds: dict[str, Kind]) -> pa.Table:
     """The columns in the types of the serving signature."""
-    readers = {Kind.NUMBER: numbers, Kind.TIME: _calendar_seconds, Kind.INTEGER: _whole_numbers}
+    readers = {Kind.NUMBER: numbers, Kind.TIME: _calendar_seconds, Kind.INTEGER: whole_numbers}
     return pa.table({name: readers[k](rows, name) if k in readers else rows.get(name, k) for name, k in kinds.items()})
-
-
-def _whole_numbers(rows: Rows, name: str) -> pa.Array:
-    column = rows.get(name, Kind.INTEGER)
-    require(rows, name, column.is_valid().to_numpy(zero_copy_only=False), "is empty. Give every row a number.")
-    return column
 
 
 def _calendar_seconds(rows: Rows, name: str) -> np.ndarray:

@@ -1,6 +1,7 @@
 """Strict conversion of a column, however it was stored, to the kind that its role needs."""
 
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass
 from enum import StrEnum
 
@@ -103,7 +104,7 @@ def infer_kind(column: pa.Array | pa.ChunkedArray, notation: Notation = STANDARD
 
 def _plain(column: pa.Array | pa.ChunkedArray) -> pa.Array:
     if isinstance(column, pa.ChunkedArray):
-        column = column.combine_chunks()
+        column = column.chunk(0) if column.num_chunks == 1 else column.combine_chunks()  # which would copy
     if pa.types.is_dictionary(column.type):
         column = column.dictionary_decode()
     if pa.types.is_null(column.type) or pa.types.is_large_string(column.type):
@@ -190,9 +191,16 @@ def _to_number(column: pa.Array) -> pa.Array:
     return pc.if_else(nan, None, column) if nan.true_count else column
 
 
+def _has_no_letters(text: pa.Array) -> bool:
+    return bool(np.frombuffer(text.buffers()[2] or b"", np.uint8).max(initial=0) <= ord("9"))
+
+
 def _to_integer(column: pa.Array) -> pa.Array:
+    if pa.types.is_string(column.type) and _has_no_letters(column):  # Arrow would take 0x1F for a number
+        with suppress(pa.ArrowInvalid):
+            return column.cast(pa.int64())
     text = _blank_to_null(_to_category(column))
-    problem = "is not a whole number, though the column's first training rows were. Write its ids alike."
+    problem = "is not a whole number, as the column's others are. Write them alike."
     refuse(column, pc.invert(pc.match_substring_regex(text, r"^-?\d{1,18}$")), problem)
     return text.cast(pa.int64())
 

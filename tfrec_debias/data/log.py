@@ -46,14 +46,10 @@ class Log:
             column = file.read([name])[name]
         return column if self.kept is None else column.filter(self.kept)
 
-    def batches(self) -> Iterator[pa.RecordBatch]:
+    def batches(self, rows: np.ndarray | None = None) -> Iterator[pa.RecordBatch]:
+        """Of all rows, or of those in a mask."""
         with self._open() as file:
-            start = 0
-            for batch in file.iter_batches(batch_rows(self.kinds)):
-                left = batch if self.kept is None else batch.filter(self.kept[start : start + len(batch)])
-                start += len(batch)
-                if len(left):
-                    yield left
+            yield from _filtered(_filtered(file.iter_batches(batch_rows(self.kinds)), self.kept), rows)
 
     @property
     def sampling_rate(self) -> np.ndarray:
@@ -68,6 +64,15 @@ class Log:
     @cached_property
     def _footer(self) -> pyarrow.parquet.FileMetaData:
         return pyarrow.parquet.read_metadata(self.path)
+
+
+def _filtered(batches: Iterator[pa.RecordBatch], mask: np.ndarray | None) -> Iterator[pa.RecordBatch]:
+    start = 0
+    for batch in batches:
+        left = batch if mask is None else batch.filter(mask[start : start + len(batch)])
+        start += len(batch)
+        if len(left):
+            yield left
 
 
 def read_log(

@@ -160,6 +160,7 @@ class Rows:
         self._reader = reader
         self._stored = set(batch.table.column_names)
         self._derived: dict[Expression, pa.Array] = {}
+        self._converted: dict[tuple[str, Kind, tuple[str, ...]], pa.Array] = {}
         self._positions: dict[SideTable, pa.Array] = {}
 
     def __len__(self) -> int:
@@ -183,10 +184,12 @@ class Rows:
         if isinstance(provider, SideTable):
             column = provider.column(name, kind).take(self.locate(provider, (*pending, name)))
             return column.fill_null("") if kind in (Kind.CATEGORY, Kind.LIST) else column
-        try:
-            return convert(self._as_stored(name, pending), kind, self._reader.notation)
-        except BadValueError as error:
-            raise self.error(name, error) from None
+        if (key := (name, kind, pending)) not in self._converted:
+            try:
+                self._converted[key] = convert(self._as_stored(name, pending), kind, self._reader.notation)
+            except BadValueError as error:
+                raise self.error(name, error) from None
+        return self._converted[key]
 
     def infer_kind(self, name: str, pending: tuple[str, ...] = ()) -> Kind:
         return infer_kind(self._as_stored(name, pending), self._reader.notation)

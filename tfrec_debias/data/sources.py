@@ -4,7 +4,6 @@ import csv
 import glob
 import re
 from collections.abc import Collection, Iterator
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from dataclasses import dataclass
 from os import PathLike
@@ -17,6 +16,7 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.parquet
 
+from tfrec_debias._threads import ahead
 from tfrec_debias.data.delimited import OTHER_ENCODING, Delimited, fold
 from tfrec_debias.data.kinds import Kind, convert
 from tfrec_debias.errors import InputError, first_line
@@ -87,19 +87,10 @@ class Source:
             stored = [header[name] for name in columns]
             first_row = 0
             with _explained(origin):
-                for part in _read_ahead(shard.read(stored)):
+                for part in ahead(shard.read(stored)):
                     if len(part):
                         yield Batch(pa.table(part.select(stored).columns, names=columns), origin, first_row)
                     first_row += len(part)
-
-
-def _read_ahead(parts: Iterator[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
-    """Parses the next batch while the caller works on this one."""
-    with ThreadPoolExecutor(1) as thread:
-        coming = thread.submit(next, parts, None)
-        while (part := coming.result()) is not None:
-            coming = thread.submit(next, parts, None)
-            yield part
 
 
 def concatenate(parts: list[pa.Table]) -> pa.Table:

@@ -1,6 +1,6 @@
 """Taobao's Ali_Display_Ad_Click (Alibaba), from its four original files to the stacking paper's two tables."""
 
-from collections.abc import Iterator
+from collections.abc import Callable
 from os import PathLike
 from pathlib import Path
 from typing import Any
@@ -10,13 +10,14 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from tfrec_debias._threads import in_threads
 from tfrec_debias.config import Config
 from tfrec_debias.config.keywords import to_config
-from tfrec_debias.data.columns import require
+from tfrec_debias.data.columns import require, whole_numbers
 from tfrec_debias.data.kinds import Kind
 from tfrec_debias.data.reader import Rows
 from tfrec_debias.data.writing import write_table
-from tfrec_debias.datasets.files import find, scan, whole_numbers
+from tfrec_debias.datasets.files import find, scan
 from tfrec_debias.errors import InputError
 
 AD = ["cate_id", "campaign_id", "customer", "brand"]
@@ -43,7 +44,10 @@ COLUMNS: dict[str, Any] = {
 """The paper's features and weights, as keywords of `fit`."""
 
 _FILES = ["raw_sample.csv", "ad_feature.csv", "user_profile.csv", "behavior_log.csv"]
-_HISTORY_DAYS, _MOST_DAYS, _BATCH_ROWS = 22, 31, 1 << 20
+_HISTORY_DAYS, _MOST_DAYS, _MOST_LISTED_ID, _BATCH_ROWS = 22, 31, 10_000_000, 1 << 18
+
+Locate = Callable[[np.ndarray], np.ndarray]
+"""Gives each id's place, or -1."""
 
 
 def load_taobao(folder: str | PathLike[str], out: str | PathLike[str], *, drop_missing: bool = False) -> Config:
@@ -62,23 +66,25 @@ def load_taobao(folder: str | PathLike[str], out: str | PathLike[str], *, drop_m
     user, users = pd.factorize(log["user"].to_numpy())
     counts = _count_actions(actions, pd.Index(users), first_day, days)
 
-    def batches(rows: np.ndarray) -> Iterator[pa.Table]:
-        for part in np.array_split(rows, len(rows) // _BATCH_ROWS + 1):
-            table = log.take(part)
-            columns = dict(zip(table.column_names, table.columns, strict=True))
-            for key, (index, side) in sides.items():
-                place = index.get_indexer(table[key].to_numpy())
-                columns |= {name: side[name].take(pa.array(place, mask=place < 0)) for name in side.column_names}
-            own = counts[user[part], day[part] - first_day]
-            table = pa.table(columns | dict(zip(BEHAVIOUR, [*own.T, own.sum(axis=1, dtype=np.int32)], strict=True)))
-            for name in ["brand", *PROFILE] if drop_missing else []:
-                table = table.filter(table[name].is_valid())
-            yield table
+    def joined(rows: np.ndarray) -> pa.Table:
+        table = log.take(rows)
+        columns = dict(zip(table.column_names, table.columns, strict=True))
+        for key, (locate, side) in sides.items():
+            place = locate(table[key].to_numpy())
+            columns |= zip(side.column_names, side.take(pa.array(place, mask=place < 0)).columns, strict=True)
+        own = counts[user[rows], day[rows] - first_day]
+        return pa.table(columns | dict(zip(BEHAVIOUR, [*own.T, own.sum(axis=1, dtype=np.int32)], strict=True)))
 
-    schema, is_test = next(batches(np.zeros(0, int))).schema, day == day.max()
+    kept = np.ones(len(log), bool)
+    for key, names in {"adgroup_id": ["brand"], "user": PROFILE}.items() if drop_missing else ():
+        locate, side = sides[key]
+        whole = side.select(names).to_pandas().notna().all(axis=1)
+        kept &= np.append(whole, False)[locate(log[key].to_numpy())]
     train, test = Path(out) / "train.parquet", Path(out) / "test.parquet"
-    for path, rows in ((train, ~is_test), (test, is_test)):
-        write_table(path, schema, batches(np.flatnonzero(rows)))
+    for path, chosen in ((train, day < day.max()), (test, day == day.max())):
+        rows = np.flatnonzero(chosen & kept)
+        parts = np.array_split(rows, len(rows) // _BATCH_ROWS + 1)
+        write_table(path, joined(rows[:0]).schema, in_threads(joined, parts))
     return to_config(train, {**COLUMNS, "test": test, "method": "stack"})
 
 
@@ -91,29 +97,39 @@ def _read(path: Path, keys: list[str], text: list[str], optional: tuple[str, ...
     def convert(rows: Rows, name: str) -> pa.Array:
         if name in text:
             return rows.get(name, Kind.CATEGORY).dictionary_encode()
-        return rows.get(name, Kind.NUMBER) if name == "price" else whole_numbers(rows, name, required=name in keys)
+        if name in keys:
+            return pa.array(whole_numbers(rows, name))
+        return rows.get(name, Kind.NUMBER if name == "price" else Kind.INTEGER)
 
     names = [*keys, *text, *optional]
     parts = [pa.table({name: convert(rows, name) for name in names}) for rows in scan(path, names)]
     return pa.concat_tables(parts).combine_chunks()
 
 
-def _side(path: Path, key: str, names: list[str]) -> tuple[pd.Index, pa.Table]:
+def _side(path: Path, key: str, names: list[str]) -> tuple[Locate, pa.Table]:
     table = _read(path, [key], [], tuple(names))
     if not (index := pd.Index(table[key].to_numpy())).is_unique:
         raise InputError(f"{path} holds the {key} {index[index.duplicated()][0]} twice.")
-    return index, table.select(names)
+    return _locator(index), table.select(names)
+
+
+def _locator(ids: pd.Index) -> Locate:
+    """Taobao numbers its ids from 1, and an array finds those several times faster than a hash table."""
+    if ids.min() < 1 or ids.max() > _MOST_LISTED_ID:
+        return lambda wanted: ids.get_indexer(pd.Index(wanted))
+    places = np.full(ids.max() + 2, -1, np.int32)
+    places[ids] = np.arange(len(ids))
+    return lambda wanted: places.take(wanted, mode="clip")
 
 
 def _count_actions(path: Path, users: pd.Index, first_day: int, days: int) -> np.ndarray:
     """[users, days, actions]: how many came before that day. The log's stray years fall outside the window."""
-    counts = np.zeros((len(users), days, len(ACTIONS)), np.int32)
+    counts, locate = np.zeros((len(users), days, len(ACTIONS)), np.int32), _locator(users)
     for rows in scan(path, ["user", "time_stamp", "btag"]):
-        user, seconds = (whole_numbers(rows, name).to_numpy() for name in ("user", "time_stamp"))
         action = pc.index_in(rows.get("btag", Kind.CATEGORY), pa.array(ACTIONS)).fill_null(-1).to_numpy()
         require(rows, "btag", action >= 0, f"is none of {', '.join(ACTIONS)}.")
-        user, known_from = users.get_indexer(pd.Index(user)), _day(seconds) + 1 - first_day
+        user, known_from = locate(whole_numbers(rows, "user")), _day(whole_numbers(rows, "time_stamp")) + 1 - first_day
         kept = (user >= 0) & (known_from > -_HISTORY_DAYS) & (known_from < days)
-        cells = (user * days + known_from.clip(0)) * len(ACTIONS) + action
+        cells = (user * np.int64(days) + known_from.clip(0)) * len(ACTIONS) + action
         np.add.at(counts.reshape(-1), cells[kept], np.int32(1))
     return counts.cumsum(axis=1, dtype=np.int32)

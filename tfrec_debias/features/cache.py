@@ -7,9 +7,11 @@ from pathlib import Path
 from typing import Self
 
 import numpy as np
+import pyarrow as pa
 import tensorflow as tf
 
 from tfrec_debias._memory import reuse_freed_memory, scoring_rows
+from tfrec_debias._threads import in_threads
 from tfrec_debias.data.log import Log
 from tfrec_debias.features.encoder import Encoder
 from tfrec_debias.features.layout import PADDING, Field, Layout
@@ -44,18 +46,22 @@ class Cache:
         if confounders:
             binned = (Field(name, CONFOUNDER_BINS + 1) for name in confounders.layout.numeric)
             stored = replace(layout, fields=(*layout.fields, *confounders.layout.fields, *binned))
-        with (folder / "ids").open("wb") as ids, (folder / "dense").open("wb") as dense:
-            for batch in log.batches():
-                features = encoder.encode_batch(batch)
-                matrix = features["ids"].numpy()
-                if confounders:
-                    extra, numeric = confounders.encode_batch(batch), len(confounders.layout.numeric)
-                    ranks = extra["dense"].numpy()[:, numeric : 2 * numeric]
-                    bins = np.minimum(ranks * CONFOUNDER_BINS, CONFOUNDER_BINS - 1).astype(np.int32) + 1
-                    bins += stored.unknown_ids[stored.slots - numeric :]
-                    matrix = np.hstack([matrix, extra["ids"].numpy() + (layout.table_rows - 1), bins])
-                matrix.tofile(ids)
-                np.asarray(features["dense"]).tofile(dense)
+
+        def encode(batch: pa.RecordBatch) -> tuple[np.ndarray, np.ndarray]:
+            features = encoder.encode_batch(batch)
+            matrix = np.asarray(features["ids"])
+            if confounders:
+                extra, numeric = confounders.encode_batch(batch), len(confounders.layout.numeric)
+                ranks = extra["dense"].numpy()[:, numeric : 2 * numeric]
+                bins = np.minimum(ranks * CONFOUNDER_BINS, CONFOUNDER_BINS - 1).astype(np.int32) + 1
+                bins += stored.unknown_ids[stored.slots - numeric :]
+                matrix = np.hstack([matrix, extra["ids"].numpy() + (layout.table_rows - 1), bins])
+            return matrix, np.asarray(features["dense"])
+
+        with (folder / "ids").open("wb") as ids_file, (folder / "dense").open("wb") as dense_file:
+            for ids, dense in in_threads(encode, log.batches()):
+                ids.tofile(ids_file)
+                dense.tofile(dense_file)
         return cls(
             stored,
             _map(folder / "ids", np.int32, (len(log), stored.slots)),

@@ -6,7 +6,9 @@ from typing import TypedDict
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
 
+from tfrec_debias._threads import in_threads
 from tfrec_debias.data.log import Log
 from tfrec_debias.features.cache import spread_evenly
 from tfrec_debias.features.encoder import Encoder
@@ -23,13 +25,14 @@ class Screened(TypedDict):
 
 def screen_crosses(log: Log, encoder: Encoder, least_rows: int) -> list[Screened]:
     """Reads a sample of the labelled training rows."""
-    chosen, start, parts = np.zeros(len(log), bool), 0, []
+    chosen = np.zeros(len(log), bool)
     chosen[spread_evenly(log.outcomes.labelled & ~log.validation, _SAMPLE)] = True
-    for batch in log.batches():
-        if (mask := chosen[start : start + len(batch)]).any():
-            features = encoder.encode_batch(batch.filter(mask))
-            parts.append({name: encoder.level(name, features) for name in encoder.crossable})
-        start += len(batch)
+
+    def encode(batch: pa.RecordBatch) -> dict[str, np.ndarray]:
+        features = {name: np.asarray(matrix) for name, matrix in encoder.encode_batch(batch).items()}
+        return {name: np.asarray(encoder.level(name, features)) for name in encoder.crossable}
+
+    parts = list(in_threads(encode, log.batches(chosen)))
     levels = {name: np.concatenate([part[name] for part in parts]) for name in encoder.crossable}
     return rank_crosses(levels, log.outcomes.label[chosen], least_rows)
 
@@ -42,7 +45,7 @@ def rank_crosses(levels: Mapping[str, np.ndarray], label: np.ndarray, least_rows
     positives = np.flatnonzero(label)
     constant = np.ones(len(label), np.int64), 2  # a column alone is measured as its cross with this
 
-    def measure(*names: str) -> Screened:
+    def measure(names: tuple[str, ...]) -> Screened:
         first, height = numbered[names[0]]
         second, width = numbered[names[1]] if len(names) > 1 else constant
         group = first * width + second
@@ -59,8 +62,8 @@ def rank_crosses(levels: Mapping[str, np.ndarray], label: np.ndarray, least_rows
 
     # The pairs grow as the square, so only the columns that say most alone are paired.
     varying = [name for name, level in levels.items() if level.min() < level.max()]
-    strongest = sorted(varying, key=lambda name: -measure(name)["ctr_diff"])[:_MOST_COLUMNS]
-    pairs = [measure(*pair) for pair in combinations([name for name in levels if name in strongest], 2)]
+    strongest = sorted(varying, key=lambda name: -measure((name,))["ctr_diff"])[:_MOST_COLUMNS]
+    pairs = in_threads(measure, combinations([name for name in levels if name in strongest], 2))
     remaining = sorted((pair for pair in pairs if pair["high_freq_count"] > 1), key=lambda pair: -pair["ctr_diff"])
     ranking = []
     while remaining:

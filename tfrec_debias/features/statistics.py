@@ -8,6 +8,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from tfrec_debias._threads import in_threads
 from tfrec_debias.config import Config, FeaturesConfig, Task
 from tfrec_debias.data.drift import Profile
 from tfrec_debias.data.kinds import Kind, convert
@@ -119,8 +120,9 @@ def fit_statistics(
     known = earlier.categorical | earlier.multi_valued if earlier else {}
 
     def vocabularies(kind: Kind) -> dict[str, Vocabulary]:
-        chosen = (name for name in names if log.kinds[name] is kind)
-        return {name: _fit_vocabulary(log, name, features, train, shipped, known.get(name)) for name in chosen}
+        chosen = [name for name in names if log.kinds[name] is kind]
+        fitted = in_threads(lambda name: _fit_vocabulary(log, name, features, train, shipped, known.get(name)), chosen)
+        return dict(zip(chosen, fitted, strict=True))
 
     categorical, multi_valued = vocabularies(Kind.CATEGORY), vocabularies(Kind.LIST)
     if earlier:

@@ -9,6 +9,7 @@ from typing import Any, Literal
 import numpy as np
 import tensorflow as tf
 
+from tfrec_debias._threads import in_threads
 from tfrec_debias.config import Config
 from tfrec_debias.config.keywords import to_config
 from tfrec_debias.data.delays import end_of
@@ -20,7 +21,7 @@ from tfrec_debias.features.encoder import Encoder
 from tfrec_debias.features.history import History
 from tfrec_debias.features.rates import NO_TALLY, RateLearner, Tally
 from tfrec_debias.features.screening import Screened, screen_crosses
-from tfrec_debias.features.statistics import fit_statistics
+from tfrec_debias.features.statistics import GroupRates, fit_statistics
 
 
 @dataclass(frozen=True)
@@ -124,13 +125,16 @@ def _with_rates(
     """Also writes each row's rates into the cache: the one place where training does not see what serving would."""
     if not (groups := config.features.rates):
         return encoder, []
-    learner, tables, tallies = RateLearner(log, config, continues=bool(earlier)), [], []
-    for column, group in enumerate(groups, -len(groups)):
-        keys = encoder.group_key(group, {"ids": cache.ids}).numpy()
-        table, cache.dense[:, column], tally = learner.fit(group, keys, earlier[column] if earlier else NO_TALLY)
-        tables.append(table)
-        tallies.append(tally)
-    return Encoder(replace(encoder.statistics, rates=tables)), tallies
+    learner = RateLearner(log, config, continues=bool(earlier))
+
+    def fit(column: int) -> tuple[GroupRates, Tally]:
+        keys = np.asarray(encoder.group_key(groups[column], {"ids": cache.ids}))
+        before = earlier[column] if earlier else NO_TALLY
+        table, cache.dense[:, column], tally = learner.fit(groups[column], keys, before)
+        return table, tally
+
+    tables, tallies = zip(*in_threads(fit, range(-len(groups), 0)), strict=True)
+    return Encoder(replace(encoder.statistics, rates=list(tables))), list(tallies)
 
 
 def encode(table: Any, **settings: Any) -> EncodedTable:

@@ -1,0 +1,31 @@
+"""Spreads work on batches or columns over the cores. Arrow, NumPy and TensorFlow release the GIL for it."""
+
+import os
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
+from typing import TypeVar
+
+Item = TypeVar("Item")
+Result = TypeVar("Result")
+_THREADS = min(os.cpu_count() or 1, 4)  # each holds a batch or a column in memory
+
+
+def in_threads(function: Callable[[Item], Result], items: Iterable[Item]) -> Iterator[Result]:
+    """`map`, in order. Unlike an executor's, it reads only one item ahead of its threads."""
+    running: deque[Future[Result]] = deque()
+    with ThreadPoolExecutor(_THREADS) as threads:
+        for item in items:
+            running.append(threads.submit(function, item))
+            if len(running) > _THREADS:
+                yield running.popleft().result()
+        yield from (future.result() for future in running)
+
+
+def ahead(items: Iterator[Item]) -> Iterator[Item]:
+    """Makes the next item while the caller works on this one."""
+    with ThreadPoolExecutor(1) as thread:
+        coming = thread.submit(next, items, None)
+        while (item := coming.result()) is not None:
+            coming = thread.submit(next, items, None)
+            yield item
