@@ -16,8 +16,12 @@ class Backbone(keras.Model):
     linear: tf.Variable  # [inputs, towers]
     bias: tf.Variable  # [towers]
 
-    def call(self, features: Mapping[str, tf.Tensor]) -> tf.Tensor:
-        return self.logits(self.embedding({"ids": features["ids"], "dense": features["dense"]}))
+    def call(self, features: Mapping[str, tf.Tensor], training: bool | None = None) -> tf.Tensor:
+        return self.logits_of_parts(self.embedding.fields(features["ids"]), features["dense"], bool(training))
+
+    def logits_of_parts(self, fields: tf.Tensor, dense: tf.Tensor, training: bool = False) -> tf.Tensor:
+        """From the embedded ids and the numbers. While the two are kept apart, the numbers get no gradient."""
+        return self.logits(tf.concat([fields, dense], 1))
 
     def logits(self, embedded: tf.Tensor) -> tf.Tensor:
         """[batch] from the input embedding, or [batch, towers] for several towers."""

@@ -52,15 +52,11 @@ class Towered(Backbone):
         self.towers = [tower() for _ in range(towers)]
         self.built = True
 
-    def call(self, features: Mapping[str, tf.Tensor], training: bool | None = None) -> tf.Tensor:
-        """Keeps the numbers apart from the embeddings, so that no gradient is computed for them."""
-        return self._logits(self.embedding.fields(features["ids"]), features["dense"], bool(training))
-
     def logits(self, embedded: tf.Tensor) -> tf.Tensor:
         numbers = self.embedding.layout.dense_width
-        return self._logits(*tf.split(embedded, [self.embedding.width - numbers, numbers], 1))
+        return self.logits_of_parts(*tf.split(embedded, [self.embedding.width - numbers, numbers], 1))
 
-    def _logits(self, fields: tf.Tensor, dense: tf.Tensor, training: bool = False) -> tf.Tensor:
+    def logits_of_parts(self, fields: tf.Tensor, dense: tf.Tensor, training: bool = False) -> tf.Tensor:
         parts = [fields, self._expand_numbers(dense)] if self.embedding.layout.dense_width else [fields]
         logits = self._tower_logits(parts, training) + self.bias
         return logits if len(self.towers) > 1 else tf.reshape(logits, [-1])

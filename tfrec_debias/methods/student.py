@@ -37,10 +37,12 @@ class Student(keras.Model):
         )
         self.built = True
 
-    def call(self, features: Mapping[str, tf.Tensor]) -> tf.Tensor:
-        embedded, logits = self.backbone.embedding(features), self.backbone(features)[:, None]
+    def call(self, features: Mapping[str, tf.Tensor], training: bool | None = None) -> tf.Tensor:
+        parts = self.backbone.embedding.fields(features["ids"]), features["dense"]
+        logits = self.backbone.logits_of_parts(*parts, bool(training))[:, None]
+        clipped = [tf.clip_by_value(part, -8, 8) for part in parts]
         # The bounds must not bend the prediction.
-        seen = tf.stop_gradient(tf.concat([tf.clip_by_value(embedded, -8, 8), logits - self.backbone.bias], 1))
+        seen = tf.stop_gradient(tf.concat([*clipped, logits - self.backbone.bias], 1))
         return tf.concat([logits, self.gaps(seen)], 1)
 
 
