@@ -14,7 +14,7 @@ from tfrec_debias.config import Config, ExtraDebiasConfig, MethodConfig, PaperCo
 from tfrec_debias.data.writing import write_table, write_text
 from tfrec_debias.errors import TrainingError, UnsuitableMethodError
 from tfrec_debias.evaluation.comparison import Comparison, summarize_seeds
-from tfrec_debias.evaluation.estimates.estimators import estimate_all
+from tfrec_debias.evaluation.estimates.estimators import MOST_TRUSTED_FIRST, estimate_all
 from tfrec_debias.evaluation.estimates.evidence import NoEvidenceError
 from tfrec_debias.evaluation.estimates.summary import pair_up, point_values
 from tfrec_debias.evaluation.metrics import heading
@@ -154,7 +154,7 @@ def _with_estimates(comparison: Comparison, config: Config, methods: dict[str, M
         estimators.append(evidence.estimator)
         notes = notes or evidence.notes
     # Each seed has a region of its own, so one may allow less than another.
-    estimator, tables = min(estimators, key=["observed_only", "snips", "dr"].index), dict(comparison.tables)
+    estimator, tables = max(estimators, key=MOST_TRUSTED_FIRST.index), dict(comparison.tables)
     if estimator != "observed_only":
         values = {label: [point_values(run[label], estimator) for run in runs] for label in methods}
         title = f"{output} on test rows: outside region, estimated by {heading(estimator)}"

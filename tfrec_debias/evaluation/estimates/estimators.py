@@ -5,7 +5,7 @@ With o for observed, w = 1 / propensity, e the metric at the label and ê the me
     ips = mean(o w e)        snips = sum(o w e) / sum(o w)        dr = mean(ê + o w (e - ê))
 """
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Collection, Mapping
 
 import numpy as np
 
@@ -23,6 +23,12 @@ PER_ROW: dict[str, Callable[[np.ndarray, np.ndarray], np.ndarray]] = {
     "mean_rate": lambda rate, _: rate,
 }
 """Each metric's expectation for a row whose label has this rate. All are linear in the rate."""
+
+MOST_TRUSTED_FIRST = ("dr", "snips", "ips", "weighted", "observed_only")
+
+
+def most_trusted(estimators: Collection[str]) -> str | None:
+    return next((estimator for estimator in MOST_TRUSTED_FIRST if estimator in estimators), None)
 
 
 def estimate_all(

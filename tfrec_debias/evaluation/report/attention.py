@@ -6,8 +6,8 @@ from typing import Any
 import numpy as np
 
 from tfrec_debias.config import Task
+from tfrec_debias.evaluation.estimates.estimators import most_trusted
 from tfrec_debias.evaluation.metrics import log_loss
-from tfrec_debias.evaluation.report.verdicts import most_trusted
 
 _FEW_LABELS, _LEAST_EFFECTIVE_SHARE, _MOST_CLIPPED, _LARGE_REGION = 100, 0.25, 0.05, 0.01
 _RELEVANT_GAP, _RUN_Z, _SEGMENT_Z = 0.1, 2.0, 3.0  # among dozens of segments, some would pass 2 by chance

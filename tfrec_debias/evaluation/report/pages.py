@@ -7,11 +7,12 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from tfrec_debias.config import EvaluationConfig, Task
 from tfrec_debias.evaluation.comparison import Cell, Comparison, winner
+from tfrec_debias.evaluation.estimates.estimators import most_trusted
 from tfrec_debias.evaluation.metrics import heading
 from tfrec_debias.evaluation.report.attention import attention, constant_log_loss, is_off, weighted_validation
 from tfrec_debias.evaluation.report.chart import Axis, Chart, Scale
 from tfrec_debias.evaluation.report.figures import figures
-from tfrec_debias.evaluation.report.verdicts import decisive_pairs, leaders, most_trusted
+from tfrec_debias.evaluation.report.verdicts import decisive_pairs, leaders
 
 _SHOWN_FEATURES = 5
 _NAMES = {"observed_only": "unweighted", "brier": "Brier score"}

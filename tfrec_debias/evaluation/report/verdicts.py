@@ -1,15 +1,10 @@
-"""Which estimate to believe, and which method it says is better."""
+"""Which method is better, by the estimate that can best be believed."""
 
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 
 from tfrec_debias.evaluation.comparison import Cell
+from tfrec_debias.evaluation.estimates.estimators import most_trusted
 from tfrec_debias.evaluation.estimates.summary import Pair
-
-_MOST_TRUSTED_FIRST = ("dr", "snips", "ips", "weighted", "observed_only")
-
-
-def most_trusted(estimators: Collection[str]) -> str | None:
-    return next((estimator for estimator in _MOST_TRUSTED_FIRST if estimator in estimators), None)
 
 
 def decisive_pairs(pairs: Sequence[Pair]) -> list[Pair]:
