@@ -121,11 +121,12 @@ def test_a_form_that_needs_a_setting(assert_clean, clean, read, tmp_path, write,
     pd.testing.assert_frame_equal(assert_clean(tmp_path / "log.csv", **{setting: value}), clean.predict(CLEAN))
 
 
-def test_a_tfrecord_gives_lists_and_a_cut_one_an_error(read, tmp_path):
+@pytest.mark.parametrize("cut", [4, 200])
+def test_a_tfrecord_gives_lists_and_a_cut_one_an_error(read, tmp_path, cut):
     tfrecords(tmp_path)
     (path,) = tmp_path.iterdir()
     assert set(read(path, click="clicked", multi_valued=["tags"]).column("tags").to_pylist()) == {"1,2"}
-    path.write_bytes(path.read_bytes()[:-200])
+    path.write_bytes(path.read_bytes()[:-cut])
     with pytest.raises(td.InputError, match="cannot be read"):
         read(path, **ROLES)
 

@@ -18,7 +18,8 @@ class Examples:
     """The first records name the columns and their types. A feature that a record lacks is missing."""
 
     def __init__(self, path: Path) -> None:
-        self._records = tf.data.TFRecordDataset(str(path), "GZIP" if path.suffix.lower() == ".gz" else "")
+        self._path, self._zipped = path, path.suffix.lower() == ".gz"
+        self._records = tf.data.TFRecordDataset(str(path), "GZIP" if self._zipped else "")
         with _as_os_errors():
             first = map(tf.train.Example.FromString, self._records.take(_HEADER_RECORDS).as_numpy_iterator())
             kinds = ((name, each.WhichOneof("kind")) for one in first for name, each in one.features.feature.items())
@@ -26,12 +27,21 @@ class Examples:
         self.header = sorted(self._types)
 
     def read(self, columns: list[str]) -> Iterator[pa.Table]:
+        if self._zipped:
+            _read_to_the_end(self._path)
         features = {name: tf.io.RaggedFeature(self._types[name]) for name in columns}
         with _as_os_errors():
             for records in self._records.batch(_BATCH_RECORDS):
                 yield pa.table(
                     {name: _to_arrow(cells) for name, cells in tf.io.parse_example(records, features).items()}
                 )
+
+
+def _read_to_the_end(path: Path) -> None:
+    """TensorFlow takes a cut gzip file for a whole one if the cut falls between two records. Arrow raises."""
+    with pa.input_stream(path, "gzip") as stream:
+        while stream.read_buffer(1 << 20):
+            pass
 
 
 def _to_arrow(cells: Any) -> pa.Array:
