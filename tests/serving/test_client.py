@@ -142,6 +142,17 @@ def test_grpcs_trusts_only_the_given_certificate_and_sends_the_label(certificate
         server.stop(0)
 
 
+def test_a_rest_url_with_a_grpc_port_is_told_so():
+    server = grpc.server(ThreadPoolExecutor(1))
+    port = server.add_insecure_port("127.0.0.1:0")
+    server.start()
+    try:
+        with pytest.raises(td.ServerError, match="start the URL with grpc://"):
+            td.Client(f"http://127.0.0.1:{port}/m").predict(TABLE)
+    finally:
+        server.stop(0)
+
+
 def test_the_rest_client_needs_no_tensorflow(foreign):
     script = "import sys; sys.modules['tensorflow'] = None; import tfrec_debias as td; "
     script += f"print(td.Client({foreign.url!r}).version)"

@@ -59,3 +59,15 @@ def test_the_image_and_the_compose_file_name_what_is_there():
     services = yaml.safe_load((FOLDER / "compose.yaml").read_text())["services"]
     assert services["gpu"]["build"]["args"] == {"VARIANT": "-gpu"}
     assert all(port.startswith("127.0.0.1:") for service in services.values() for port in service["ports"])
+
+
+def test_the_kubernetes_manifest_agrees_with_the_image():
+    deployment, service = yaml.safe_load_all((FOLDER / "kubernetes.yaml").read_text())
+    pod, image = deployment["spec"]["template"], (FOLDER / "Dockerfile").read_text()
+    (container,) = pod["spec"]["containers"]
+    assert service["spec"]["selector"] == deployment["spec"]["selector"]["matchLabels"] == pod["metadata"]["labels"]
+    assert [port["containerPort"] for port in container["ports"]] == list(map(int, re.findall(r"port=(\d+)", image)))
+    assert [port["targetPort"] for port in service["spec"]["ports"]] == [port["name"] for port in container["ports"]]
+    assert f"COPY ready.sh {container['readinessProbe']['exec']['command'][1]}" in image
+    metrics = parse("monitoring.config", unshipped("MonitoringConfig")).prometheus_config
+    assert pod["metadata"]["annotations"]["prometheus.io/path"] == metrics.path

@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Mapping
+from http.client import BadStatusLine
 from pathlib import Path
 from typing import Any
 from urllib.parse import quote
@@ -62,6 +63,10 @@ class OverRest:
             method, limit = "POST" if body else "GET", urllib3.Timeout(total=timeout)
             response = self._pool.request(method, self._model + route, body=body, timeout=limit)
         except failures.HTTPError as error:
+            if type(error.__context__) is BadStatusLine:
+                raise ServerError(
+                    "UNKNOWN", "The reply is not HTTP. For a gRPC port, start the URL with grpc://."
+                ) from None
             code = "UNAUTHENTICATED" if isinstance(error, failures.SSLError) else "UNAVAILABLE"
             raise ServerError(
                 "DEADLINE_EXCEEDED" if isinstance(error, failures.ReadTimeoutError) else code, str(error)
