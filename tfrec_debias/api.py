@@ -59,10 +59,10 @@ class Model:
         with warned() as notes:
             return self._scoring.to_frame(table, notes)
 
-    def predict_to_file(self, table: Table, path: StrPath) -> int:
-        """Streams the outputs into a .csv or .parquet file, and returns the number of rows."""
+    def predict_to_file(self, table: Table, path: StrPath, *, keep: str | Sequence[str] = ()) -> int:
+        """Streams the table's `keep` columns and the outputs into a .csv or .parquet file. Returns the row count."""
         with warned() as notes:
-            return self._scoring.to_file(table, Path(path), notes)
+            return self._scoring.to_file(table, Path(path), notes, keep)
 
     def inputs(self, table: Table) -> pd.DataFrame:
         """What the signature takes for each row of `table`: its columns after the joins and `derive`."""

@@ -1,7 +1,7 @@
 """The client of a model server."""
 
 import time
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from os import PathLike
 from pathlib import Path
 from typing import Any, NamedTuple, Self, TypeVar
@@ -93,10 +93,12 @@ class Client:
         with warned() as notes:
             return self._on_one_version(lambda scoring: scoring.to_frame(table, notes))
 
-    def predict_to_file(self, table: pd.DataFrame | str | PathLike[str], path: str | PathLike[str]) -> int:
+    def predict_to_file(
+        self, table: pd.DataFrame | str | PathLike[str], path: str | PathLike[str], *, keep: str | Sequence[str] = ()
+    ) -> int:
         """As `Model.predict_to_file`."""
         with warned() as notes:
-            return self._on_one_version(lambda scoring: scoring.to_file(table, Path(path), notes))
+            return self._on_one_version(lambda scoring: scoring.to_file(table, Path(path), notes, keep))
 
     def rank(
         self, user: Mapping[str, Any], candidates: pd.DataFrame, *, by: str | None = None, top: int | None = None

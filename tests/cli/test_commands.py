@@ -36,6 +36,8 @@ def test_scoring_commands(model, world, tmp_path):
     world[1].to_parquet(table := tmp_path / "new.parquet")
     invoke("predict", model.path, table, "--out", tmp_path / "scores.parquet")
     pd.testing.assert_frame_equal(pd.read_parquet(tmp_path / "scores.parquet"), model.predict(world[1]))
+    invoke("predict", model.path, table, "--out", tmp_path / "keyed.csv", "--keep", "ts", "--keep", "user_id")
+    assert list(pd.read_csv(tmp_path / "keyed.csv"))[:3] == ["ts", "user_id", "cvr"]
     assert json.loads(invoke("evaluate", model.path, table, "--json")) == model.metrics["test"]
     assert "cvr on clicked_outside_region" in invoke("evaluate", model.path, table)
     assert json.loads(invoke("whatif", model.path, table, "--by", "tier", "--json"))["(all)"]["pairs"] == 5_000

@@ -19,6 +19,10 @@ def predict(
     model: Annotated[str, typer.Argument(help="A run folder, a SavedModel, or the URL of a served model.")],
     table: TablePath,
     out: Annotated[Path, typer.Option(help="A .csv or .parquet file.")],
+    keep: Annotated[
+        list[str] | None,
+        typer.Option(metavar="COLUMN", help="A column to copy, such as an id. Repeatable."),
+    ] = None,
     run: Annotated[Path | None, typer.Option(help="With a URL: the run whose side tables to join.")] = None,
     ca_file: Annotated[Path | None, typer.Option(help="With a URL: the certificates to trust.")] = None,
     overrides: Reading = None,
@@ -30,11 +34,11 @@ def predict(
     check_destination(out)
     if is_url(model):
         with td.Client(model, run=run, ca_file=ca_file, **reading_settings(overrides)) as client:
-            rows = client.predict_to_file(table, out)
+            rows = client.predict_to_file(table, out, keep=keep or ())
     elif run or ca_file:
         raise InputError("--run and --ca-file go with the URL of a served model.")
     else:
-        rows = td.load(model, **reading_settings(overrides)).predict_to_file(table, out)
+        rows = td.load(model, **reading_settings(overrides)).predict_to_file(table, out, keep=keep or ())
     print(f"Scored {rows:,} rows: {out}")
 
 

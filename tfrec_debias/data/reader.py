@@ -94,10 +94,11 @@ class Reader:
     def open(self, table: Any, other_names: Collection[str] = ()) -> Source:
         return Source(table, {*self.expected, *other_names}, self.notation.encoding)
 
-    def scan(self, source: Source, names: Collection[str]) -> Iterator["Rows"]:
-        """The batches of `source`, with all that is needed to compute `names`."""
+    def scan(self, source: Source, names: Collection[str], stored: Collection[str] = ()) -> Iterator["Rows"]:
+        """The batches of `source`, with all that is needed to compute `names`, and with its `stored` columns."""
         unmatched: Counter[SideTable] = Counter()
-        for batch in source.batches(self.inputs(names, source.columns, source.name)):
+        needed = self.inputs(names, source.columns, source.name)
+        for batch in source.batches(list(dict.fromkeys([*needed, *stored]))):
             yield Rows(self, batch, unmatched)
 
     def inputs(self, names: Collection[str], stored: Collection[str], origin: str) -> list[str]:

@@ -1,9 +1,10 @@
 """Scores tables a batch at a time, with a graph here or on a server."""
 
 import warnings
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
+from itertools import chain
 from pathlib import Path
 from typing import Any, Protocol, Self
 
@@ -12,11 +13,12 @@ import pandas as pd
 import pyarrow as pa
 
 from tfrec_debias.config import Config
+from tfrec_debias.data.copying import Copier
 from tfrec_debias.data.drift import Drift, Profile
 from tfrec_debias.data.inputs import feature_kinds, read_features
 from tfrec_debias.data.kinds import Kind
 from tfrec_debias.data.reader import Reader, Rows, describe_misses
-from tfrec_debias.data.sources import list_files
+from tfrec_debias.data.sources import Source, list_files
 from tfrec_debias.data.writing import write_table
 from tfrec_debias.errors import DataWarning, InputError
 
@@ -53,9 +55,13 @@ class Scoring:
 
     def predict(self, table: Any, notes: list[str], columns: Collection[str] = ()) -> Iterator[tuple[Rows, Scores]]:
         """Each batch with its scores. The batches can also give the other `columns`."""
-        source, drift = self.reader.open(table, columns), self.drift()
-        rows, count = None, 0
-        for rows in self.reader.scan(source, [*self.kinds, *columns]):
+        return self._score(self.reader.open(table, columns), notes, computed=columns)
+
+    def _score(
+        self, source: Source, notes: list[str], stored: Collection[str] = (), computed: Collection[str] = ()
+    ) -> Iterator[tuple[Rows, Scores]]:
+        rows, count, drift = None, 0, self.drift()
+        for rows in self.reader.scan(source, [*self.kinds, *computed], stored):
             drift.add(features := read_features(rows, self.kinds))
             yield rows, self.graph.score(features)
             count += len(rows)
@@ -67,11 +73,19 @@ class Scoring:
         columns = {name: np.concatenate([empty, *(batch[name] for batch in batches)]) for name in self.graph.outputs}
         return pd.DataFrame(columns, index=table.index if isinstance(table, pd.DataFrame) else None)
 
-    def to_file(self, table: Any, path: Path, notes: list[str]) -> int:
+    def to_file(self, table: Any, path: Path, notes: list[str], keep: str | Sequence[str] = ()) -> int:
         if not isinstance(table, pd.DataFrame) and path.resolve() in map(Path.resolve, list_files(Path(table))):
             raise InputError(f"{path} is, or is part of, the table to score. Write the scores to another file.")
-        schema = pa.schema((name, pa.float32()) for name in self.graph.outputs)
-        return write_table(path, schema, (pa.table(scores, schema) for _, scores in self.predict(table, notes)))
+        keep, outputs = [keep] if isinstance(keep, str) else list(keep), self.graph.outputs
+        source = self.reader.open(table, keep)
+        copy = Copier(source, keep, outputs, to_csv=path.suffix.lower() == ".csv")
+        batches = (
+            pa.table(copy(rows) | {name: scores[name] for name in outputs})
+            for rows, scores in self._score(source, notes, keep)
+        )
+        empty = pa.schema(dict.fromkeys(keep, pa.string()) | dict.fromkeys(outputs, pa.float32())).empty_table()
+        first = next(batches, empty)
+        return write_table(path, first.schema, chain([first], batches))
 
 
 @contextmanager
