@@ -60,6 +60,8 @@ def boost(
         learning_rate=options.learning_rate,
         loss_function="Logloss",
         counter_calc_method="SkipTest",  # or the validation rows would be counted into the model
+        leaf_estimation_iterations=10,  # its default, which it would lower to 1 for a refit with few trees
+        boost_from_average=train.baseline is None,  # or a rare label's first trees would only learn that it is rare
         random_seed=seed,
         allow_writing_files=bool(checkpoint),
         logging_level="Silent",
