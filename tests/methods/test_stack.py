@@ -88,6 +88,34 @@ def test_the_meta_learner_keeps_no_trees_where_a_blend_is_the_truth(seed):
     assert fit_meta(logits, label, weight, parse_method("stack"), seed).trees is None
 
 
+def test_few_positives_leave_the_meta_learner_near_the_mean_of_its_bases():
+    random, options = np.random.default_rng(0), parse_method({"name": "stack", "meta": "logistic"})
+    for _ in range(30):
+        truth = random.normal(-4.5, 0.55, 1_500)
+        logits = (truth[:, None] + random.normal(0, 0.15, (1_500, 2))).astype(np.float32)
+        meta = fit_meta(logits, random.random(1_500) < expit(truth), np.ones(1_500), options, seed=0)
+        assert np.corrcoef(meta(logits), truth)[0, 1] > 0.95
+        assert np.mean(expit(meta(logits))) == pytest.approx(expit(truth).mean(), rel=0.3)
+
+
+@pytest.mark.parametrize("trees", [1, 60])
+def test_a_refit_with_few_trees_predicts_the_rate_of_a_rare_label(trees):
+    log = clicks(0, signal=0, rows=20_000).assign(c=lambda log: np.arange(len(log)) % 100 == 0)
+    options = {"name": "catboost", "depth": 2, "max_trees": trees}
+    model = td.fit(log, method=options, click="c", categorical=["slot"], numeric=["x"], verbose=False)
+    assert model.predict(log)["ctr"].mean() == pytest.approx(0.01, rel=0.1)
+
+
+def test_a_refit_learns_as_much_as_the_fit_that_stopped_at_that_many_trees():
+    log, options = clicks(0), parse_method(STACK["bases"][1])
+    columns = log[["x"]].to_numpy(), log[["i"]].to_numpy(), log["c"].to_numpy(), np.ones(len(log))
+    train, validation = (boosting.Sample(*(each[half::2] for each in columns)) for half in (0, 1))
+    stopped = boosting.boost(train, validation, options, seed=0)
+    refitted = boosting.boost(train, None, options, seed=0, trees=stopped.tree_count_)
+    first, second = (model.predict_proba(validation.pool())[:, 1] for model in (stopped, refitted))
+    assert first.std() == pytest.approx(second.std(), rel=0.02)
+
+
 def test_a_table_too_large_for_the_memory_is_sampled_before_training(monkeypatch):
     sizes, boost = [], boosting.boost
     monkeypatch.setattr(

@@ -20,13 +20,31 @@ def fit_platt(
 
     A weak pull towards the identity keeps both finite on few rows or on separable ones.
     """
-    logits = logits.astype(np.float64)
+    (slope,), intercept = fit_blend(y_true, logits[:, None], sample_weight=sample_weight)
+    return float(slope), intercept
 
-    def loss(change: np.ndarray) -> tuple[float, np.ndarray]:
-        scaled = (1 + change[0]) * logits + change[1]
-        residual = sample_weight * (expit(scaled) - y_true)
-        value = np.sum(sample_weight * (np.logaddexp(0, scaled) - y_true * scaled)) + change @ change / 2
-        return value / len(logits), (np.array([residual @ logits, residual.sum()]) + change) / len(logits)
 
-    change = minimize(loss, np.zeros(2), jac=True, method="L-BFGS-B", bounds=[(-1, None), (None, None)], tol=1e-10).x
-    return 1 + float(change[0]), float(change[1])
+def fit_blend(
+    y_true: np.ndarray,
+    logits: np.ndarray,
+    *,
+    sample_weight: np.ndarray | float = 1.0,
+    pull: float = 1.0,
+    center: float = 0.0,
+) -> tuple[np.ndarray, float]:
+    """The weights, none negative, and the intercept under which sigmoid(logits @ weights + intercept) fits best.
+
+    `pull` is the precision of a prior at the plain mean of the columns, on the weights and on the level at `center`.
+    """
+    rows, count = logits.shape
+    columns = np.column_stack([logits.astype(np.float64) - center, np.ones(rows)])
+    start = np.append(np.full(count, 1 / count), center)
+
+    def loss(values: np.ndarray) -> tuple[float, np.ndarray]:
+        blended, change = columns @ values, values - start
+        value = np.sum(sample_weight * (np.logaddexp(0, blended) - y_true * blended)) + pull * change @ change / 2
+        return value / rows, ((sample_weight * (expit(blended) - y_true)) @ columns + pull * change) / rows
+
+    bounds = [*[(0, None)] * count, (None, None)]
+    values = minimize(loss, start, jac=True, method="L-BFGS-B", bounds=bounds, tol=1e-10).x
+    return values[:-1], float(values[-1] - center * values[:-1].sum())

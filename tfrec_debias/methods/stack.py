@@ -7,11 +7,10 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 from scipy.stats import sem
-from sklearn.linear_model import LogisticRegression
 
 from tfrec_debias.config.methods import StackConfig
 from tfrec_debias.errors import UnsuitableMethodError
-from tfrec_debias.evaluation.calibration import fit_platt
+from tfrec_debias.evaluation.calibration import fit_blend
 from tfrec_debias.evaluation.metrics import summarize
 from tfrec_debias.features.cache import spread_evenly
 from tfrec_debias.losses import risks
@@ -19,8 +18,8 @@ from tfrec_debias.methods.problem import Problem
 from tfrec_debias.methods.workbench import unit_mean
 from tfrec_debias.stacking.trees import Trees
 
-_MOST_ROWS, _FEWEST_OF_EACH_LABEL, _RUNS = 1_000_000, 10, 100
-_PRIOR = 0.05  # scikit-learn's C: about as strong as a few hundred rows
+_MOST_ROWS, _FEWEST_OF_EACH_LABEL = 1_000_000, 10
+_PULL = 20  # towards the plain mean of the bases, about as strong as 20 rows of the rarer label
 _STANDARD_ERRORS = 2
 
 
@@ -82,17 +81,15 @@ def fit_meta(logits: np.ndarray, label: np.ndarray, weight: np.ndarray, options:
     """One fifth of the rows trains the calibrators, three the meta-learner, and one judges its trees."""
     turn = _fifths(label)
     scaling, learning, stopping = turn == 0, (turn > 0) & (turn < 4), turn == 4
-    fits = [fit_platt(label[scaling], own, sample_weight=weight[scaling]) for own in logits[scaling].T]
-    platt = np.array(fits, np.float32).T
-    calibrated = logits * platt[0] + platt[1]
+    center = float(logits.mean())
 
-    # The mean and the departures from it, scaled so that the penalty pulls towards equal weights and not towards zero.
-    count = calibrated.shape[1]
-    basis = np.column_stack([np.full(count, 100 / count), np.eye(count) - 1 / count])
-    regression = LogisticRegression(C=_PRIOR, max_iter=1000)
-    regression.fit(calibrated[learning] @ basis, label[learning], weight[learning])
-    blend, intercept = (basis @ regression.coef_[0]).astype(np.float32), float(regression.intercept_[0])
-    plain = Meta(platt, blend, intercept)
+    def fit(columns: np.ndarray, rows: np.ndarray) -> tuple[np.ndarray, float]:
+        return fit_blend(label[rows], columns[rows], sample_weight=weight[rows], pull=_PULL, center=center)
+
+    platt = np.array([np.append(*fit(own[:, None], scaling)) for own in logits.T], np.float32).T
+    calibrated = logits * platt[0] + platt[1]
+    blend, intercept = fit(calibrated, learning)
+    plain = Meta(platt, blend.astype(np.float32), intercept)
     if options.meta.name == "logistic" or not np.ptp(calibrated[learning], axis=0).any():
         return plain
 
@@ -110,8 +107,9 @@ def fit_meta(logits: np.ndarray, label: np.ndarray, weight: np.ndarray, options:
 
 
 def _fifths(label: np.ndarray) -> np.ndarray:
-    """Deals out each label's rows in runs, so that a row that was logged twice cannot be both learned and judged."""
+    """Deals out each label's rows in runs, so that a row that was logged twice is rarely both learned and judged."""
     turn = np.empty(len(label), int)
     for rows in (np.flatnonzero(label), np.flatnonzero(~label)):
-        turn[rows] = np.arange(len(rows)) * min(len(rows), _RUNS) // len(rows) % 5
+        runs = 5 * np.clip(len(rows) // 100, 1, 20)
+        turn[rows] = np.arange(len(rows)) * runs // len(rows) % 5
     return turn
