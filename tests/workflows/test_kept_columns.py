@@ -18,6 +18,22 @@ def test_the_cells_of_a_csv_file_are_copied_as_written(model, world, tmp_path):
     assert pd.read_csv(tmp_path / "scores.csv", dtype=str, keep_default_na=False)["request_id"].tolist() == cells
 
 
+def test_a_feature_can_be_kept_under_the_files_spelling_and_ids_with_a_gap_stay_whole(model, world, tmp_path):
+    table = world[1].head(2).rename(columns={"user_id": "User_ID"}).assign(order=[123_456_789_012, None])
+    model.predict_to_file(table, tmp_path / "scores.csv", keep=["User_ID", "order"])
+    scores = pd.read_csv(tmp_path / "scores.csv", dtype=str, keep_default_na=False)
+    assert scores["User_ID"].tolist() == table["User_ID"].astype(str).tolist()
+    assert scores["order"].tolist() == ["123456789012", ""]
+
+
+def test_shards_may_store_a_column_differently(model, world, tmp_path):
+    shards = [[None], pd.Categorical(["a"]), pd.Categorical([*map(str, range(200))])]
+    for number, cells in enumerate(shards):
+        world[1].head(len(cells)).assign(request=cells).to_parquet(tmp_path / f"part-{number}.parquet")
+    model.predict_to_file(tmp_path / "part-*", tmp_path / "scores.parquet", keep="request")
+    assert pd.read_parquet(tmp_path / "scores.parquet")["request"][1:].tolist() == ["a", *map(str, range(200))]
+
+
 def test_a_table_without_rows_gives_the_header(model, world, tmp_path):
     assert model.predict_to_file(world[1].head(0), tmp_path / "scores.csv", keep="user_id") == 0
     assert list(pd.read_csv(tmp_path / "scores.csv"))[:2] == ["user_id", "cvr"]

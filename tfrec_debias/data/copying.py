@@ -5,7 +5,8 @@ from collections.abc import Collection, Sequence
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from tfrec_debias.data.kinds import BadValueError, refuse
+from tfrec_debias.data.delimited import fold
+from tfrec_debias.data.kinds import BadValueError, Kind, convert, plain, refuse
 from tfrec_debias.data.reader import Rows
 from tfrec_debias.data.sources import Source
 from tfrec_debias.errors import InputError, suggest
@@ -17,20 +18,24 @@ class Copier:
     """Each column keeps the type of its first batch, which is text for a CSV file."""
 
     def __init__(self, source: Source, names: Sequence[str], taken: Collection[str], *, to_csv: bool) -> None:
-        for name in names:
+        folded = {fold(name): name for name in source.columns}
+        self.stored = {name: name if name in source.columns else folded.get(fold(name), "") for name in names}
+        for name, stored in self.stored.items():
             if name in taken:
                 raise InputError(f"{name!r} cannot be kept, since the model has an output of that name. Rename it.")
-            if name not in source.columns:
+            if not stored:
                 raise InputError(f"{source.name} has no column {name!r} to keep. {suggest(name, source.columns)}")
-        self._names, self._to_csv = names, to_csv
+        self._to_csv = to_csv
         self._types: dict[str, pa.DataType] = {}
 
     def __call__(self, rows: Rows) -> dict[str, pa.Array]:
-        return {name: self._copy(rows, name) for name in self._names}
+        return {name: self._copy(rows, stored) for name, stored in self.stored.items()}
 
     def _copy(self, rows: Rows, name: str) -> pa.Array:
-        column = rows.batch.table[name]
+        column = plain(rows.batch.table[name])
         wanted = pa.string() if self._to_csv else self._types.setdefault(name, column.type)
+        if wanted == pa.string() and pa.types.is_floating(column.type):
+            column = convert(column, Kind.CATEGORY)  # ids with a gap, which a cast would write with an exponent
         try:
             column = column.cast(wanted)
             if self._to_csv:

@@ -64,7 +64,7 @@ def refuse(column: pa.Array, bad: pa.Array, problem: str) -> None:
 
 
 def convert(column: pa.Array | pa.ChunkedArray, kind: Kind, notation: Notation = STANDARD) -> pa.Array:
-    column = _plain(column)
+    column = plain(column)
     try:
         if kind is Kind.TIME:
             return _to_time(column, notation)
@@ -77,7 +77,7 @@ def convert(column: pa.Array | pa.ChunkedArray, kind: Kind, notation: Notation =
 
 def infer_kind(column: pa.Array | pa.ChunkedArray, notation: Notation = STANDARD) -> Kind:
     """The narrowest kind that holds every value without loss."""
-    column = _plain(column)
+    column = plain(column)
     if pa.types.is_timestamp(column.type) or pa.types.is_date(column.type):
         return Kind.TIME
     if pa.types.is_floating(column.type) or pa.types.is_decimal(column.type):
@@ -102,7 +102,8 @@ def infer_kind(column: pa.Array | pa.ChunkedArray, notation: Notation = STANDARD
     return Kind.TIME if all_match(_ISO_TIME) else Kind.CATEGORY
 
 
-def _plain(column: pa.Array | pa.ChunkedArray) -> pa.Array:
+def plain(column: pa.Array | pa.ChunkedArray) -> pa.Array:
+    """The same values in one piece, and in an ordinary type."""
     if isinstance(column, pa.ChunkedArray):
         column = column.chunk(0) if column.num_chunks == 1 else column.combine_chunks()  # which would copy
     if pa.types.is_dictionary(column.type):
@@ -162,7 +163,7 @@ def _to_category(column: pa.Array) -> pa.Array:
 def _to_list(column: pa.Array) -> pa.Array:
     if _is_list(column):
         column = column.cast(pa.list_(column.type.value_type))
-        entries = pa.ListArray.from_arrays(column.offsets, _to_category(_plain(column.values)))
+        entries = pa.ListArray.from_arrays(column.offsets, _to_category(plain(column.values)))
         return pc.binary_join(entries, ",")
     text = _to_category(column)
     # JSON and pandas write a list as ["a", "b"], and NumPy as ['a' 'b'] or [1 2].

@@ -77,11 +77,11 @@ class Scoring:
         if not isinstance(table, pd.DataFrame) and path.resolve() in map(Path.resolve, list_files(Path(table))):
             raise InputError(f"{path} is, or is part of, the table to score. Write the scores to another file.")
         keep, outputs = [keep] if isinstance(keep, str) else list(keep), self.graph.outputs
-        source = self.reader.open(table, keep)
+        source = self.reader.open(table)
         copy = Copier(source, keep, outputs, to_csv=path.suffix.lower() == ".csv")
         batches = (
             pa.table(copy(rows) | {name: scores[name] for name in outputs})
-            for rows, scores in self._score(source, notes, keep)
+            for rows, scores in self._score(source, notes, copy.stored.values())
         )
         empty = pa.schema(dict.fromkeys(keep, pa.string()) | dict.fromkeys(outputs, pa.float32())).empty_table()
         first = next(batches, empty)
