@@ -52,6 +52,8 @@ class MFConfig(BackboneConfig):
 
 
 class NCFConfig(BackboneConfig):
+    embedding_learning_rate: ClassVar[float] = 0.15
+
     hidden_units: list[PositiveInt] = [256, 128, 64, 32]
     """The widths of the MLP."""
     dropout: float = Field(0.2, ge=0, lt=1)
@@ -95,7 +97,7 @@ class TrainingConfig(Section):
     learning_rate: PositiveFloat | None = None
     """Adam's rate for the dense layers, which falls to zero in each epoch. Without it: 0.015, less past 300 inputs."""
     embedding_learning_rate: PositiveFloat | None = None
-    """Adagrad's rate, for the embedding rows. Without it: 0.3, or 0.2 for `mf`."""
+    """Adagrad's rate, for the embedding rows. Without it: 0.3, 0.2 for `mf` and 0.15 for `ncf`."""
     weight_decay: NonNegativeFloat | None = None
     """Adds half this times the squared embeddings to the mean loss. Without it: 0, or 2 / labels for `mf`."""
     max_epochs: PositiveInt = 30
