@@ -142,10 +142,11 @@ def test_a_method_that_the_table_does_not_suit_is_left_out_with_the_reason(confi
     assert result.notes[-1].startswith("dr is left out: dr learns from rows whose label could have been observed")
 
 
-def test_no_trial_is_spent_on_pretraining_where_there_is_nothing_to_start_from(config, tmp_path):
-    tuned = td.tune(config, conversion=None, click="y", method="naive", trials=2, out=tmp_path / "out", verbose=False)
+def test_a_plain_click_log_spends_no_trial_on_pretraining_or_weights(config, tmp_path):
+    tuned = td.tune(config, conversion=None, click="y", method="snips", trials=2, out=tmp_path / "out", verbose=False)
     assert tuned.trials == 2
-    assert (tmp_path / "out/trials.log").read_text().replace(" ", "").count('"pretrain":false') == 2
+    journal = (tmp_path / "out/trials.log").read_text().replace(" ", "")
+    assert journal.count('"pretrain":false') == journal.count('"weight_power":1.0') == 2
 
 
 def test_a_config_with_another_backbone_is_no_contestant(config, tmp_path):

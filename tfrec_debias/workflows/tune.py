@@ -93,10 +93,12 @@ class Tuner:
         return Tuned(best, counted.best_value, counted.trials[0].values[0], len(counted.trials))
 
     def _matters(self, option: str) -> bool:
-        training = self._config.training
+        data, training = self._config.data, self._config.training
+        if option.endswith("weight_power"):
+            return not data.all_observed or bool(training.exposure or data.propensity)
         if option.endswith("embedding_learning_rate"):
             return training.optimizer != "adamw"
-        return not option.endswith("pretrain") or (training.can_pretrain and not self._config.data.all_observed)
+        return not option.endswith("pretrain") or (training.can_pretrain and not data.all_observed)
 
     def _open(self, journal: Path) -> optuna.Study:
         journal.parent.mkdir(exist_ok=True)
