@@ -106,14 +106,13 @@ def test_a_refit_with_few_trees_predicts_the_rate_of_a_rare_label(trees):
     assert model.predict(log)["ctr"].mean() == pytest.approx(0.01, rel=0.1)
 
 
-def test_a_refit_learns_as_much_as_the_fit_that_stopped_at_that_many_trees():
+def test_a_refit_grows_the_same_trees_as_the_fit_that_stopped_at_that_many():
     log, options = clicks(0), parse_method(STACK["bases"][1])
     columns = log[["x"]].to_numpy(), log[["i"]].to_numpy(), log["c"].to_numpy(), np.ones(len(log))
     train, validation = (boosting.Sample(*(each[half::2] for each in columns)) for half in (0, 1))
-    stopped = boosting.boost(train, validation, options, seed=0)
-    refitted = boosting.boost(train, None, options, seed=0, trees=stopped.tree_count_)
-    first, second = (model.predict_proba(validation.pool())[:, 1] for model in (stopped, refitted))
-    assert first.std() == pytest.approx(second.std(), rel=0.02)
+    stopped = boosting.boost(train, validation, options, seed=0, max_ctr_complexity=1)
+    refitted = boosting.boost(train, None, options, seed=0, trees=stopped.tree_count_, max_ctr_complexity=1)
+    np.testing.assert_allclose(*(model.predict_proba(validation.pool()) for model in (stopped, refitted)), atol=1e-6)
 
 
 def test_a_table_too_large_for_the_memory_is_sampled_before_training(monkeypatch):
