@@ -71,3 +71,11 @@ def test_the_inferred_kind_loses_nothing(values, kind):
 def test_a_zero_among_dates_is_named():
     with pytest.raises(BadValueError, match="'0' is not a time"):
         convert(pa.array([20240530, 20240531, 0]), Kind.TIME)
+
+
+def test_whole_numbers_may_have_a_short_exponent_but_no_fraction_and_no_dropped_digits():
+    cells = pa.array(["1e+05", "1.494E+09", "7.0", " 007", "-3", "NULL"])
+    assert convert(cells, Kind.INTEGER).to_pylist() == [100_000, 1_494_000_000, 7, 7, -3, None]
+    for cell in ("1.25e+01", "1.23457E+11", "0x1F"):
+        with pytest.raises(BadValueError, match="is not a whole number"):
+            convert(pa.array(["1", cell]), Kind.INTEGER)

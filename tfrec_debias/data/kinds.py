@@ -201,6 +201,9 @@ def _to_integer(column: pa.Array) -> pa.Array:
         with suppress(pa.ArrowInvalid):
             return column.cast(pa.int64())
     text = _blank_to_null(_to_category(column))
+    # R writes 100000 as 1e+05. From 1e11 on, the exponent may be a spreadsheet's, which has dropped digits.
+    if (short := pc.match_substring_regex(text, r"^-?\d(\.\d+)?[eE]\+?(0?\d|10)$")).true_count:
+        text = pc.if_else(short, _to_category(pc.if_else(short, text, None).cast(pa.float64())), text)
     problem = "is not a whole number, as the column's others are. Write them alike."
     refuse(column, pc.invert(pc.match_substring_regex(text, r"^-?\d{1,18}$")), problem)
     return text.cast(pa.int64())
