@@ -79,3 +79,12 @@ def test_the_tail_takes_blocked_rows_and_leaves_rare_ones():
     assert blocked[found].mean() > 0.9
     for rate in (expit(random.normal(-4, 2.5, 200_000)), np.where(blocked, usual / 50, usual)):
         assert not empty_tail(rate, draws < rate).any()
+
+
+def test_the_tail_is_no_region_if_it_is_mostly_a_few_users_who_never_click():
+    random = np.random.default_rng(0)
+    silent, usual = np.arange(50_000) < 6_000, expit(random.normal(-2, 0.7, 50_000))
+    rate, event = np.where(silent, usual / 100, usual), (random.random(50_000) < usual) & ~silent
+    people = random.integers(2, 500, 50_000)
+    assert empty_tail(rate, event, people)[silent].mean() > 0.99
+    assert not empty_tail(rate, event, np.where(silent, people % 2, people)).any()

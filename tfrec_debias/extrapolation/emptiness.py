@@ -4,7 +4,7 @@ import numpy as np
 
 from tfrec_debias.extrapolation.rule_search import LEAK, SURPRISE
 
-_LEAST_USERS = 5
+_LEAST_USERS = 5  # a few people who never click, such as crawlers, are no policy
 _BLUR = 0.03
 """A network blurs an edge, so its region may hold this share of the events of the rows next to it."""
 
@@ -15,12 +15,12 @@ def confirm(inside: np.ndarray, event: np.ndarray, probability: np.ndarray, user
     `probability` must come from a model that has not seen those rows.
     """
     if user is not None and len(np.unique(user[inside])) < min(_LEAST_USERS, len(np.unique(user[:10_000])) / 2):
-        return False  # a few people who never click are no policy
+        return False
     expected = -np.log1p(-np.minimum(probability[inside], 0.9)).sum()
     return bool(expected - event[inside].sum() / LEAK >= SURPRISE)
 
 
-def empty_tail(probability: np.ndarray, event: np.ndarray) -> np.ndarray:
+def empty_tail(probability: np.ndarray, event: np.ndarray, user: np.ndarray | None = None) -> np.ndarray:
     """The largest set of lowest `probability` that events avoid, though the rows just above have them.
 
     A merely rare tail fades gradually, or has events throughout, and so gives no rows.
@@ -34,4 +34,7 @@ def empty_tail(probability: np.ndarray, event: np.ndarray) -> np.ndarray:
     avoided = (events[size] + 2 <= _BLUR * expected) & (events[size // 2] <= LEAK / 2 * expected / 2)
     inside = np.zeros(len(order), bool)
     inside[order[: size[avoided].max(initial=0)]] = True
+    if user is not None and inside.any():
+        _, rows = np.unique(user[inside & ~np.isin(user, user[event])], return_counts=True)
+        inside &= np.sort(rows)[1 - _LEAST_USERS :].sum() <= inside.sum() / 2
     return inside

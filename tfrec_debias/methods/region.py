@@ -83,7 +83,7 @@ def _search(learner: PropensityLearner, percentile: float | None, earlier: list[
         # Rows that tie with the cut are taken too, but never all: where every row is observed, all tie.
         rows = (probability <= cut) & (probability < probability.max())
     elif logits.any():
-        rows[rest] |= empty_tail(probability[rest], event[rest])
+        rows[rest] |= empty_tail(probability[rest], event[rest], None if log.user is None else log.user[rest])
     rows |= outcomes.logged_propensity == 0
     return Region(rows, rules or _propose(table, ~rows), logits if is_propensity else None)
 
