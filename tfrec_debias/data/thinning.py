@@ -28,10 +28,8 @@ def thin(log: Log, config: Config, rate: float | None = None) -> Log:
     if rate >= 1:
         return log
     kept = ~unclicked | (np.random.default_rng([config.training.seed, 9]).random(len(log), np.float32) < rate)
-    arrays = {name: each[kept] for name, each in vars(log).items() if isinstance(each, np.ndarray)}
-    outcomes = log.outcomes.take(kept)
     note = (
         f"Training reads {rate:.0%} of the {count:,} rows without a click, and corrects its rates for that. "
         "Set training.unclicked_per_click to null to read them all."
     )
-    return replace(log, **arrays, outcomes=outcomes, notes=[*log.notes, note], kept=kept, unobserved_rate=rate)
+    return replace(log.take(np.flatnonzero(kept), note), unobserved_rate=rate)

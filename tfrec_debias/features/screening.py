@@ -25,8 +25,7 @@ class Screened(TypedDict):
 
 def screen_crosses(log: Log, encoder: Encoder, least_rows: int) -> list[Screened]:
     """Reads a sample of the labelled training rows."""
-    chosen = np.zeros(len(log), bool)
-    chosen[spread_evenly(log.outcomes.labelled & ~log.validation, _SAMPLE)] = True
+    chosen = spread_evenly(log.outcomes.labelled & ~log.validation, _SAMPLE)
 
     def encode(batch: pa.RecordBatch) -> dict[str, np.ndarray]:
         features = {name: np.asarray(matrix) for name, matrix in encoder.encode_batch(batch).items()}

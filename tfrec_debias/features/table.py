@@ -13,7 +13,8 @@ from tfrec_debias._threads import in_threads
 from tfrec_debias.config import Config
 from tfrec_debias.config.keywords import to_config
 from tfrec_debias.data.delays import end_of
-from tfrec_debias.data.log import Log, read_log
+from tfrec_debias.data.loading import read_log
+from tfrec_debias.data.log import Log
 from tfrec_debias.data.reader import Reader
 from tfrec_debias.data.thinning import thin
 from tfrec_debias.features.cache import Cache

@@ -41,7 +41,7 @@ def describe_run(config: Config, table: EncodedTable) -> dict[str, Any]:
         "backbone": config.backbone.name,
         "features": config.features.columns,
         "blocked": data.rule,
-        "rows": len(log if log.kept is None else log.kept) - int(np.count_nonzero(log.candidate)),
+        "rows": log.rows_read,
         "candidates": int(np.count_nonzero(log.candidate)),
         "max_epochs": config.training.max_epochs,
     }
