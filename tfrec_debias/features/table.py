@@ -1,6 +1,7 @@
 """A table that has been read, checked, split and encoded."""
 
 from dataclasses import dataclass, field, replace
+from functools import partial
 from os import PathLike
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -22,7 +23,9 @@ from tfrec_debias.features.encoder import Encoder
 from tfrec_debias.features.history import History
 from tfrec_debias.features.rates import NO_TALLY, RateLearner, Tally
 from tfrec_debias.features.screening import Screened, screen_crosses
-from tfrec_debias.features.statistics import GroupRates, fit_statistics
+from tfrec_debias.features.statistics import fit_statistics
+
+_KEYED_ROWS = 1 << 17
 
 
 @dataclass(frozen=True)
@@ -126,16 +129,14 @@ def _with_rates(
     """Also writes each row's rates into the cache: the one place where training does not see what serving would."""
     if not (groups := config.features.rates):
         return encoder, []
-    learner = RateLearner(log, config, continues=bool(earlier))
-
-    def fit(column: int) -> tuple[GroupRates, Tally]:
-        keys = np.asarray(encoder.group_key(groups[column], {"ids": cache.ids}))
-        before = earlier[column] if earlier else NO_TALLY
-        table, cache.dense[:, column], tally = learner.fit(groups[column], keys, before)
-        return table, tally
-
-    tables, tallies = zip(*in_threads(fit, range(-len(groups), 0)), strict=True)
-    return Encoder(replace(encoder.statistics, rates=list(tables))), list(tallies)
+    learner, tables, tallies = RateLearner(log, config, continues=bool(earlier)), [], []
+    parts = [{"ids": ids} for ids in np.array_split(cache.ids, len(cache) // _KEYED_ROWS + 1)]
+    for column, group in enumerate(groups, -len(groups)):
+        keys = np.concatenate([*map(np.asarray, in_threads(partial(encoder.group_key, group), parts))])
+        table, cache.dense[:, column], tally = learner.fit(group, keys, earlier[column] if earlier else NO_TALLY)
+        tables.append(table)
+        tallies.append(tally)
+    return Encoder(replace(encoder.statistics, rates=tables)), tallies
 
 
 def encode(table: Any, **settings: Any) -> EncodedTable:
