@@ -105,7 +105,9 @@ def infer_kind(column: pa.Array | pa.ChunkedArray, notation: Notation = STANDARD
 def plain(column: pa.Array | pa.ChunkedArray) -> pa.Array:
     """The same values in one piece, and in an ordinary type."""
     if isinstance(column, pa.ChunkedArray):
-        column = column.chunk(0) if column.num_chunks == 1 else column.combine_chunks()  # which would copy
+        # Combining copies, which a slice of lists needs: its entries would be those of the whole column.
+        whole = column.num_chunks == 1 and not _is_list(column)
+        column = column.chunk(0) if whole else column.combine_chunks()
     if pa.types.is_dictionary(column.type):
         column = column.dictionary_decode()
     if pa.types.is_null(column.type) or pa.types.is_large_string(column.type):

@@ -29,7 +29,7 @@ class Log:
     user: np.ndarray | None
     blocked: np.ndarray | None  # by the `blocked` rule
     notes: list[str]
-    rows_read: int  # of `train` and `validation`, as they were read
+    rows_read: int  # from `train` and `validation`, before any were skipped, unfolded or thinned
     spooled: np.ndarray | None = None  # each row's place in the file, in rising order, unless that is its own
     unobserved_rate: float = 1.0  # the share of the logged rows without a label that are left
 
