@@ -12,6 +12,7 @@ import pandas as pd
 from tfrec_debias.config import Config
 from tfrec_debias.config.contestants import Contestants, parse_contestants
 from tfrec_debias.config.keywords import to_config
+from tfrec_debias.data.columns import column_names
 from tfrec_debias.data.inputs import read_features
 from tfrec_debias.errors import InputError
 from tfrec_debias.evaluation.comparison import Comparison
@@ -19,7 +20,6 @@ from tfrec_debias.evaluation.populations import Report
 from tfrec_debias.serving.graph import Graph
 from tfrec_debias.serving.publish import publish
 from tfrec_debias.workflows import run_folder
-from tfrec_debias.workflows.estimate import column_names
 from tfrec_debias.workflows.labelled import evaluate
 from tfrec_debias.workflows.scoring import Scoring, warned
 from tfrec_debias.workflows.stored import Stored, open_reader

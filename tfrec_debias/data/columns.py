@@ -1,11 +1,23 @@
 """Columns of a batch as checked NumPy arrays. An error names the file, the row and the column."""
 
+from typing import Any
+
 import numpy as np
 import pandas as pd
 import pyarrow as pa
 
 from tfrec_debias.data.kinds import BadValueError, Kind, refuse
 from tfrec_debias.data.reader import BLOCKED, Rows
+from tfrec_debias.errors import InputError
+
+
+def column_names(argument: str, names: Any) -> list[str]:
+    """One name or several, each once."""
+    listed = list(names) if isinstance(names, list | tuple) else [names]
+    for name in listed:
+        if not isinstance(name, str):
+            raise InputError(f"{argument} must be given as the name of a column, got a {type(name).__name__}.")
+    return list(dict.fromkeys(listed))
 
 
 def numbers(rows: Rows, name: str) -> np.ndarray:

@@ -30,10 +30,11 @@ def as_impressions(log: Log, seed: int) -> Log:
     if telling.sum() < _LEAST_PAIRS:
         return log
 
-    repeated = pd.Index(_mixed(cells, outcome)).duplicated() & ~log.candidate
-    if not repeated.any() and outcomes.weight.max() > 1 and not (outcomes.weight % 1).any():
+    labelled = _mixed(cells, outcome)
+    may_count = outcomes.weight.max() > 1 and not (outcomes.weight % 1).any()
+    if may_count and pd.Index(labelled[~log.candidate]).is_unique:
         return _unfolded(log, seed)
-    repeated &= pd.Index(_mixed(_mixed(cells, outcome), outcomes.weight)).duplicated()
+    repeated = pd.Index(_mixed(labelled, outcomes.weight)).duplicated() & ~log.candidate
     agreement, share = (np.diff(outcome[shown]) == 0)[telling].mean(), repeated.sum() / logged
     if agreement < _NEARLY_ALL or not _LEAST_SHARE < share <= 1 - 1 / _MOST_COPIES:
         return log

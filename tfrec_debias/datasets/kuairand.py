@@ -88,7 +88,8 @@ def with_behaviour(log: pd.DataFrame, *, first_test_date: int = FIRST_TEST_DATE)
         "video_play": video_play,
         "shown_play": total("user_id", video_play, hour) / (views + 2),
     }
-    return log.assign(**{name: column.to_numpy()[np.argsort(order)] for name, column in behaviour.items()})
+    places = np.argsort(order)
+    return log.assign(**{name: column.to_numpy()[places] for name, column in behaviour.items()})
 
 
 def blocked_protocol(

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from tfrec_debias.config import DataConfig, TrainingConfig
-from tfrec_debias.data.columns import fingerprints, numbers, probabilities, require
+from tfrec_debias.data.columns import column_names, fingerprints, numbers, probabilities, require
 from tfrec_debias.data.kinds import Kind
 from tfrec_debias.data.outcomes import Outcomes
 from tfrec_debias.data.reader import Reader, describe_counts, parse_notation
@@ -93,12 +93,3 @@ def estimate(
         imputed=columns[imputed] if imputed else None,
         bounds=(columns[lower], columns[upper]) if lower and upper else None,
     )
-
-
-def column_names(argument: str, names: Any) -> list[str]:
-    """One name or several, each once."""
-    listed = list(names) if isinstance(names, list | tuple) else [names]
-    for name in listed:
-        if not isinstance(name, str):
-            raise InputError(f"{argument} must be given as the name of a column, got a {type(name).__name__}.")
-    return list(dict.fromkeys(listed))

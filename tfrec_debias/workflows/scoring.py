@@ -13,6 +13,7 @@ import pandas as pd
 import pyarrow as pa
 
 from tfrec_debias.config import Config
+from tfrec_debias.data.columns import column_names
 from tfrec_debias.data.copying import Copier
 from tfrec_debias.data.drift import Drift, Profile
 from tfrec_debias.data.inputs import feature_kinds, read_features
@@ -76,7 +77,7 @@ class Scoring:
     def to_file(self, table: Any, path: Path, notes: list[str], keep: str | Sequence[str] = ()) -> int:
         if not isinstance(table, pd.DataFrame) and path.resolve() in map(Path.resolve, list_files(Path(table))):
             raise InputError(f"{path} is, or is part of, the table to score. Write the scores to another file.")
-        keep, outputs = [keep] if isinstance(keep, str) else list(keep), self.graph.outputs
+        keep, outputs = column_names("keep", keep), self.graph.outputs
         source = self.reader.open(table)
         copy = Copier(source, keep, outputs, to_csv=path.suffix.lower() == ".csv")
         batches = (
