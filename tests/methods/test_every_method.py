@@ -16,6 +16,7 @@ from tfrec_debias.features.table import encode_config
 from tfrec_debias.methods.registry import RECIPES
 from tfrec_debias.training.monitor import Monitor
 from tfrec_debias.workflows.experiment import Experiment
+from tfrec_debias.workflows.train import export_model
 
 
 def encode(table, **settings):
@@ -62,7 +63,13 @@ def test_it_learns_the_true_ranking_and_exports(experiment, world, method, tmp_p
     assert spearmanr(scores["cvr"], new["true_cvr"]).statistic > 0.6
     assert scores["cvr"].mean() == pytest.approx(new["true_cvr"].mean(), rel=0.25)
     bounds = ["lower", "upper", "extrapolated"] * trained.config.method.name.startswith("extradebias")
-    assert experiment.export(trained, tmp_path / "model").outputs == ["cvr", "ctr", "ctcvr", "propensity", *bounds]
+    assert export_model(experiment.table, trained, tmp_path / "model").outputs == [
+        "cvr",
+        "ctr",
+        "ctcvr",
+        "propensity",
+        *bounds,
+    ]
 
 
 @pytest.fixture(scope="module")

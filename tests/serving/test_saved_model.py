@@ -21,6 +21,7 @@ from tfrec_debias.serving import warmup
 from tfrec_debias.serving.graph import Graph
 from tfrec_debias.training.monitor import Monitor
 from tfrec_debias.workflows.experiment import Experiment
+from tfrec_debias.workflows.train import export_model
 
 SERVER = """
 import pickle, sys, tensorflow as tf
@@ -50,7 +51,7 @@ def test_the_graph_loader_alone_matches_the_keras_model(world, tmp_path):
     table = encode_config(to_config(log, settings))
     experiment = Experiment(table, Monitor(verbose=False))
     trained = experiment.train(table.config.method)
-    experiment.export(trained, tmp_path / "model")
+    export_model(experiment.table, trained, tmp_path / "model")
 
     kinds = {tf.string: str, tf.float32: np.float32, tf.int64: np.int64}
     request = {name: new[name].astype(kinds[kind]).tolist() for name, kind in table.encoder.input_types.items()}

@@ -23,6 +23,7 @@ from pydantic import (
     model_validator,
 )
 
+from tfrec_debias.config.paths import local_path
 from tfrec_debias.config.section import Section
 
 ALL_PAIRS = "all_pairs"
@@ -36,7 +37,7 @@ def _locate(table: Any, info: ValidationInfo) -> Any:
         if table == ALL_PAIRS and info.field_name == "candidates":
             return table
         folder = (info.context or {}).get("folder", Path.cwd())
-        return Path(os.path.normpath(folder / Path(table).expanduser()))
+        return Path(os.path.normpath(folder / local_path(table).expanduser()))
     # Checked by attribute, so that reading a config need not import pandas.
     if hasattr(table, "iloc") or (table is None and info.field_name not in ("train", "table")):
         return table

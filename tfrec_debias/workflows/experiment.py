@@ -1,19 +1,14 @@
 """Training methods on one encoded table, which they share along with its propensities."""
 
 from dataclasses import dataclass
-from importlib.metadata import version
 from importlib.util import find_spec
-from itertools import repeat
-from pathlib import Path
 from typing import Any
 
 import numpy as np
-import pyarrow as pa
-import tensorflow as tf
 
 from tfrec_debias.config import Config, MethodConfig, Task
 from tfrec_debias.config.methods import needs_catboost
-from tfrec_debias.data.inputs import feature_kinds, read_features, to_arrays
+from tfrec_debias.data.inputs import feature_kinds, read_features
 from tfrec_debias.errors import UnsuitableMethodError
 from tfrec_debias.evaluation.calibration import fit_platt
 from tfrec_debias.evaluation.metrics import summarize
@@ -23,9 +18,6 @@ from tfrec_debias.methods.memory import Memory
 from tfrec_debias.methods.observation import Observation
 from tfrec_debias.methods.problem import Problem
 from tfrec_debias.methods.workbench import Workbench, unit_mean
-from tfrec_debias.serving.export import export
-from tfrec_debias.serving.graph import Graph
-from tfrec_debias.serving.manifest import FORMAT, Manifest
 from tfrec_debias.serving.scorer import Predictor, Scorer
 from tfrec_debias.training.checkpoints import Checkpoints
 from tfrec_debias.training.monitor import Monitor
@@ -40,7 +32,6 @@ _TASKS = {
     Task.RATINGS: "Predicting cvr from the rated pairs, for all pairs.",
     Task.CLICKS: "Predicting ctr from shown rows, for those rows and any that were not shown.",
 }
-_SAMPLE_ROWS = 64
 
 
 def check_installed(method: MethodConfig) -> None:
@@ -106,22 +97,6 @@ class Experiment:
         reader, kinds = self.table.reader, feature_kinds(trained.config)
         parts = (read_features(rows, kinds) for rows in reader.scan(reader.open(table), kinds))
         return stack([trained.scorer(batch) for part in parts for batch in encoded_batches(self.table, part)])
-
-    def export(self, trained: Trained, path: Path) -> Graph:
-        config, data = trained.config, trained.config.data
-        tables = dict.fromkeys(data.tables, "/<table>")
-        joins = data.with_side_tables(repeat(Path("/<table>")))
-        manifest = Manifest(
-            format=FORMAT,
-            version=version("tfrec-debias"),
-            config=config.replace(data={**tables, "join": joins}),
-            expression_kinds=self.table.reader.expression_kinds,
-            libraries={"tensorflow": tf.__version__},
-            profiles=self.table.encoder.statistics.profiles(),
-            metrics={"validation": trained.metrics["validation"]},
-        )
-        rows = pa.table(next(self.table.log.batches()).slice(0, _SAMPLE_ROWS)).select(list(feature_kinds(config)))
-        return export(self.table.encoder, trained.scorer, to_arrays(rows), manifest, path)
 
     def _workbench(self, scope: str = "") -> Workbench:
         table = self.table

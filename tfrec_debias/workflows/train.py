@@ -2,16 +2,22 @@
 
 from collections.abc import Iterator
 from contextlib import ExitStack, closing, contextmanager
+from importlib.metadata import version
+from itertools import repeat
 from pathlib import Path
 
+import pyarrow as pa
 import tensorflow as tf
 
 from tfrec_debias.config import Config
+from tfrec_debias.data.inputs import feature_kinds, to_arrays
 from tfrec_debias.data.reader import Reader
 from tfrec_debias.errors import InputError, first_line
 from tfrec_debias.evaluation.report import render_run
 from tfrec_debias.features.table import EncodedTable, encode_config
+from tfrec_debias.serving.export import export
 from tfrec_debias.serving.graph import Graph
+from tfrec_debias.serving.manifest import FORMAT, Manifest
 from tfrec_debias.training.checkpoints import Checkpoints
 from tfrec_debias.training.cluster import open_cluster
 from tfrec_debias.training.monitor import Monitor
@@ -21,6 +27,8 @@ from tfrec_debias.workflows.labelled import evaluate, labelled_batches
 from tfrec_debias.workflows.reporting import chart_numbers, describe_run, hyperparameters, key_figures
 from tfrec_debias.workflows.scoring import Scoring
 from tfrec_debias.workflows.warm_start import can_be_continued, read_history
+
+_SAMPLE_ROWS = 64
 
 
 def train(
@@ -81,7 +89,7 @@ def save_run(experiment: Experiment, trained: Trained, run: Path) -> Graph:
     config, table = trained.config, experiment.table
     (run / run_folder.CONFIG).write_text(config.to_yaml(), "utf-8")
     _copy_side_tables(table, run)
-    graph = experiment.export(trained, run / run_folder.SAVED_MODEL)
+    graph = export_model(table, trained, run / run_folder.SAVED_MODEL)
     metrics = trained.metrics
     if config.data.test is not None:
         scoring, notes = (
@@ -95,6 +103,23 @@ def save_run(experiment: Experiment, trained: Trained, run: Path) -> Graph:
     experiment.monitor.summarize(hyperparameters(config), key_figures(config, metrics))
     run_folder.write_metrics(run, metrics)
     return graph
+
+
+def export_model(table: EncodedTable, trained: Trained, path: Path) -> Graph:
+    config, data = trained.config, trained.config.data
+    tables = dict.fromkeys(data.tables, "/<table>")
+    joins = data.with_side_tables(repeat(Path("/<table>")))
+    manifest = Manifest(
+        format=FORMAT,
+        version=version("tfrec-debias"),
+        config=config.replace(data={**tables, "join": joins}),
+        expression_kinds=table.reader.expression_kinds,
+        libraries={"tensorflow": tf.__version__},
+        profiles=table.encoder.statistics.profiles(),
+        metrics={"validation": trained.metrics["validation"]},
+    )
+    rows = pa.table(next(table.log.batches()).slice(0, _SAMPLE_ROWS)).select(list(feature_kinds(config)))
+    return export(table.encoder, trained.scorer, to_arrays(rows), manifest, path)
 
 
 def _check_test_table(config: Config, reader: Reader) -> None:
