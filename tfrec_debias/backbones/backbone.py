@@ -1,11 +1,11 @@
 """What every backbone offers to the methods."""
 
 from collections.abc import Mapping
-from typing import Self
+from typing import Any, Self
 
 import tensorflow as tf
 
-from tfrec_debias._keras import keras
+from tfrec_debias._keras import keras, refuse_keras_3
 from tfrec_debias.backbones.embedding import FeatureEmbedding
 
 
@@ -15,6 +15,10 @@ class Backbone(keras.Model):
     embedding: FeatureEmbedding
     linear: tf.Variable  # [inputs, towers]
     bias: tf.Variable  # [towers]
+
+    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        refuse_keras_3(self, (args, kwargs))
+        return super().__call__(*args, **kwargs)
 
     def call(self, features: Mapping[str, tf.Tensor], training: bool | None = None) -> tf.Tensor:
         return self.logits_of_parts(self.embedding.fields(features["ids"]), features["dense"], bool(training))

@@ -7,7 +7,7 @@ from typing import Any
 
 import tensorflow as tf
 
-from tfrec_debias._keras import keras, serializable
+from tfrec_debias._keras import keras, refuse_keras_3, serializable
 from tfrec_debias.features.layout import PADDING, Layout
 
 
@@ -40,6 +40,7 @@ class FeatureEmbedding(keras.layers.Layer):
         return tf.concat([self.fields(features["ids"]), features["dense"]], 1)
 
     def fields(self, ids: tf.Tensor) -> tf.Tensor:
+        refuse_keras_3(self, ids)  # a model may call the two halves of a backbone apart
         # Neighbouring single fields form one run, which needs no more than a reshape.
         runs = [
             (is_list, slots)
