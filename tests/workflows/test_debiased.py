@@ -14,15 +14,16 @@ from tfrec_debias.cli import app
 from tfrec_debias.config.keywords import to_config
 from tfrec_debias.data.outcomes import Outcomes
 from tfrec_debias.evaluation.metrics import log_loss
-from tfrec_debias.workflows.debiased import weigh
+from tfrec_debias.workflows.debiased import CONFOUNDER, estimate_model, weigh
 
 CONVERSIONS, CLICKS = {"click": "c", "conversion": "y"}, {"click": "c"}
 RATINGS = {"conversion": "y", "user": "u", "item": "i"}
 
 
 def test_evaluate_covers_the_true_loss_and_agrees_with_the_table_of_its_scores(model, world):
-    new = world[1]
+    new = world[1].drop(columns="position")  # which a table of scores does not have either
     result, scores = model.evaluate(new)["debiased"], model.predict(new)
+    assert "keep any bias from position" in result["notes"].pop()
     supported, cell = ~new["blocked"], result["estimates"]["log_loss"]["dr"]
     assert cell["low"] < log_loss(new["true_cvr"][supported], scores["cvr"][supported]) < cell["high"]
     assert result["region"]["share"] == pytest.approx(new["blocked"].mean(), abs=0.02)
@@ -109,3 +110,32 @@ def test_compare_pairs_its_methods_and_does_so_again_from_its_folder(tmp_path):
     assert "| naive | ips | log loss | DR |" in (tmp_path / "comparison.md").read_text()
     assert "naive" in (tmp_path / "report.html").read_text()
     assert td.compare(log[:2_000], **settings) == result
+
+
+@pytest.mark.parametrize("output", ["ctr", "ctcvr"])
+def test_a_column_is_compared_with_the_output_that_it_is_for(model, world, output):
+    new, scores = world[1], model.predict(world[1])
+    table = new.assign(old=new["true_ctr"] * (new["true_cvr"] if output == "ctcvr" else 1), same=scores[output])
+    with pytest.raises(td.InputError, match=f"--against {output}=old"):
+        model.evaluate(table, against="old")
+    result = model.evaluate(table, against=[f"{output}=old", f"{output}=same", "cvr=old", "true_cvr"])
+    pairs = [pair for pair in result["debiased"]["pairs"] if (pair["first"], pair["metric"]) == ("this model", "auc")]
+    gaps = {(pair["output"], pair["second"]): pair["value"] for pair in pairs}
+    assert set(gaps) == {("cvr", "old"), ("cvr", "true_cvr"), (output, "old"), (output, "same")}
+    assert -0.1 < gaps[output, "old"] < gaps[output, "same"] == 0
+    with pytest.raises(td.InputError, match="no rate 'crt'"):
+        model.evaluate(table, against="crt=old")
+
+
+@pytest.mark.parametrize("form", ["flag", "category", "number"])
+def test_a_propensity_only_column_of_the_table_corrects_the_estimate(form):
+    random = np.random.default_rng(0)
+    height = random.random(100_000)
+    top = height > 0.5
+    clicked = random.random(len(top)) < np.where(top, 0.8, 0.2)
+    table = outcomes(clicked, label=clicked & (random.random(len(top)) < np.where(top, 0.6, 0.2)))
+    column = {"flag": top.astype(np.float32), "category": top.astype(np.uint64) << 60, "number": height}[form]
+    config = to_config("log.csv", {"numeric": ["x"], "propensity_only": ["top"], **CONVERSIONS})
+    scores = dict.fromkeys(["cvr", "ctr", "propensity"], np.full(len(top), 0.5))
+    rates = estimate_model(config, table, scores, {CONFOUNDER + "top": column}, {})["estimates"]["mean_rate"]
+    assert [rates[name]["value"] for name in ("ips", "snips", "dr")] == pytest.approx([0.4] * 3, abs=0.01)

@@ -2,6 +2,7 @@
 
 import shutil
 import sys
+from itertools import groupby
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
@@ -74,9 +75,9 @@ def _estimates(result: dict[str, Any]) -> None:
         parts = [part for part in ("region", "whole_space") if part in result]
         metrics = [metric for metric in result["region"] if metric != "share"]
         show({metric: {part: _span(result[part][metric]) for part in parts} for metric in metrics})
-    if "pairs" in result:
-        print()
-        _pairs(result["pairs"])
+    for output, pairs in groupby(result.get("pairs", []), lambda pair: pair["output"]):
+        print(f"\n{output}: ", end="")
+        _pairs(list(pairs))
     for note in result["notes"]:
         print(note)
 
@@ -113,10 +114,14 @@ def readout(result: "Readout") -> None:
 
 
 def run(metrics: dict[str, Any], evaluation: "EvaluationConfig") -> None:
+    from tfrec_debias.evaluation.report.attention import gravest
+
     overlap = metrics["overlap"]
     print(f"Zero-propensity region: {overlap['region_share']:.1%} of the population")
     for rule in overlap["rules"]:
         print(f"  {rule['rule']}  ({rule['coverage']:.0%} of the region)")
+    if advice := overlap.get("advice"):
+        print(advice)
     print(
         f"Observed rows: {overlap['observed_rows']:,}, worth {overlap['effective_sample_size']:,.0f} after weighting; "
         f"{overlap['clipped_share']:.1%} have a clipped propensity"
@@ -126,3 +131,5 @@ def run(metrics: dict[str, Any], evaluation: "EvaluationConfig") -> None:
     if "test" in metrics:
         print("Test:")
         report(metrics["test"], evaluation)
+    for point in gravest(metrics):
+        print(f"Caution: {point}")

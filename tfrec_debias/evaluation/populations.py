@@ -1,7 +1,7 @@
 """Metrics by named population, because "the conversion AUC" means nothing until its rows are stated."""
 
 from collections.abc import Mapping
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -14,6 +14,37 @@ Report = dict[str, dict[str, Any]]
 DEBIASED = "debiased"
 
 
+class Target(NamedTuple):
+    """The rows on which an output is judged, and its label."""
+
+    population: str
+    rows: np.ndarray
+    label: np.ndarray
+
+
+def region_of(scores: Mapping[str, np.ndarray], blocked: np.ndarray | None) -> np.ndarray | None:
+    """Where `blocked` is true, or else where the model says that it extrapolates."""
+    if blocked is None and "extrapolated" in scores:
+        return scores["extrapolated"] > 0.5
+    if blocked is None and "propensity" in scores:
+        return scores["propensity"] == 0
+    return blocked
+
+
+def targets_of(task: Task, outcomes: Outcomes, blocked: np.ndarray | None) -> dict[str, Target]:
+    targets = {task.output: Target(task.observed_rows, outcomes.labelled, outcomes.label)}
+    if task is Task.CONVERSIONS:
+        # A blocked row without a click was probably never shown, whatever the table says.
+        open_rows = outcomes.shown if blocked is None else outcomes.shown & ~blocked
+        name = "shown" if blocked is None else "shown_outside_region"
+        if (open_rows & ~outcomes.observed).any():
+            targets |= {
+                "ctr": Target(name, open_rows, outcomes.observed),
+                "ctcvr": Target(name, open_rows & ~outcomes.pending, outcomes.label),
+            }
+    return targets
+
+
 def report(
     config: Config,
     scores: Mapping[str, np.ndarray],
@@ -22,28 +53,10 @@ def report(
     user: np.ndarray | None = None,
     blocked: np.ndarray | None = None,
 ) -> Report:
-    """Scores each output on the rows that have its label, and on both sides of the region's edge.
-
-    The region is where `blocked` is true, or else where the model says that it extrapolates.
-    """
-    task = config.data.task
-    if blocked is None and "extrapolated" in scores:
-        blocked = scores["extrapolated"] > 0.5
-    elif blocked is None and "propensity" in scores:
-        blocked = scores["propensity"] == 0
-    targets = {task.output: (task.observed_rows, outcomes.labelled, outcomes.label)}
-    if task is Task.CONVERSIONS:
-        # A blocked row without a click was probably never shown, whatever the table says.
-        open_rows = outcomes.shown if blocked is None else outcomes.shown & ~blocked
-        name = "shown" if blocked is None else "shown_outside_region"
-        if (open_rows & ~outcomes.observed).any():
-            targets |= {
-                "ctr": (name, open_rows, outcomes.observed),
-                "ctcvr": (name, open_rows & ~outcomes.pending, outcomes.label),
-            }
-
+    """Scores each output on the rows that have its label, and on both sides of the region's edge."""
+    task, blocked = config.data.task, region_of(scores, blocked)
     result: Report = {}
-    for output, (name, rows, label) in targets.items():
+    for output, (name, rows, label) in targets_of(task, outcomes, blocked).items():
         populations = {name: rows & (outcomes.weight > 0)}
         if output == task.output and blocked is not None:
             populations[f"{name}_outside_region"] = populations[name] & ~blocked

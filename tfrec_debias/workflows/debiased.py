@@ -16,6 +16,8 @@ from tfrec_debias.evaluation.estimates.summary import summarize_estimates
 from tfrec_debias.workflows.scoring import Scores
 
 THIS_MODEL = "this model"
+CONFOUNDER = "confounder "
+"""Before the name of a `propensity_only` column."""
 
 
 def estimate_model(
@@ -24,8 +26,9 @@ def estimate_model(
     """Judges a model's outputs, and `others` beside them, under that model's propensities and region."""
     task, selection = config.data.task, {}
     if "propensity" in scores:
-        # `ctr` is the propensity as if nothing were blocked, which also holds where a rule or a trial lifts the block.
-        unblocked = scores["ctr" if task is Task.CONVERSIONS else "propensity"]
+        # This is the propensity as if nothing were blocked, which also holds where a rule or a trial lifts the block.
+        clicks = "ctr_unblocked" if "ctr_unblocked" in scores else "ctr"  # in format 1, `ctr` has that meaning
+        unblocked = scores[clicks if task is Task.CONVERSIONS else "propensity"]
         selection = {"propensity": unblocked, "blocked": scores["propensity"] == 0}
     elif "extrapolated" in scores:
         selection = {"blocked": scores["extrapolated"] > 0.5}
@@ -35,7 +38,7 @@ def estimate_model(
 
 
 def weigh(config: Config, outcomes: Outcomes, columns: Mapping[str, np.ndarray]) -> Evidence:
-    """`columns` may hold `user`, `blocked` and a learned `propensity`, which gives way to a logged one."""
+    """`columns` may hold `user`, `blocked`, confounders and a learned `propensity`, which gives way to a logged one."""
     task, logged, randomised = config.data.task, outcomes.logged_propensity, config.evaluation.randomised
     is_logged = bool((logged >= 0)[outcomes.observed].all())
     propensity = logged if is_logged else columns.get("propensity")
@@ -56,6 +59,13 @@ def weigh(config: Config, outcomes: Outcomes, columns: Mapping[str, np.ndarray])
             propensity = None
     elif propensity is None:
         notes.append("There are no propensities, so the labelled rows are not weighted.")
+    confounders = {name: columns.get(CONFOUNDER + name) for name in config.features.propensity_only}
+    unused = [name for name, column in confounders.items() if column is None or outcomes.observed.all()]
+    if unused and propensity is not None and not is_logged:
+        notes.append(
+            f"The estimates keep any bias from {', '.join(unused)}. To remove it, the table needs "
+            "each `propensity_only` column, and the rows without a label."
+        )
     evidence = Evidence(
         outcomes,
         population=outcomes.shown if task is Task.CONVERSIONS else True,
@@ -64,6 +74,7 @@ def weigh(config: Config, outcomes: Outcomes, columns: Mapping[str, np.ndarray])
         user=columns.get("user"),
         floor=config.training.propensity_floor,
         recalibrate=not is_logged,
+        confounders=[column for column in confounders.values() if column is not None],
     )
     evidence.notes += notes
     return evidence

@@ -10,7 +10,7 @@ import pyarrow as pa
 import tensorflow as tf
 
 from tfrec_debias.config import Config
-from tfrec_debias.data.columns import fingerprints, matches_rule, probabilities, seconds
+from tfrec_debias.data.columns import fingerprints, matches_rule, numbers, probabilities, seconds
 from tfrec_debias.data.delays import describe_pending, mark_pending
 from tfrec_debias.data.inputs import feature_kinds, read_features, to_arrays
 from tfrec_debias.data.kinds import Kind
@@ -18,9 +18,10 @@ from tfrec_debias.data.outcomes import Outcomes
 from tfrec_debias.data.reader import BLOCKED, Reader, describe_counts, describe_misses
 from tfrec_debias.errors import InputError
 from tfrec_debias.evaluation.estimates.evidence import NoEvidenceError
-from tfrec_debias.evaluation.populations import DEBIASED, Report, report
+from tfrec_debias.evaluation.populations import DEBIASED, Report, region_of, report, targets_of
 from tfrec_debias.serving.scorer import Network, Scorer
-from tfrec_debias.workflows.debiased import estimate_model
+from tfrec_debias.workflows.against import check_rival, parse_rivals, plain_pairs
+from tfrec_debias.workflows.debiased import CONFOUNDER, estimate_model
 from tfrec_debias.workflows.scoring import Scores, Scoring
 
 if TYPE_CHECKING:  # importing it selects Keras 2, which scoring alone must not
@@ -50,7 +51,8 @@ class Labelled:
     def score(self, scorer: Scorer, in_region: Network) -> tuple[Scores, Report]:
         """`in_region` marks the region, unless the config has a rule for it."""
         scores = stack([scorer(batch) for batch in self.batches])
-        return scores, report(self.config, scores, self.outcomes, **self._with_region(in_region))
+        groups = self._with_region(in_region)
+        return scores, report(self.config, scores, self.outcomes, user=groups.get("user"), blocked=groups["blocked"])
 
     def selection(self, in_region: Network, observed: Network | None) -> Scores:
         """Each row's groups and, from the logit of being `observed`, its propensity."""
@@ -64,21 +66,32 @@ class Labelled:
 
 
 def evaluate(config: Config, scoring: Scoring, table: Any, notes: list[str], against: Sequence[str] = ()) -> Report:
-    """`against` names columns with the scores of other models."""
+    """`against` names columns with the scores of other models, each bare or as `OUTPUT=COLUMN`."""
+    task = config.data.task
+    rivals = parse_rivals(task, scoring.graph.outputs, against)
+    columns = list(dict.fromkeys(rival.column for rival in rivals))
     outcomes, arrays, drift = [], [], scoring.drift()
-    for features, labels, groups in labelled_batches(config, scoring.reader, table, notes, against):
+    for features, labels, groups in labelled_batches(config, scoring.reader, table, notes, columns):
         drift.add(features)
         outcomes.append(labels)
         arrays.append(scoring.graph.score(features) | groups)
     notes += drift.notes("the table")
     labels, scores = _gather(config, outcomes, arrays, notes)
-    groups = {name: scores.pop(name) for name in ("user", "blocked") if name in scores}
-    others = {name: scores.pop(_AGAINST + name) for name in against}
-    result = report(config, scores, labels, **groups)
+    groups = {name: scores[name] for name in scores if name in ("user", "blocked") or name.startswith(CONFOUNDER)}
+    targets, others = targets_of(task, labels, region_of(scores, groups.get("blocked"))), dict[str, Scores]()
+    for rival in rivals:
+        check_rival(rival, scores[_AGAINST + rival.column], targets, labels.weight)
+        others.setdefault(rival.output, {})[rival.column] = scores[_AGAINST + rival.column]
+    result = report(config, scores, labels, user=groups.get("user"), blocked=groups.get("blocked"))
     try:
-        result[DEBIASED] = estimate_model(config, labels, scores, groups, others)
+        estimates = result[DEBIASED] = estimate_model(config, labels, scores, groups, others.pop(task.output, {}))
     except NoEvidenceError as error:
         notes.append(str(error))
+        return result
+    if rivals:
+        pairs = {task.output: estimates.get("pairs", [])}
+        pairs |= {name: plain_pairs(targets[name], labels, scores[name], each, groups) for name, each in others.items()}
+        estimates["pairs"] = [{"output": output, **pair} for output, each in pairs.items() for pair in each]
     return result
 
 
@@ -110,7 +123,7 @@ def stack(batches: Any) -> Scores:
 def labelled_batches(
     config: Config, reader: Reader, table: Any, notes: list[str], against: Sequence[str] = ()
 ) -> Iterator[tuple[pa.Table, Outcomes, Scores]]:
-    """The features and labels of a table to evaluate on, and its `user`, `blocked` and `time` where they apply."""
+    """The features and labels of a table to evaluate on, and any `user`, `blocked`, `time` and confounders."""
     source, kinds = reader.open(table, against), feature_kinds(config)
 
     def available(name: str | None) -> str | None:
@@ -123,15 +136,22 @@ def labelled_batches(
     logged = available(config.data.propensity)  # unlike training's, it may have gaps
     if config.data.weight and not data.weight:
         notes.append(f"{source.name} has no weight column {config.data.weight!r}, so its rows count equally.")
+    confounders: dict[str, bool | None] = dict.fromkeys(filter(available, config.features.propensity_only))
     counts: Counter[str] = Counter()
     rows, count = None, 0
-    names = [*kinds, *Outcomes.columns(data), *filter(None, [data.user, blocked, time, logged]), *against]
+    names = [*kinds, *Outcomes.columns(data), *filter(None, [data.user, blocked, time, logged]), *against, *confounders]
     for batch in reader.scan(source, names):
         if len(rows := batch.without_blanks()):
             groups = {"user": fingerprints(rows.get(data.user, Kind.CATEGORY))} if data.user else {}
             groups |= {"time": seconds(rows, time)} if time else {}
             groups |= {"blocked": matches_rule(rows)} if blocked else {}
             groups |= {_AGAINST + name: probabilities(rows, name) for name in against}
+            for name, is_number in confounders.items():
+                if is_number is None:  # the first batch decides
+                    is_number = confounders[name] = rows.infer_kind(name) is Kind.NUMBER
+                groups[CONFOUNDER + name] = (
+                    numbers(rows, name) if is_number else fingerprints(rows.get(name, Kind.CATEGORY))
+                )
             outcomes = Outcomes.read(rows, data, counts)
             if logged:
                 outcomes = replace(outcomes, logged_propensity=probabilities(rows, logged, may_be_empty=True))

@@ -1,5 +1,7 @@
 """What a test table says about its population, whichever model is judged on it."""
 
+from collections.abc import Sequence
+
 import numpy as np
 
 from tfrec_debias.data.outcomes import Outcomes
@@ -25,6 +27,7 @@ class Evidence:
         user: What the bootstrap resamples.
         floor: Clips propensities from below, at this share of their mean.
         recalibrate: Whether to fit the propensities' slope and intercept to this table first.
+        confounders: Columns that the propensities have not seen, whose effects that fit adds.
 
     Attributes:
         rows: The numbers of the supported rows. `observed`, `label`, `weight` and `propensity` belong to these.
@@ -42,6 +45,7 @@ class Evidence:
         user: np.ndarray | None = None,
         floor: float = 0.0,
         recalibrate: bool = False,
+        confounders: Sequence[np.ndarray] = (),
     ) -> None:
         counted = ~outcomes.pending & (outcomes.weight > 0)
         in_region = counted & (blocked | (propensity is not None and propensity == 0))
@@ -57,7 +61,8 @@ class Evidence:
         self.notes = self._describe(int(outcomes.observed[self.region].sum()))
         self.propensity = None if propensity is None else propensity[self.rows].astype(np.float64)
         if self.propensity is not None and recalibrate and self.has_unobserved:
-            self.propensity = nuisance.recalibrate(self.propensity, self.observed, self.weight)
+            unseen = [column[self.rows] for column in confounders]
+            self.propensity = nuisance.recalibrate(self.propensity, self.observed, self.weight, unseen)
         self.inverse = None if self.propensity is None else self._invert(self.propensity[self.observed], floor)
 
     @property

@@ -3,22 +3,46 @@
 from collections.abc import Sequence
 
 import numpy as np
+from scipy import sparse
 from scipy.special import expit, logit
 from sklearn.linear_model import LogisticRegression
 
 from tfrec_debias.evaluation.calibration import fit_platt
 
 _MOST_ROWS, _FOLDS = 100_000, 5
+_MOST_LEVELS, _LEAST_ROWS, _BINS = 100, 20, 20
 
 
-def recalibrate(propensity: np.ndarray, observed: np.ndarray, weight: np.ndarray) -> np.ndarray:
-    """Platt-scales learned propensities to this table, whose click rate or share of held-out labels is its own."""
+def recalibrate(
+    propensity: np.ndarray, observed: np.ndarray, weight: np.ndarray, confounders: Sequence[np.ndarray] = ()
+) -> np.ndarray:
+    """Platt-scales learned propensities to this table, whose click rate or share of held-out labels is its own.
+
+    Each level of a confounder, such as a position, also gets an intercept. Floats are numbers, and others categories.
+    """
     logits = _logits(propensity)
     (seen, per_seen), (unseen, per_unseen) = _sample(observed), _sample(~observed)
     rows = np.append(seen, unseen)
     stands_for = weight[rows] * np.where(observed[rows], per_seen, per_unseen)
-    slope, intercept = fit_platt(observed[rows], logits[rows], sample_weight=stands_for / stands_for.mean())
-    return expit(slope * logits + intercept)
+    share = stands_for / stands_for.mean()
+    if not confounders:
+        slope, intercept = fit_platt(observed[rows], logits[rows], sample_weight=share)
+        return expit(slope * logits + intercept)
+    inputs = sparse.hstack([logits[:, None] - logits.mean(), *map(_one_hot, confounders)], format="csr")
+    fit = LogisticRegression(solver="newton-cholesky").fit(inputs[rows], observed[rows], share)
+    return expit(fit.decision_function(inputs))
+
+
+def _one_hot(column: np.ndarray) -> sparse.csr_array:
+    """The commonest values each have a level. Other numbers go by quantile, and other categories share one."""
+    values, index, counts = np.unique(column, return_inverse=True, return_counts=True)
+    level = np.zeros(len(values), int)
+    if column.dtype.kind == "f":
+        level = (counts.cumsum() - counts) * _BINS // len(column)
+    common = np.argsort(-counts, kind="stable")[:_MOST_LEVELS]
+    common = common[counts[common] >= _LEAST_ROWS]
+    level[common] = _BINS + np.arange(len(common))
+    return sparse.csr_array((np.ones(len(column)), level[index], np.arange(len(column) + 1)))
 
 
 def impute(rates: Sequence[np.ndarray], label: np.ndarray, weight: np.ndarray, group: np.ndarray) -> np.ndarray:
