@@ -1,6 +1,5 @@
 """The Python API."""
 
-import shutil
 from collections.abc import Sequence
 from os import PathLike
 from pathlib import Path
@@ -12,8 +11,10 @@ import pandas as pd
 from tfrec_debias.config import Config
 from tfrec_debias.config.contestants import Contestants, parse_contestants
 from tfrec_debias.config.keywords import to_config
+from tfrec_debias.config.paths import local_path
 from tfrec_debias.data.columns import column_names
 from tfrec_debias.data.inputs import read_features
+from tfrec_debias.data.writing import copy_folder
 from tfrec_debias.errors import InputError
 from tfrec_debias.evaluation.comparison import Comparison
 from tfrec_debias.evaluation.populations import Report
@@ -44,7 +45,7 @@ class Model:
     def __init__(
         self, path: StrPath, graph: Graph | None = None, *, owner: TemporaryDirectory[str] | None = None, **reading: Any
     ) -> None:
-        self.path, self._owner = Path(path).absolute(), owner
+        self.path, self._owner = local_path(path).absolute(), owner
         stored = Stored(Path(path))
         self._saved_model, manifest = stored.saved_model.absolute(), stored.manifest
         self.config, reader = open_reader(manifest, stored.joins, reading)
@@ -62,7 +63,7 @@ class Model:
     def predict_to_file(self, table: Table, path: StrPath, *, keep: str | Sequence[str] = ()) -> int:
         """Streams the table's `keep` columns and the outputs into a .csv or .parquet file. Returns the row count."""
         with warned() as notes:
-            return self._scoring.to_file(table, Path(path), notes, keep)
+            return self._scoring.to_file(table, local_path(path), notes, keep, self.path)
 
     def inputs(self, table: Table) -> pd.DataFrame:
         """What the signature takes for each row of `table`: its columns after the joins and `derive`."""
@@ -77,7 +78,8 @@ class Model:
 
         Args:
             table: Rows with labels, and for the estimates those without too.
-            against: Columns with other models' predicted rates, to be compared in pairs with this model.
+            against: Columns with other models' rates, to be compared in pairs with this model. `ctr=old_ctr` names
+                the output; a bare column stands for the predicted rate.
             **evaluation: Keys of the config's `evaluation` section, such as `k`, in place of those of training.
         """
         config, others = self.config.replace(evaluation=evaluation), column_names("against", against)
@@ -98,18 +100,24 @@ class Model:
         with warned() as notes:
             return whatif(self.config, self._scoring, table, notes, by=by, impressions=impressions, value=value)
 
-    def export(self, base_path: StrPath, *, keep: int | None = None) -> Path:
+    def export(self, base_path: StrPath, *, keep: int | None = None, force: bool = False) -> Path:
         """Publishes the SavedModel as the next version under a TF Serving base path, and returns its folder.
 
-        With `keep`, all but that many of the newest versions are deleted.
+        With `keep`, this package's versions are deleted, except among that many of the newest.
+
+        Raises:
+            TrainingError: Unless `force`, if the model shows no skill or would break the live version's callers.
         """
-        return publish(self._saved_model, Path(base_path), keep=keep)
+        return publish(self._saved_model, local_path(base_path), keep=keep, force=force)
 
     def save(self, path: StrPath) -> Path:
         """Copies the whole run, side tables included, to a new folder that `load` reopens."""
-        if Path(path).exists():
+        if (target := local_path(path)).exists():
             raise InputError(f"{path} already exists. Choose a new folder.")
-        return Path(shutil.copytree(self.path, path))
+        if target.resolve().is_relative_to(self.path.resolve()):
+            raise InputError(f"{path} is inside the run that it would copy. Choose a folder elsewhere.")
+        copy_folder(self.path, target)
+        return target
 
 
 def fit(
@@ -134,12 +142,12 @@ def fit(
         **settings: Any key of the config's `data`, `features`, `training` and `evaluation` sections, such as
             `click="clicked"` or `seed=1`; or a whole section, such as `method="ips"`.
     """
-    config = to_config(table, settings)
+    config = _config(table, settings)
     from tfrec_debias.workflows.train import train  # selects Keras 2, which scoring alone must not
 
     owner = None if out else TemporaryDirectory(prefix="tfrec-debias-")
-    run = Path(owner.name if owner else out or "")
-    earlier = warm_start.path if isinstance(warm_start, Model) else Path(warm_start) if warm_start else None
+    run = local_path(owner.name if owner else out or "")
+    earlier = warm_start.path if isinstance(warm_start, Model) else local_path(warm_start) if warm_start else None
     graph = train(config, run, overwrite=overwrite, resume=resume, warm_start=earlier, verbose=verbose)
     return Model(run, graph, owner=owner)
 
@@ -164,12 +172,12 @@ def compare(
         trials: If above 0, every method is first tuned for this many trials.
         verbose: Whether to show progress on standard error.
     """
-    config = to_config(table, settings)
+    config = _config(table, settings)
     contestants = parse_contestants(config, methods)
     _require_at_least(seeds=(seeds, 1), trials=(trials, 0))
     from tfrec_debias.workflows.compare import compare
 
-    return compare(config, contestants, Path(out), seeds=seeds, trials=trials, verbose=verbose)
+    return compare(config, contestants, local_path(out), seeds=seeds, trials=trials, verbose=verbose)
 
 
 def tune(
@@ -192,13 +200,17 @@ def tune(
         criterion: The propensity-weighted validation metric that chooses.
         verbose: Whether to show progress on standard error.
     """
-    config = to_config(table, settings)
+    config = _config(table, settings)
     _require_at_least(seeds=(seeds, 1), trials=(trials, 1))
     if criterion not in ("log_loss", "auc"):
         raise InputError(f"criterion must be 'log_loss' or 'auc', got {criterion!r}.")
     from tfrec_debias.workflows.tune import tune
 
-    return tune(config, Path(out), trials=trials, seeds=seeds, criterion=criterion, verbose=verbose)
+    return tune(config, local_path(out), trials=trials, seeds=seeds, criterion=criterion, verbose=verbose)
+
+
+def _config(table: Table | Config, settings: dict[str, Any]) -> Config:
+    return to_config(local_path(table) if isinstance(table, str | PathLike) else table, settings)
 
 
 def _require_at_least(**counts: tuple[int, int]) -> None:

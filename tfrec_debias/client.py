@@ -3,11 +3,11 @@
 import time
 from collections.abc import Callable, Mapping, Sequence
 from os import PathLike
-from pathlib import Path
 from typing import Any, NamedTuple, Self, TypeVar
 
 import pandas as pd
 
+from tfrec_debias.config.paths import local_path
 from tfrec_debias.data.kinds import Kind
 from tfrec_debias.data.reader import Reader, parse_notation
 from tfrec_debias.errors import InputError, ServerError, suggest
@@ -60,7 +60,8 @@ class Client:
         headers: Mapping[str, str] | None = None,
         **reading: Any,
     ) -> None:
-        self._joins = [] if run is None else Stored(Path(run)).joins
+        self._run = None if run is None else local_path(run).absolute()
+        self._joins = [] if self._run is None else Stored(self._run).joins
         self._reading = reading
         self._notation = parse_notation({name: value for name, value in reading.items() if name != "side_tables"})
         self._endpoint = Endpoint(
@@ -68,7 +69,7 @@ class Client:
             timeout=timeout,
             retries=retries,
             chunk_rows=chunk_rows,
-            ca_file=None if ca_file is None else Path(ca_file),
+            ca_file=None if ca_file is None else local_path(ca_file),
             headers=headers or {},
         )
         self._known: _Served | None = None
@@ -97,8 +98,9 @@ class Client:
         self, table: pd.DataFrame | str | PathLike[str], path: str | PathLike[str], *, keep: str | Sequence[str] = ()
     ) -> int:
         """As `Model.predict_to_file`."""
+        out = local_path(path)
         with warned() as notes:
-            return self._on_one_version(lambda scoring: scoring.to_file(table, Path(path), notes, keep))
+            return self._on_one_version(lambda scoring: scoring.to_file(table, out, notes, keep, self._run))
 
     def rank(
         self, user: Mapping[str, Any], candidates: pd.DataFrame, *, by: str | None = None, top: int | None = None

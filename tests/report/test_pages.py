@@ -13,6 +13,7 @@ import tfrec_debias as td
 from tfrec_debias.evaluation.comparison import winner
 from tfrec_debias.evaluation.report import render_comparison, render_run
 from tfrec_debias.evaluation.report.attention import attention
+from tfrec_debias.evaluation.report.numbers import rates_by_group
 
 
 def text(page):
@@ -84,6 +85,7 @@ CALM = {
     "overlap.clipped_share": 0,
     "charts.segments": [],
     "charts.overall.z": [0],
+    "charts.calibration": {},
     "test.debiased": {},
     f"{WEIGHTED}.positives": 100,
     f"{WEIGHTED}.log_loss": 0.01,
@@ -92,11 +94,23 @@ GROUP = {"name": "Oslo", "rows": 1000, "predicted": 0.2, "actual": 0.1, "low": 0
 RATE = {"mean_rate": {"dr": {"value": 0.1, "low": 0.09, "high": 0.11}}}
 
 
+def curve(predicted, actual):
+    """Nine groups of 1,000 rows that are right, and one with these rates."""
+    group, row = np.repeat(np.arange(10), 1_000), np.tile(np.arange(1_000), 10)
+    rate, share = (np.where(group == 9, each, 0.1) for each in (predicted, actual))
+    return rates_by_group(group, 10, row < 1_000 * share, rate, np.ones(len(row)))
+
+
 @pytest.mark.parametrize(
     ("changes", "warning"),
     [
         ({}, None),
         ({f"{WEIGHTED}.log_loss": 0.7}, "no better than one constant rate"),
+        ({f"{WEIGHTED}.log_loss": 0.7, f"{WEIGHTED}.rows": 250_000}, "no better than one constant rate"),
+        ({"charts.calibration": curve(0.52, 0.35)}, "predicts 52.00%, the validation rows have 35.00%"),
+        ({"charts.calibration": curve(0.02, 0.06)}, "predicts 2.00%, the validation rows have 6.00%"),
+        ({"charts.calibration": curve(0.36, 0.35)}, None),
+        ({"cautions": ["One feature carries it all."]}, "One feature carries it all."),
         ({f"{WEIGHTED}.positives": 12}, "only 12 positive labels"),
         ({"charts.overall.z": [3], "charts.overall.predicted": [0.5]}, "a mean rate of 50.00%"),
         ({"test.debiased": {"estimates": RATE, "mean_prediction": 0.12}}, "put it at 9.00% to 11.00%"),

@@ -74,7 +74,7 @@ def test_the_graph_loader_alone_matches_the_keras_model(world, tmp_path):
 def test_the_object_loader_sees_the_column_names_and_the_warm_up_replays(model):
     signature = tf.saved_model.load(str(model.path / "saved_model")).signatures["serving_default"]
     requests = [request for name, request in warmup.read(model.path / "saved_model") if name == "serving_default"]
-    assert [len(request["price"]) for request in requests] == [1, 65]
+    assert [len(request["price"]) for request in requests] == [1, 8]
     assert signature(**{name: tf.constant(column) for name, column in requests[0].items()})["cvr"].shape == [1]
 
 

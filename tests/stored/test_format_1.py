@@ -1,5 +1,7 @@
 """A run that was stored in format 1 opens, scores as it did, and can be continued. Never write the fixture again."""
 
+import json
+import shutil
 import tarfile
 from pathlib import Path
 
@@ -8,6 +10,9 @@ import pandas as pd
 import pytest
 
 import tfrec_debias as td
+from tfrec_debias.serving import warmup
+from tfrec_debias.workflows.identity import VERSION
+from tfrec_debias.workflows.run_folder import claim
 
 SHOPS = pd.DataFrame({"shop": np.arange(10), "km": np.arange(10) * 1.5})
 SETTINGS = {
@@ -51,3 +56,30 @@ def test_its_scores_stand(run):
 def test_its_weights_can_be_continued(run):
     new, warm = log(5_000, 5_100), td.fit(log(1_500, 1_800), warm_start=run, refit=False, **SETTINGS)
     assert warm.predict(new)["cvr"].corr(td.load(run).predict(new)["cvr"]) > 0.95
+
+
+def test_it_can_be_resumed_and_overwritten_without_loss(run):
+    stored = json.loads((run / "run.json").read_text())["identity"]
+    now = stored | {"method.trend": False, VERSION: "9"}
+    mine = [run / name for name in ("tables/log.csv", "saved_model/notes.txt", "weights/notes.txt")]
+    for file in mine:
+        file.write_text("mine")
+    with claim(run, now, resume=True) as target:
+        assert target is None
+    td.fit(log(0, 300), out=run, overwrite=True, click="c", numeric=["shop"], max_epochs=1, verbose=False)
+    assert [file.read_text() for file in mine] == ["mine"] * 3
+    assert not [name for name in ("tables/0.parquet", "weights/student.1.npz") if (run / name).exists()]
+
+
+def test_its_checkpoints_can_be_resumed(run):
+    stored = json.loads((run / "run.json").read_text())["identity"]
+    (run / "metrics.json").unlink()
+    shutil.copytree(run / "weights", run / "checkpoints/first")
+    with claim(run, stored | {VERSION: "9"}, resume=True) as target:
+        assert (target / "checkpoints/first/student.1.npz").exists()
+
+
+def test_its_export_holds_none_of_its_rows(run, tmp_path):
+    version = td.load(run).export(tmp_path / "served")
+    assert max(len(column) for _, request in warmup.read(version) for column in request.values()) == 8
+    assert json.loads((version / "assets.extra/sample_request.json").read_text())["instances"][0]["user"] == "example"

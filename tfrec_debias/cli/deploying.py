@@ -7,7 +7,7 @@ from typing import Annotated
 import typer
 
 from tfrec_debias.cli import printing
-from tfrec_debias.cli.options import AsJson, ModelPath, Reading, TablePath, reading_settings
+from tfrec_debias.cli.options import AsJson, ModelPath, Reading, TablePath, local, reading_settings
 from tfrec_debias.errors import InputError
 
 app = typer.Typer()
@@ -16,23 +16,26 @@ app = typer.Typer()
 @app.command()
 def export(
     run: ModelPath,
-    to: Annotated[Path, typer.Option(help="A TF Serving base path, as saved_models/NAME.")],
+    to: Annotated[Path, typer.Option(callback=local, help="A TF Serving base path, as saved_models/NAME.")],
     keep: Annotated[
-        int | None, typer.Option(min=2, help="Then delete all but this many of the newest versions, labelled or not.")
+        int | None, typer.Option(min=2, help="Then delete the package's versions before this many newest ones.")
     ] = None,
+    force: Annotated[bool, typer.Option("--force", help="Publish it whatever the checks say.")] = False,
 ) -> None:
-    """Publish a model as the next version under a base path."""
+    """Publish a model as the next version, unless it shows no skill or would break the live version's callers."""
     from tfrec_debias.workflows.stored import Stored
 
     saved_model = Stored(run).saved_model
     from tfrec_debias.serving.publish import publish
 
-    print(publish(saved_model, to, keep=keep))
+    print(publish(saved_model, to, keep=keep, force=force))
 
 
 @app.command()
 def serve(
-    model: Annotated[Path, typer.Argument(help="A base path, whose newest version is served; or a run.")],
+    model: Annotated[
+        Path, typer.Argument(callback=local, help="A base path, whose newest version is served; or a run.")
+    ],
     port: Annotated[int, typer.Option(min=0, max=65535, help="For gRPC.")] = 8500,
     rest_port: Annotated[int, typer.Option(min=0, max=65535)] = 8501,
     host: Annotated[str | None, typer.Option(help="Where the built-in server listens. Without it: 127.0.0.1.")] = None,

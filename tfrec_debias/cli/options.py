@@ -5,15 +5,25 @@ from typing import Annotated, Any
 
 import typer
 
-ModelPath = Annotated[Path, typer.Argument(help="A run folder or a SavedModel.")]
+
+def local(path: Path | None) -> Path | None:
+    """The callback of every path argument."""
+    from tfrec_debias.config.paths import local_path
+
+    return path and local_path(path)
+
+
+ModelPath = Annotated[Path, typer.Argument(callback=local, help="A run folder or a SavedModel.")]
 TablePath = Annotated[
-    Path, typer.Argument(help="A CSV, TSV, Parquet, JSON Lines or TFRecord file, a glob or a folder.")
+    Path, typer.Argument(callback=local, help="A CSV, TSV, Parquet, JSON Lines or TFRecord file, a glob or a folder.")
 ]
-ConfigPath = Annotated[Path, typer.Argument(help="A YAML config.")]
+ConfigPath = Annotated[Path, typer.Argument(callback=local, help="A YAML config.")]
 Overrides = Annotated[
     list[str] | None, typer.Option("--set", metavar="KEY=VALUE", help="Change a setting, as in method.name=ips.")
 ]
-StudyFolder = Annotated[Path, typer.Option(help="A folder for the results. If it holds some, the work continues.")]
+StudyFolder = Annotated[
+    Path, typer.Option(callback=local, help="A folder for the results. If it holds some, the work continues.")
+]
 AsJson = Annotated[bool, typer.Option("--json", help="Print JSON.")]
 Overwrite = Annotated[bool, typer.Option("--overwrite", help="Replace what --out holds.")]
 Reading = Annotated[

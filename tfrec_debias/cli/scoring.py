@@ -8,7 +8,7 @@ import typer
 
 import tfrec_debias as td
 from tfrec_debias.cli import printing
-from tfrec_debias.cli.options import AsJson, ModelPath, Reading, TablePath, reading_settings
+from tfrec_debias.cli.options import AsJson, ModelPath, Reading, TablePath, local, reading_settings
 from tfrec_debias.errors import InputError
 
 app = typer.Typer()
@@ -18,13 +18,15 @@ app = typer.Typer()
 def predict(
     model: Annotated[str, typer.Argument(help="A run folder, a SavedModel, or the URL of a served model.")],
     table: TablePath,
-    out: Annotated[Path, typer.Option(help="A .csv or .parquet file.")],
+    out: Annotated[Path, typer.Option(callback=local, help="A .csv or .parquet file.")],
     keep: Annotated[
         list[str] | None,
         typer.Option(metavar="COLUMN", help="A column to copy, such as an id. Repeatable."),
     ] = None,
-    run: Annotated[Path | None, typer.Option(help="With a URL: the run whose side tables to join.")] = None,
-    ca_file: Annotated[Path | None, typer.Option(help="With a URL: the certificates to trust.")] = None,
+    run: Annotated[
+        Path | None, typer.Option(callback=local, help="With a URL: the run whose side tables to join.")
+    ] = None,
+    ca_file: Annotated[Path | None, typer.Option(callback=local, help="With a URL: the certificates to trust.")] = None,
     overrides: Reading = None,
 ) -> None:
     """Score a table: one row of outputs for each of its rows, in order."""
@@ -47,7 +49,8 @@ def evaluate(
     model: ModelPath,
     table: TablePath,
     against: Annotated[
-        list[str] | None, typer.Option(metavar="COLUMN", help="Another model's scores, to compare with. Repeatable.")
+        list[str] | None,
+        typer.Option(metavar="[OUTPUT=]COLUMN", help="Another model's scores, as in ctr=old_ctr. Repeatable."),
     ] = None,
     randomised: Annotated[
         bool | None, typer.Option("--randomised/--not-randomised", help="Whether the rows were shown at random.")

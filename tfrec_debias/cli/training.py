@@ -8,7 +8,7 @@ from typing import Annotated, Literal
 import typer
 
 from tfrec_debias.cli import printing
-from tfrec_debias.cli.options import AsJson, ConfigPath, Overrides, Overwrite, StudyFolder, TablePath
+from tfrec_debias.cli.options import AsJson, ConfigPath, Overrides, Overwrite, StudyFolder, TablePath, local
 from tfrec_debias.errors import InputError
 
 app = typer.Typer()
@@ -16,33 +16,51 @@ app = typer.Typer()
 
 @app.command()
 def demo(
-    out: Annotated[Path, typer.Option(help="The run folder; numbered if it exists.")] = Path("runs/demo"),
-    to: Annotated[Path, typer.Option(help="The base path to publish under.")] = Path("saved_models/demo"),
+    out: Annotated[Path, typer.Option(callback=local, help="The run folder; numbered if it exists.")] = Path(
+        "runs/demo"
+    ),
+    to: Annotated[Path, typer.Option(callback=local, help="The base path to publish under.")] = Path(
+        "saved_models/demo"
+    ),
     rows: Annotated[int, typer.Option(min=2_000, help="The size of the simulated log.")] = 120_000,
     seed: Annotated[int, typer.Option(min=0)] = 0,
 ) -> None:
     """Compare four methods on a simulated delivery platform, and publish ExtraDebias's model."""
+    from tfrec_debias.serving.fitness import objections
     from tfrec_debias.serving.publish import publish
+    from tfrec_debias.serving.versions import versions
     from tfrec_debias.workflows import demo, run_folder
 
     results, run = demo.demo(out, rows, seed)
     print("Conversion rates against the simulator's true ones, on new pairs:")
     printing.frame(results.rename_axis("method"))
-    print(f"Run: {run}\nReport: {run / run_folder.REPORT}\nModel: {publish(run / run_folder.SAVED_MODEL, to)}")
+    print(f"Run: {run}\nReport: {run / run_folder.REPORT}")
+    reasons = objections(run / run_folder.SAVED_MODEL, to)
+    for reason in reasons:
+        print(f"Caution: {reason}")
+    # A small log may not prove its skill. Its model is still there to try, as long as it displaces none.
+    if reasons and versions(to):
+        print(f"The model is not published, so {to} is as it was.")
+    else:
+        print(f"Model: {publish(run / run_folder.SAVED_MODEL, to, force=True)}")
 
 
 @app.command()
 def init(
     table: TablePath,
-    out: Annotated[Path, typer.Option(help="The config to write.")] = Path("config.yaml"),
+    out: Annotated[Path, typer.Option(callback=local, help="The config to write.")] = Path("config.yaml"),
     encoding: Annotated[str, typer.Option(help="That of a CSV or TSV file.")] = "utf-8",
     overwrite: Overwrite = False,
 ) -> None:
     """Guess the labels and features of a table, and write a config to check."""
     if out.exists() and not overwrite:
         raise InputError(f"{out} already exists. Choose another name, or pass --overwrite.")
+    from tfrec_debias.data.sources import list_files
+    from tfrec_debias.workflows.destinations import require_config, require_no_input
     from tfrec_debias.workflows.init import guess_config
 
+    require_no_input(out, list_files(table), "the table to read")
+    require_config(out)
     text = guess_config(table, out, encoding)
     out.parent.mkdir(parents=True, exist_ok=True)
     out.write_text(text, "utf-8")
@@ -52,11 +70,13 @@ def init(
 @app.command()
 def train(
     config: ConfigPath,
-    out: Annotated[Path, typer.Option(help="The run folder to write.")],
+    out: Annotated[Path, typer.Option(callback=local, help="The run folder to write.")],
     overrides: Overrides = None,
     overwrite: Overwrite = False,
     resume: Annotated[bool, typer.Option("--resume", help="Continue an interrupted run, or start it.")] = False,
-    warm_start: Annotated[Path | None, typer.Option(help="A run whose weights learn on from the later rows.")] = None,
+    warm_start: Annotated[
+        Path | None, typer.Option(callback=local, help="A run whose weights learn on from the later rows.")
+    ] = None,
 ) -> None:
     """Train a model, and write a run folder."""
     from tfrec_debias.config import Config
@@ -111,7 +131,8 @@ def tune(
     from tfrec_debias.config import Config
 
     settings = Config.load(config, overrides or ())
-    from tfrec_debias.workflows.tune import BEST, tune
+    from tfrec_debias.workflows.study_folder import BEST
+    from tfrec_debias.workflows.tune import tune
 
     tuned = tune(settings, out, trials=trials, seeds=seeds, criterion=criterion)
     print(f"Validation {criterion}: {tuned.untuned_score:.5f} as given, {tuned.score:.5f} after {tuned.trials} trials")

@@ -12,7 +12,8 @@ import pyarrow.parquet
 
 from tfrec_debias.config import Join
 from tfrec_debias.data.kinds import BadValueError, Kind, Notation, convert, refuse
-from tfrec_debias.data.sources import Source, concatenate
+from tfrec_debias.data.sources import Source, concatenate, list_files
+from tfrec_debias.data.writing import restrict
 from tfrec_debias.errors import InputError, suggest
 
 
@@ -27,6 +28,7 @@ class SideTable:
     def __init__(self, join: Join, expected: Collection[str], notation: Notation, time: str | None) -> None:
         source = Source(join.table, expected, notation.encoding)
         self.name = "the side DataFrame" if isinstance(join.table, pd.DataFrame) else source.name
+        self.files = [] if isinstance(join.table, pd.DataFrame) else list_files(Path(join.table))
         self.key, self.time = join.key, join.as_of and (time or join.as_of)
         self.needs = [*self.key, *filter(None, [self.time])]  # from the log
         self._as_of, self._notation = join.as_of, notation
@@ -39,6 +41,7 @@ class SideTable:
         if not parts:
             raise InputError(f"{self.name} has no rows. Fill it or remove it from data.join.")
         self.table = concatenate(parts)
+        self._used = [name for name in self.table.column_names if name in identifying or name in expected]
         self._converted: dict[tuple[str, Kind], pa.Array] = {}
 
     def column(self, name: str, kind: Kind, *, filled: pa.Array | None = None) -> pa.Array:
@@ -86,7 +89,10 @@ class SideTable:
         return pd.Index(distinct, dtype=object), moments, places[order], rows[order]
 
     def save(self, path: Path) -> None:
-        pyarrow.parquet.write_table(self.table, path)
+        """Writes only the columns that the config uses, for no reader whom the source shuts out."""
+        with path.open("xb") as file:
+            restrict(path, self.files)
+            pyarrow.parquet.write_table(self.table.select(self._used), file)
 
 
 def _number(keys: pa.Array, distinct: pd.Index) -> np.ndarray:

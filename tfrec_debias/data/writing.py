@@ -1,9 +1,12 @@
 """Writes files that appear only once they are whole."""
 
 import os
+import shutil
+import stat
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import Any
 from zipfile import BadZipFile
 
@@ -54,6 +57,28 @@ def read_arrays(path: Path) -> dict[str, list[np.ndarray]]:
     except (ValueError, EOFError, BadZipFile) as error:
         raise InputError(f"{path} is damaged: {error}") from None
     return groups
+
+
+def restrict(path: Path, sources: Iterable[Path]) -> None:
+    """Takes from a file every permission that one of the files which it was made from lacks."""
+    own = path.stat()
+    mode = stat.S_IMODE(own.st_mode)
+    for source in map(Path.stat, filter(Path.exists, sources)):
+        mode &= source.st_mode
+        if source.st_gid != own.st_gid:  # to the source, the members of this file's group are others
+            mode &= ~stat.S_IRWXG | (source.st_mode & stat.S_IRWXO) << 3
+    if mode != stat.S_IMODE(own.st_mode):
+        path.chmod(mode)
+
+
+def copy_folder(source: Path, target: Path) -> None:
+    """A copy gets its permissions only after its bytes, so it is made where no one else can look."""
+    target.parent.mkdir(parents=True, exist_ok=True)
+    with TemporaryDirectory(prefix=".copy-", dir=target.parent) as private:
+        copy = shutil.copytree(source, Path(private) / "copy")
+        for file in filter(Path.is_file, copy.rglob("*")):
+            restrict(file, [source / file.relative_to(copy)])
+        copy.rename(target)
 
 
 def sync(path: Path) -> None:

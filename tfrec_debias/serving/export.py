@@ -20,7 +20,7 @@ _TOLERANCE = 1e-4
 
 
 def export(encoder: Encoder, scorer: Scorer, sample: Mapping[str, np.ndarray], manifest: Manifest, path: Path) -> Graph:
-    """`sample` holds real rows. The graph loader must score them, and unseen ids and gaps, as Keras does."""
+    """`sample` holds real rows, which are not stored. The graph must score them, and gaps, as Keras does."""
     # TensorFlow refuses or rewrites many column names, so the signature gets them only afterwards.
     types = encoder.input_types
     plain = all(
@@ -38,12 +38,11 @@ def export(encoder: Encoder, scorer: Scorer, sample: Mapping[str, np.ndarray], m
 
     unusual = {tf.string: b"\x01 never seen", tf.float32: np.nan, tf.int64: 0}
     request = {name: np.append(sample[name], np.array([unusual[types[name]]], sample[name].dtype)) for name in types}
-    (path / "assets.extra").mkdir()
-    warmup.write(path, {signatures.DEFAULT: request, signatures.EXAMPLES: {"examples": _to_examples(request)}})
-    warmup.write_sample(path, request)
+    (path / "assets.extra").mkdir(exist_ok=True)
     manifest.write(path)
 
     graph = Graph(path)
+    warmup.write(path, graph.signatures[signatures.DEFAULT].inputs)
     served = graph(request)
     trained = scorer(encoder({name: tf.constant(request[name], types[name]) for name in types}))
     for name, expected in trained.items():
@@ -80,16 +79,6 @@ def _signatures(encoder: Encoder, scorer: Scorer, aliases: Mapping[str, str], ma
     if count := len(encoder.statistics.categorical):
         functions[signatures.UNSEEN] = trace(find_unseen, tf.TensorSpec([None, count], tf.string, "tokens"))
     return functions
-
-
-def _to_examples(request: Mapping[str, np.ndarray]) -> np.ndarray:
-    lists, examples = {"O": "bytes_list", "f": "float_list", "i": "int64_list"}, []
-    for row in zip(*(column.tolist() for column in request.values()), strict=True):
-        example = tf.train.Example()
-        for (name, column), value in zip(request.items(), row, strict=True):
-            getattr(example.features.feature[name], lists[column.dtype.kind]).value.append(value)
-        examples.append(example.SerializeToString())
-    return np.array(examples, object)
 
 
 def _rename_inputs(path: Path, aliases: Mapping[str, str]) -> None:

@@ -2,6 +2,12 @@
 
 from pathlib import Path
 
+MODEL_FILES = (
+    r"(saved_model|fingerprint)\.pb|variables/variables\.(index|data-\d+-of-\d+)"
+    r"|assets\.extra/(tfrec_debias\.json|sample_request\.json|tf_serving_warmup_requests)"
+)
+"""A regular expression for the files of a SavedModel that this package has written."""
+
 
 def versions(base: Path) -> dict[int, Path]:
     """The folder of each version, oldest first."""

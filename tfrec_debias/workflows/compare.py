@@ -24,9 +24,8 @@ from tfrec_debias.training.monitor import Monitor
 from tfrec_debias.workflows import debiased, run_folder, study_folder
 from tfrec_debias.workflows.experiment import Experiment
 from tfrec_debias.workflows.labelled import Labelled
+from tfrec_debias.workflows.study_folder import JSON, MARKDOWN, METHODS_FILE
 from tfrec_debias.workflows.tune import open_tuner
-
-METHODS_FILE = "methods.yaml"
 
 
 class _Field:
@@ -69,11 +68,15 @@ def compare(
         if config.data.test is not None:
             comparison = _with_estimates(comparison, config, field.methods, out)
         settings = {label: method.model_dump(mode="json", exclude_none=True) for label, method in field.methods.items()}
-        write_text(out / METHODS_FILE, yaml.safe_dump(settings, sort_keys=False, allow_unicode=True))
-        write_text(out / "comparison.json", json.dumps(asdict(comparison), indent=2, ensure_ascii=False) + "\n")
-        write_text(out / "comparison.md", comparison.to_markdown())
         first_run = json.loads(result_path(out, numbers[0], next(iter(field.methods.values()))).read_bytes())
-        write_text(out / run_folder.REPORT, render_comparison(asdict(comparison), first_run))
+        summaries = {
+            METHODS_FILE: yaml.safe_dump(settings, sort_keys=False, allow_unicode=True),
+            JSON: json.dumps(asdict(comparison), indent=2, ensure_ascii=False) + "\n",
+            MARKDOWN: comparison.to_markdown(),
+            run_folder.REPORT: render_comparison(asdict(comparison), first_run),
+        }
+        for name, text in summaries.items():
+            study_folder.write_summary(out, name, text)
     return comparison
 
 

@@ -42,5 +42,6 @@ def demo(folder: Path, rows: int, seed: int) -> tuple[pd.DataFrame, Path]:
                 trained = experiment.train(parse_method(name), scope=f"{name}/")
                 scores = experiment.score(trained, new)
                 results[name] = against_truth(scores["cvr"], new["true_cvr"].to_numpy(), new["blocked"].to_numpy())
-            save_run(experiment, trained, run)
+            with run_folder.saving(run):
+                save_run(experiment, trained, run)
     return pd.DataFrame(results).T, folder

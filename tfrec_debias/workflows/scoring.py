@@ -13,6 +13,7 @@ import pandas as pd
 import pyarrow as pa
 
 from tfrec_debias.config import Config
+from tfrec_debias.config.paths import local_path
 from tfrec_debias.data.columns import column_names
 from tfrec_debias.data.copying import Copier
 from tfrec_debias.data.drift import Drift, Profile
@@ -20,8 +21,10 @@ from tfrec_debias.data.inputs import feature_kinds, read_features
 from tfrec_debias.data.kinds import Kind
 from tfrec_debias.data.reader import Reader, Rows, describe_misses
 from tfrec_debias.data.sources import Source, list_files
-from tfrec_debias.data.writing import write_table
-from tfrec_debias.errors import DataWarning, InputError
+from tfrec_debias.data.writing import check_destination, write_table
+from tfrec_debias.errors import DataWarning, InputError, suggest
+from tfrec_debias.workflows import run_folder
+from tfrec_debias.workflows.destinations import require_no_input, require_scores
 
 Scores = dict[str, np.ndarray]
 
@@ -56,7 +59,16 @@ class Scoring:
 
     def predict(self, table: Any, notes: list[str], columns: Collection[str] = ()) -> Iterator[tuple[Rows, Scores]]:
         """Each batch with its scores. The batches can also give the other `columns`."""
-        return self._score(self.reader.open(table, columns), notes, computed=columns)
+        source = self.reader.open(table, columns)
+        for name in columns if self.reader.side_tables else ():
+            known = [*source.columns, *(column for side in self.reader.side_tables for column in side.columns)]
+            if name not in (*known, *self.reader.expressions):
+                raise InputError(
+                    f"{source.name} has no column {name!r}. {suggest(name, known)} A run keeps only the side tables' "
+                    "columns that it uses. For another, give the whole tables, one for each join: "
+                    '--set "side_tables=[FILE]", or td.load(run, side_tables=[FILE]).'
+                )
+        return self._score(source, notes, computed=columns)
 
     def _score(
         self, source: Source, notes: list[str], stored: Collection[str] = (), computed: Collection[str] = ()
@@ -74,10 +86,17 @@ class Scoring:
         columns = {name: np.concatenate([empty, *(batch[name] for batch in batches)]) for name in self.graph.outputs}
         return pd.DataFrame(columns, index=table.index if isinstance(table, pd.DataFrame) else None)
 
-    def to_file(self, table: Any, path: Path, notes: list[str], keep: str | Sequence[str] = ()) -> int:
-        if not isinstance(table, pd.DataFrame) and path.resolve() in map(Path.resolve, list_files(Path(table))):
-            raise InputError(f"{path} is, or is part of, the table to score. Write the scores to another file.")
+    def to_file(
+        self, table: Any, path: Path, notes: list[str], keep: str | Sequence[str] = (), run: Path | None = None
+    ) -> int:
+        """Replaces only earlier scores, and none that this call or the model's `run` has read."""
         keep, outputs = column_names("keep", keep), self.graph.outputs
+        check_destination(path)
+        if not isinstance(table, pd.DataFrame):
+            require_no_input(path, list_files(local_path(table)), "the table to score")
+        require_no_input(path, (file for side in self.reader.side_tables for file in side.files), "a side table")
+        if run and path.exists():
+            require_no_input(path, run_folder.input_files(run), "a table of the run")
         source = self.reader.open(table)
         copy = Copier(source, keep, outputs, to_csv=path.suffix.lower() == ".csv")
         batches = (
@@ -86,6 +105,7 @@ class Scoring:
         )
         empty = pa.schema(dict.fromkeys(keep, pa.string()) | dict.fromkeys(outputs, pa.float32())).empty_table()
         first = next(batches, empty)
+        require_scores(path, outputs, keep)
         return write_table(path, first.schema, chain([first], batches))
 
 

@@ -1,16 +1,19 @@
 """Splits encoded rows into a few named groups by each feature."""
 
+import re
 from collections.abc import Iterator
 from dataclasses import dataclass
 from itertools import pairwise
 
 import numpy as np
 
+from tfrec_debias.config import DataConfig
 from tfrec_debias.features.statistics import Vocabulary
 from tfrec_debias.features.table import EncodedTable
 
 _MOST_FEATURES = 16  # of each kind
 _NAMED_LEVELS, _MANY_LEVELS = 8, 50
+_ID_NAME = re.compile(r"(?i:(^|[\W_])(u?u?ids?|e?mail|phone|user(_?name)?|userid|customer))$|[a-z]I[dD]$")
 
 
 @dataclass(frozen=True)
@@ -24,15 +27,23 @@ def segments(table: EncodedTable, rows: np.ndarray) -> Iterator[Segments]:
     statistics, layout = table.encoder.statistics, table.encoder.layout
     for field, (name, vocabulary) in enumerate(list(statistics.categorical.items())[:_MOST_FEATURES]):
         if not vocabulary.buckets:
-            yield _by_category(name, vocabulary, table.cache.ids[rows, field] - layout.first_rows[field] - 1)
+            token = table.cache.ids[rows, field] - layout.first_rows[field] - 1
+            yield _by_category(name, vocabulary, token, table.config.data)
     for feature in range(min(len(layout.numeric), _MOST_FEATURES)):
         yield _by_quartile(table, feature, rows)
 
 
-def _by_category(name: str, vocabulary: Vocabulary, token: np.ndarray) -> Segments:
+def _holds_ids(name: str, vocabulary: Vocabulary, data: DataConfig) -> bool:
+    """A report is passed around, so it must name no one, however few the users are."""
+    if vocabulary.trained > _MANY_LEVELS or name in (data.user, data.item) or _ID_NAME.search(name):
+        return True
+    return any("@" in token for token in vocabulary.tokens[:_NAMED_LEVELS])
+
+
+def _by_category(name: str, vocabulary: Vocabulary, token: np.ndarray, data: DataConfig) -> Segments:
     """The commonest values by name; or, for ids, by how common they are."""
-    if vocabulary.trained > _MANY_LEVELS:
-        names, group = ["the commonest tenth", "the others"], (token >= vocabulary.trained // 10).astype(int)
+    if _holds_ids(name, vocabulary, data):
+        names, group = ["the commonest tenth", "the others"], (token >= max(vocabulary.trained // 10, 1)).astype(int)
     else:
         names = [each or "(empty)" for each in vocabulary.tokens[: min(vocabulary.trained, _NAMED_LEVELS)]]
         names, group = [*names, "(the others)"], np.minimum(token, len(names))

@@ -5,6 +5,7 @@ from contextlib import ExitStack, closing, contextmanager
 from importlib.metadata import version
 from itertools import repeat
 from pathlib import Path
+from typing import Any
 
 import pyarrow as pa
 import tensorflow as tf
@@ -12,8 +13,10 @@ import tensorflow as tf
 from tfrec_debias.config import Config
 from tfrec_debias.data.inputs import feature_kinds, to_arrays
 from tfrec_debias.data.reader import Reader
+from tfrec_debias.data.writing import restrict
 from tfrec_debias.errors import InputError, first_line
 from tfrec_debias.evaluation.report import render_run
+from tfrec_debias.evaluation.skill import measure_baseline
 from tfrec_debias.features.table import EncodedTable, encode_config
 from tfrec_debias.serving.export import export
 from tfrec_debias.serving.graph import Graph
@@ -50,11 +53,8 @@ def train(
     cluster.require_same((settings, out.name), "their config, their data or their run folder")
     with ExitStack() as stack:
         stack.enter_context(_as_plain_errors())
-        run = (
-            stack.enter_context(run_folder.claim(out, settings, overwrite=overwrite, resume=resume))
-            if cluster.is_chief
-            else None
-        )
+        claim = run_folder.claim(out, settings, overwrite=overwrite, resume=resume, inputs=identity.input_files(config))
+        run = stack.enter_context(claim) if cluster.is_chief else None
         if not cluster.anyone(run is not None):
             return None
         monitor = Monitor(run and run / run_folder.TENSORBOARD, verbose=verbose and cluster.is_chief)
@@ -65,11 +65,12 @@ def train(
         checkpoints = Checkpoints(*folders, table.origins, writes=cluster.is_chief)
         experiment = Experiment(table, monitor, checkpoints)
         trained = experiment.train(config.method)
-        if run and can_be_continued(config):
-            checkpoints.keep_last(run / run_folder.WEIGHTS)
-            table.history.write(run / run_folder.WEIGHTS)
         if run:
-            graph = save_run(experiment, trained, run)
+            with run_folder.saving(run):
+                if can_be_continued(config):
+                    checkpoints.keep_last(run / run_folder.WEIGHTS)
+                    table.history.write(run / run_folder.WEIGHTS)
+                graph = save_run(experiment, trained, run)
     cluster.anyone(False)  # the others may now open the run
     return graph
 
@@ -97,11 +98,15 @@ def save_run(experiment: Experiment, trained: Trained, run: Path) -> Graph:
             [*metrics["notes"]],
         )
         metrics = {**metrics, "test": evaluate(config, scoring, config.data.test, notes), "notes": notes}
-    metrics = metrics | {"setup": describe_run(config, table)}
+    metrics = metrics | {"baseline": _baseline(table, trained), "setup": describe_run(config, table)}
     metrics["charts"] = chart_numbers(table, trained.scorer, trained.held_out)
     (run / run_folder.REPORT).write_text(render_run(metrics), "utf-8")
     experiment.monitor.summarize(hyperparameters(config), key_figures(config, metrics))
     run_folder.write_metrics(run, metrics)
+    # These may name a side table's values too. The SavedModel does not, and a server must be able to read it.
+    sources = [file for side in table.reader.side_tables for file in side.files]
+    for path in [run / run_folder.METRICS, run / run_folder.REPORT, *run.glob(f"{run_folder.WEIGHTS}/*.json")]:
+        restrict(path, sources)
     return graph
 
 
@@ -116,10 +121,17 @@ def export_model(table: EncodedTable, trained: Trained, path: Path) -> Graph:
         expression_kinds=table.reader.expression_kinds,
         libraries={"tensorflow": tf.__version__},
         profiles=table.encoder.statistics.profiles(),
-        metrics={"validation": trained.metrics["validation"]},
+        metrics={"validation": trained.metrics["validation"], "baseline": _baseline(table, trained)},
     )
     rows = pa.table(next(table.log.batches()).slice(0, _SAMPLE_ROWS)).select(list(feature_kinds(config)))
     return export(table.encoder, trained.scorer, to_arrays(rows), manifest, path)
+
+
+def _baseline(table: EncodedTable, trained: Trained) -> dict[str, Any]:
+    held_out, outcomes = trained.held_out, table.log.outcomes
+    return measure_baseline(
+        outcomes.label[held_out.rows], held_out.rate, outcomes.weight[held_out.rows], held_out.inverse
+    )
 
 
 def _check_test_table(config: Config, reader: Reader) -> None:

@@ -17,7 +17,6 @@ from optuna.trial import FrozenTrial, TrialState
 from tfrec_debias.config import Among, Between, Config, MethodConfig
 from tfrec_debias.config.methods import parse_method
 from tfrec_debias.config.search import search_space
-from tfrec_debias.data.writing import write_text
 from tfrec_debias.errors import InputError, TrainingError
 from tfrec_debias.features.table import encode_config
 from tfrec_debias.training.monitor import Monitor
@@ -25,7 +24,6 @@ from tfrec_debias.workflows import study_folder
 from tfrec_debias.workflows.experiment import Experiment
 from tfrec_debias.workflows.labelled import Labelled
 
-BEST = "best.yaml"
 Criterion = Literal["log_loss", "auc"]
 
 
@@ -49,7 +47,7 @@ def tune(
         open_tuner(config, seeds, criterion, Monitor(verbose=verbose)) as tuner,
     ):
         tuned = tuner.tune(config.method, trials, out / "trials.log")
-        write_text(out / BEST, tuned.config.to_yaml())
+        study_folder.write_summary(out, study_folder.BEST, tuned.config.to_yaml())
     return tuned
 
 

@@ -14,7 +14,7 @@ _SHAPE_THE_WEIGHTS = (
     *(f"data.{key}" for key in ("derive", "user", "item", "time_zone", "shown", "click")),
 )
 _BY_WHOLE_NAME = ("data.conversion", "data.time")  # as prefixes they would take in conversion_window and time_format
-_MAY_CHANGE = ("features.min_count", "features.max_vocabulary")
+_MAY_CHANGE = ("features.min_count", "features.max_vocabulary", "features.known_in_advance", "method.trend")
 
 
 def can_be_continued(config: Config) -> bool:

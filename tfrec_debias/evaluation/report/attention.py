@@ -3,11 +3,9 @@
 from collections.abc import Iterator
 from typing import Any
 
-import numpy as np
-
 from tfrec_debias.config import Task
+from tfrec_debias.evaluation import skill
 from tfrec_debias.evaluation.estimates.estimators import most_trusted
-from tfrec_debias.evaluation.metrics import log_loss
 
 _FEW_LABELS, _LEAST_EFFECTIVE_SHARE, _MOST_CLIPPED, _LARGE_REGION = 100, 0.25, 0.05, 0.01
 _RELEVANT_GAP, _RUN_Z, _SEGMENT_Z = 0.1, 2.0, 3.0  # among dozens of segments, some would pass 2 by chance
@@ -16,15 +14,7 @@ _NAMED_SEGMENTS = 3
 
 
 def weighted_validation(metrics: dict[str, Any]) -> dict[str, Any]:
-    task = Task(metrics["task"])
-    return metrics["validation"][task.output][f"{task.observed_rows}_propensity_weighted"]
-
-
-def constant_log_loss(metrics: dict[str, Any]) -> float | None:
-    """That of predicting the mean rate for every row. None if the chart's rows are only a sample of the metrics'."""
-    overall = metrics["charts"]["overall"]
-    rate = np.array(overall["actual"])
-    return log_loss(rate, rate) if overall["rows"] == [weighted_validation(metrics)["rows"]] else None
+    return skill.weighted_validation(Task(metrics["task"]), metrics)
 
 
 def is_off(group: dict[str, Any], least_z: float = _SEGMENT_Z) -> bool:
@@ -40,18 +30,21 @@ def _misses(predicted: float, actual: float, low: float, high: float) -> bool:
 
 def attention(metrics: dict[str, Any]) -> list[str]:
     """The gravest first."""
-    return [*_quality(metrics), *_test_rate(metrics), *_coverage(metrics), *_segments(metrics), *_procedure(metrics)]
+    checks = (_quality, _calibration, _test_rate, _coverage, _segments, _procedure)
+    return [*gravest(metrics), *(point for check in checks for point in check(metrics))]
+
+
+def gravest(metrics: dict[str, Any]) -> list[str]:
+    """What `train` prints too."""
+    return [*metrics.get("cautions", []), *filter(None, [skill.lack_of_skill(Task(metrics["task"]), metrics)])]
 
 
 def _quality(metrics: dict[str, Any]) -> Iterator[str]:
-    weighted, constant = weighted_validation(metrics), constant_log_loss(metrics)
+    weighted = weighted_validation(metrics)
     overall = {name: value for name, (value,) in metrics["charts"]["overall"].items()}
     positives, negatives = weighted["positives"], weighted["rows"] - weighted["positives"]
     if weighted["auc"] is None:
-        yield "The validation rows all have the same label, so they cannot judge the model. Give more rows."
         return
-    if weighted["auc"] <= 0.5 or (constant is not None and weighted["log_loss"] >= constant):
-        yield "On the validation rows, the model does no better than one constant rate for all rows."
     if min(positives, negatives) < _FEW_LABELS:
         yield (
             f"The validation rows hold only {min(positives, negatives):,} "
@@ -61,6 +54,18 @@ def _quality(metrics: dict[str, Any]) -> Iterator[str]:
         yield (
             f"The model predicts a mean rate of {overall['predicted']:.2%} where the weighted validation rows have "
             f"{overall['actual']:.2%}. If you use the rates, and not only their order, try training.calibrate."
+        )
+
+
+def _calibration(metrics: dict[str, Any]) -> Iterator[str]:
+    """Scores that are too high at one end and too low at the other still have the right mean."""
+    curve = metrics["charts"]["calibration"]
+    groups = [dict(zip(curve, values, strict=True)) for values in zip(*curve.values(), strict=True)]
+    if len(groups) > 1 and (off := [group for group in groups if is_off(group)]):
+        worst = max(off, key=lambda group: abs(group["predicted"] - group["actual"]))
+        yield (
+            f"The calibration curve is off in {len(off)} of {len(groups)} groups by score. Where the model predicts "
+            f"{worst['predicted']:.2%}, the validation rows have {worst['actual']:.2%}. Try training.calibrate."
         )
 
 

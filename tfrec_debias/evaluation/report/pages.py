@@ -9,7 +9,7 @@ from tfrec_debias.config import EvaluationConfig, Task
 from tfrec_debias.evaluation.comparison import Cell, Comparison, winner
 from tfrec_debias.evaluation.estimates.estimators import most_trusted
 from tfrec_debias.evaluation.metrics import heading
-from tfrec_debias.evaluation.report.attention import attention, constant_log_loss, is_off, weighted_validation
+from tfrec_debias.evaluation.report.attention import attention, is_off, weighted_validation
 from tfrec_debias.evaluation.report.chart import Axis, Chart, Scale
 from tfrec_debias.evaluation.report.figures import figures
 from tfrec_debias.evaluation.report.verdicts import decisive_pairs, leaders
@@ -26,7 +26,7 @@ def render_run(metrics: dict[str, Any]) -> str:
         run=metrics,
         task=Task(metrics["task"]),
         weighted=weighted_validation(metrics),
-        constant=constant_log_loss(metrics),
+        constant=metrics.get("baseline", {}).get("log_loss"),
         attention=attention(metrics),
         figures=figures(metrics),
         segments=segments[:_SHOWN_FEATURES],
