@@ -25,8 +25,9 @@ def test_the_commands_of_the_readme(tmp_path, monkeypatch):
     printed = {}
     for line in re.findall(r"^tfrec-debias (.*)$", (ROOT / "README.md").read_text(), re.MULTILINE):
         command, *arguments = shlex.split(line, comments=True)
-        printed[command] = invoke(command, *arguments, *["--rows", 20_000] * (command == "demo"))
+        printed[command] = invoke(command, *arguments, *["--rows", 40_000] * (command == "demo"))
     assert {"naive", "ips", "dr", "extradebias"} <= {line.split(" ")[0] for line in printed["demo"].splitlines()}
+    assert "no skill" not in printed["demo"]
     assert "cvr on clicked" in printed["train"]
     assert (tmp_path / "saved_models/demo/1/saved_model.pb").exists()
     assert len(pd.read_csv("scores.csv")) == len(pd.read_csv("runs/demo/new.csv"))

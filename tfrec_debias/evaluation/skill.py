@@ -70,7 +70,7 @@ def _baseline_from_counts(plain: Mapping[str, Any], weighted: Mapping[str, Any])
     rate = np.array([positives / rows])
     return {
         "log_loss": log_loss(rate, rate) + max(weighted["log_loss"] - plain["log_loss"], 0),
-        "log_loss_error": 1 / np.sqrt(rows) / 2,
+        "log_loss_error": 0.5 / np.sqrt(rows),  # a typical spread of one row's excess loss
         "auc_error": _auc_error(positives, rows - positives),
         "weighted_auc_error": np.inf,
     }
