@@ -3,16 +3,16 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 INSTALLED := $(VENV)/.installed
 
-.PHONY: install demo test test-long lint install-check
+.PHONY: install demo test test-long lint unpinned-check install-check
 
 install: $(INSTALLED)
 
-# The pins were tested on Python 3.11. Later versions resolve their own, since not every pin has a wheel for them.
+# The pins hold on Python 3.11 to 3.13. A later version resolves its own, since it may have no wheels for them.
 $(INSTALLED): pyproject.toml constraints.txt
-	@$(PYTHON) -c 'import sys; sys.exit(None if sys.version_info >= (3, 11) else "Python 3.11 or later is needed: make PYTHON=python3.12")'
+	@$(PYTHON) -c 'import sys; sys.exit(None if sys.version_info >= (3, 11) else "Python 3.11 or later is needed: make PYTHON=python3.13")'
 	$(PYTHON) -m venv $(VENV)
 	$(BIN)/pip install --quiet --editable '.[dev]' \
-		$$($(BIN)/python -c 'import sys; print("--constraint constraints.txt" * (sys.version_info < (3, 12)))')
+		$$($(BIN)/python -c 'import sys; print("--constraint constraints.txt" * (sys.version_info < (3, 14)))')
 	touch $@
 
 demo: $(INSTALLED)
@@ -30,6 +30,15 @@ lint: $(INSTALLED)
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+
+# Installs as `pip install .` does, without the pins, and runs the README's commands.
+unpinned-check:
+	set -e; work=$$(mktemp -d); trap 'rm -rf $$work' EXIT; \
+	$(PYTHON) -m venv $$work/env; \
+	$$work/env/bin/pip install --quiet .; \
+	cd $$work; PATH=$$work/env/bin:$$PATH; python --version; \
+	tfrec-debias demo --rows 20000; \
+	tfrec-debias predict saved_models/demo runs/demo/new.csv --out scores.csv
 
 # Installs the last commit outside the checkout, from a wheel and from a git URL, and runs the demo with each.
 install-check: $(INSTALLED)

@@ -24,9 +24,9 @@ def test_the_default_finds_and_explains_the_region_and_is_calibrated_in_it(model
     assert rules == ["distance_km > 10.0", "segment = 'student' AND tier = 'fine_dining'"]
     scores, true = model.predict(new)[new["blocked"]], new[new["blocked"]]
     assert scores["cvr"].mean() == pytest.approx(true["true_cvr"].mean(), rel=0.25)
-    assert scores["ctr"].mean() == pytest.approx(true["true_ctr"].mean(), rel=0.25)
+    assert scores["ctr_unblocked"].mean() == pytest.approx(true["true_ctr"].mean(), rel=0.25)
     assert (scores["propensity"] == 0).mean() > 0.97
-    assert true["true_cvr"].between(scores["lower"], scores["upper"]).mean() > 0.75  # 0.79 on a log this small
+    assert true["true_cvr"].between(scores["lower"], scores["upper"]).mean() > 0.85
 
 
 def test_a_log_of_shown_rows_alone_still_flags_what_lies_beyond_it(world):
@@ -40,7 +40,7 @@ def test_a_log_of_shown_rows_alone_still_flags_what_lies_beyond_it(world):
     assert at[11]["extrapolated"].all()
     assert at[15]["extrapolated"].all()
     assert (width[15] > width[11]).all()
-    assert at[15]["cvr"].mean() < at[11]["cvr"].mean()
+    assert at[15]["cvr"].equals(at[11]["cvr"])  # no logged row lies out there, so no trend is assumed
     assert at[11]["ctr"].mean() == pytest.approx(at[9.9]["ctr"].mean(), rel=0.25)
 
 

@@ -69,6 +69,7 @@ def test_it_learns_the_true_ranking_and_exports(experiment, world, method, tmp_p
         "ctcvr",
         "propensity",
         *bounds,
+        "ctr_unblocked",
     ]
 
 
@@ -155,9 +156,9 @@ def test_propensities_remove_the_bias_that_naive_has(confounded, source, methods
     experiment = experiment_on(confounded, click="c", conversion="y", numeric=["x"], max_epochs=1, **source)
     means = {
         name: experiment.score(experiment.train(parse_method(name)), confounded[["x"]])["cvr"].mean()
-        for name in ["naive", *methods]
+        for name in ["naive", "extradebias", *methods]
     }
-    assert means == pytest.approx({"naive": 0.52, **dict.fromkeys(methods, 0.4)}, abs=0.02)
+    assert means == pytest.approx({"naive": 0.52, **dict.fromkeys(["extradebias", *methods], 0.4)}, abs=0.02)
 
 
 @pytest.fixture(scope="module")
@@ -166,9 +167,10 @@ def clicks_alone(confounded):
     return experiment_on(clicks, click="c", conversion="y", numeric=["x"], propensity="p", weight="w")
 
 
-def test_row_weights_multiply_the_propensity_weights(clicks_alone, confounded):
-    scores = clicks_alone.score(clicks_alone.train(parse_method("ips")), confounded)
-    assert list(scores) == ["cvr"]
+@pytest.mark.parametrize("method", ["ips", {"name": "ips", "weight_power": 0.5}, "extradebias"], ids=str)
+def test_row_weights_multiply_the_propensity_weights(clicks_alone, confounded, method):
+    scores = clicks_alone.score(clicks_alone.train(parse_method(method)), confounded)
+    assert "ctr" not in scores
     assert scores["cvr"].mean() == pytest.approx(0.5, abs=0.02)
 
 

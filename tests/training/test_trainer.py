@@ -1,10 +1,11 @@
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 import pandas as pd
 import pytest
 import tensorflow as tf
-from scipy.special import expit
+from scipy.special import expit, logit
 from sklearn.linear_model import LogisticRegression
 
 from tfrec_debias import TrainingError
@@ -57,6 +58,24 @@ def test_a_reused_graph_keeps_nothing_of_the_last_network(setting):
     rows = np.arange(100)
     np.testing.assert_array_equal(bench.scores(first, rows), bench.scores(again, rows))
     assert not np.allclose(bench.scores(first, rows), bench.scores(other, rows))
+
+
+@pytest.mark.parametrize(
+    "bind",
+    [
+        lambda function, rate: lambda *inputs: function(*inputs, rate),
+        lambda function, rate: partial(function, rate=rate),
+    ],
+)
+def test_two_stages_of_one_name_each_have_their_own_objective_and_epochs(setting, bind):
+    def towards(logits, batch, rate):
+        return {"loss": tf.reduce_mean(tf.square(logits - logit(rate)))}
+
+    bench, stage = setting
+    for rate, epochs in [(0.2, 1), (0.8, 2)]:
+        network = bench.trainer.fit(replace(stage, objective=bind(towards, rate), epochs=epochs))
+        assert expit(bench.scores(network, np.arange(100))).mean() == pytest.approx(rate, abs=0.02)
+    assert bench.trainer.best_epochs == {"clicks": 1, "clicks (2)": 2}
 
 
 def test_a_loss_that_is_not_finite_stops_the_run_and_names_its_term(setting):

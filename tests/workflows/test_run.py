@@ -9,7 +9,7 @@ from tensorboard.backend.event_processing.event_accumulator import EventAccumula
 import tfrec_debias as td
 from tfrec_debias.config.keywords import to_config
 from tfrec_debias.features.table import encode_config
-from tfrec_debias.workflows.checks import check_features, check_lists, check_rule
+from tfrec_debias.workflows.checks import check_rule
 
 
 def test_the_run_folder(model, world):
@@ -56,7 +56,7 @@ def test_predict_keeps_the_index_and_scores_each_row_alone(model, world):
     assert scores["cvr"].between(scores["lower"], scores["upper"]).all()
     np.testing.assert_allclose(scores["ctcvr"], scores["ctr"] * scores["cvr"], rtol=1e-6)
     pd.testing.assert_frame_equal(model.predict(new[-1:]), scores[-1:], atol=1e-6)
-    assert model.predict(new[:0]).shape == (0, 7)
+    assert model.predict(new[:0]).shape == (0, 8)
 
 
 def test_an_id_scores_alike_as_integer_float_and_text(model, world, tmp_path):
@@ -76,7 +76,7 @@ def test_a_failed_predict_leaves_the_old_file(model, world, tmp_path):
 def test_whatif_adds_up(model, world):
     pairs = world[1].query("blocked").assign(views=lambda table: 1 + table["position"])
     result, scores = model.whatif(pairs, by="tier", impressions="views", value="price"), model.predict(pairs)
-    clicks, total = pairs["views"] * scores["ctr"], result.loc["(all)"]
+    clicks, total = pairs["views"] * scores["ctr_unblocked"], result.loc["(all)"]
     assert total["conversions"] == pytest.approx((clicks * scores["cvr"]).sum())
     assert total["revenue_upper"] == pytest.approx((clicks * scores["upper"] * pairs["price"]).sum())
     assert total["cvr"] == pytest.approx(total["conversions"] / clicks.sum())
@@ -85,25 +85,6 @@ def test_whatif_adds_up(model, world):
     assert list(model.whatif(pairs)) == ["pairs", "extrapolated", "cvr", "cvr_lower", "cvr_upper"]
     with pytest.raises(td.InputError, match="impressions"):
         model.whatif(pairs, value="price")
-
-
-def test_a_feature_that_gives_the_label_away_is_noted(world):
-    log = world[0].assign(paid=lambda table: table["ordered"] * table["price"], noise=np.arange(30_000) // 2)
-    settings = {
-        "click": "clicked",
-        "conversion": "ordered",
-        "numeric": ["paid", "price"],
-        "categorical": ["noise"],
-    }
-    (note,) = check_features(encode_config(to_config(log, settings)))
-    assert "'paid' alone predicts 'ordered'" in note
-
-
-def test_a_number_that_is_logged_only_after_a_click_is_noted(world):
-    log = world[0].assign(dwell=lambda table: table["price"].where(table["clicked"] == 1))
-    settings = {"click": "clicked", "conversion": "ordered", "numeric": ["dwell"]}
-    (note,) = check_features(encode_config(to_config(log, settings)))
-    assert "Whether 'dwell' is missing alone predicts 'clicked'" in note
 
 
 def test_a_rule_that_matches_nothing_is_noted(world):
@@ -148,13 +129,3 @@ def test_a_tiny_table_trains(settings):
     log = log.assign(empty=None, constant=1)
     scores = td.fit(log, verbose=False, **settings).predict(log)
     assert ((scores >= 0) & (scores <= 1)).all(axis=None)
-
-
-def test_a_list_with_bars_is_noted_with_an_expression_that_splits_it():
-    log = pd.DataFrame({"My tags": ["a|b", "b"] * 50, "clicked": [0, 0, 1, 1] * 25})
-    settings = {"click": "clicked", "multi_valued": ["My tags"]}
-    (note,) = check_lists(encode_config(to_config(log, settings)))
-    derive = {"My tags": note.partition("the expression ")[2].removesuffix(".")}
-    table = encode_config(to_config(log, {**settings, "derive": derive}))
-    assert table.encoder.statistics.multi_valued["My tags"].tokens == ["b", "a"]
-    assert check_lists(table) == []

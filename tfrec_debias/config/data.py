@@ -136,6 +136,8 @@ class DataConfig(Section):
     """`all_pairs` pairs only users and items that agree on this column."""
     blocked: str | None = None
     """An SQL condition for the blocked region. Without it, the region is found from the data."""
+    before_launch: Literal["auto", "skip", "keep"] = "auto"
+    """Rows of an item that got no click until far later than chance allows. `auto` skips them, unless they are most."""
     hide: str | None = None
     """For an experiment: training rows that match this condition lose their labels, and test rows are scored apart."""
 
@@ -254,6 +256,8 @@ class FeaturesConfig(Section):
     """Add the sine and the cosine of each `calendar` feature."""
     propensity_only: Names = []
     """Columns that confound clicks but are unknown at serving, such as the position."""
+    known_in_advance: Names = []
+    """Features that are known before a row is shown, although they predict a label so well as to look like a leak."""
     hashed: dict[str, PositiveInt] = {}
     """Categorical or multi-valued features to hash, each with its number of buckets."""
     min_count: PositiveInt = 2

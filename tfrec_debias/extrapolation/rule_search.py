@@ -9,8 +9,10 @@ from collections.abc import Collection, Iterator
 
 import numpy as np
 
+from tfrec_debias.extrapolation.list_search import propose_lists
 from tfrec_debias.extrapolation.rules import MARGIN, Among, Condition, Missing, Rule, Threshold, matches
 from tfrec_debias.features.cache import Arrays, Cache, spread_evenly
+from tfrec_debias.features.layout import Layout
 
 SURPRISE = 15.0
 """A box is empty by design if at least this many events were expected in it: by chance, 3 times in 10 million."""
@@ -19,7 +21,7 @@ LEAK = 0.005
 
 _MOST_RULES, _MOST_CONDITIONS, _SAMPLE, _OPEN_PAIRS = 12, 600, 40_000, 96
 _CUTS = (0.01, 0.03, 0.07, 0.14, 0.24, 0.36, 0.5, 0.64, 0.76, 0.86, 0.93, 0.97, 0.99)
-_MOST_CELLS = 40_000_000
+_MOST_CELLS, _COVERED = 40_000_000, 0.9
 _LEVELS = 24  # of each field, the most frequent are tried in combinations
 _STRAY_COST = 8.0  # in expected events: what an edge must gain to pass one event
 
@@ -37,7 +39,21 @@ def propose_rules(
     rules: list[Rule] = []
     while len(rules) < _MOST_RULES and (rule := search.next_rule()):
         rules.append(rule)
-    return rules
+    return _with_lists(rules, by_column, event[rows], cache.layout, fields)
+
+
+def _with_lists(
+    rules: list[Rule], features: Arrays, event: np.ndarray, layout: Layout, fields: Collection[int]
+) -> list[Rule]:
+    """Adds the blocked lists that `rules` do not cover, in place of the rules that have found only a part of one."""
+
+    def covered(rule: Rule, others: list[Rule]) -> bool:
+        return matches(others, features, layout)[matches([rule], features, layout)].mean() >= _COVERED
+
+    rest = ~matches([rule for rule in rules if len(rule) == 1], features, layout)
+    lists = propose_lists(features["ids"][rest], event[rest], layout, fields, SURPRISE / 2)
+    new = [each for each in lists if not covered(each, rules)]
+    return [rule for rule in rules if not covered(rule, new)] + new
 
 
 class _Search:
@@ -68,7 +84,7 @@ class _Search:
         if not proposals or max(scores) < SURPRISE:
             return None
         # Of rules that explain about as much, the shortest.
-        rule = min((r for r, score in zip(proposals, scores, strict=True) if score >= 0.95 * max(scores)), key=len)
+        rule = min((r for r, score in zip(proposals, scores, strict=True) if score >= 0.95 * max(scores)), key=_length)
         self._unexplained &= ~self._matches(rule) | self._event
         explained = ~self._unexplained[self._silent_rows]
         self._silent_pairs -= self._silent[:, explained] @ self._silent[:, explained].T
@@ -195,6 +211,10 @@ class _Search:
             rates.append((neighbour & self._event).sum() / (neighbour.sum() + 1))
         expected = -silent * np.log1p(-min(min(rates), 0.9))
         return float(expected - (inside & self._event).sum() / LEAK)
+
+
+def _length(rule: Rule) -> tuple[int, int]:
+    return len(rule), sum(len(condition.ids) for condition in rule if isinstance(condition, Among))
 
 
 def _best(scores: np.ndarray, count: int, least: float) -> list[tuple[int, int]]:

@@ -3,16 +3,20 @@
 import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
+from functools import cache
 from typing import Any
 
 import numpy as np
 import tensorflow as tf
 
+from tfrec_debias.data.expressions import quote
+from tfrec_debias.data.sources import connect
 from tfrec_debias.features.encoder import Encoder
 from tfrec_debias.features.layout import Layout
 
 MARGIN = 1e-5
 """How far a cut lies past the last event. More than the rounding of scaled values, which varies by CPU."""
+_UNKNOWN = "<unknown>"
 
 
 @dataclass(frozen=True)
@@ -73,21 +77,38 @@ class Among:
         return ~found if self.negated else found
 
     def describe(self, encoder: Encoder) -> str:
-        field, first_row = encoder.layout.fields[self.field], encoder.layout.first_rows[self.field]
-        vocabulary = encoder.vocabulary(field.name)
-
-        def literal(index: int) -> str:
-            if index < 0:
-                return "<unknown>"
-            return "'" + vocabulary.tokens[index].replace("'", "''") + "'" if vocabulary else str(index)
-
-        values = sorted(literal(int(row - first_row - 1)) for row in self.ids)
+        field, values = encoder.layout.fields[self.field], self._literals(encoder)
         listed = ", ".join(values[:10]) + (f", ... {len(values) - 10} more" if len(values) > 10 else "")
         if field.is_list:
             return f"{_name(field.name)} {'LACKS' if self.negated else 'HAS'} {listed}"
-        if len(values) == 1:
-            return f"{_name(field.name)} {'<>' if self.negated else '='} {listed}"
-        return f"{_name(field.name)} {'NOT IN' if self.negated else 'IN'} ({listed})"
+        return self._compared(_name(field.name), listed)
+
+    def to_sql(self, encoder: Encoder) -> str | None:
+        """None for a calendar feature, which is no column, and for ids without a name."""
+        field, values = encoder.layout.fields[self.field], self._literals(encoder)
+        if not encoder.vocabulary(field.name) or _UNKNOWN in values:
+            return None
+        name, listed = _name(field.name), ", ".join(values)
+        if field.is_list:
+            return f"{'NOT ' * self.negated}list_has_any({name}, [{listed}])"
+        # SQL sees an empty cell as NULL, which no comparison matches.
+        has_gaps = encoder.statistics.categorical[field.name].missing and self.negated != ("''" in values)
+        return self._compared(f"coalesce({name}::VARCHAR, '')" if has_gaps else name, listed)
+
+    def _compared(self, column: str, listed: str) -> str:
+        if len(self.ids) == 1:
+            return f"{column} {'<>' if self.negated else '='} {listed}"
+        return f"{column} {'NOT IN' if self.negated else 'IN'} ({listed})"
+
+    def _literals(self, encoder: Encoder) -> list[str]:
+        vocabulary = encoder.vocabulary(encoder.layout.fields[self.field].name)
+
+        def literal(index: int) -> str:
+            if index < 0:
+                return _UNKNOWN
+            return "'" + vocabulary.tokens[index].replace("'", "''") + "'" if vocabulary else str(index)
+
+        return sorted(literal(int(row - encoder.layout.first_rows[self.field] - 1)) for row in self.ids)
 
 
 Condition = Threshold | Missing | Among
@@ -126,5 +147,18 @@ def describe(rule: Rule, encoder: Encoder) -> str:
     return " AND ".join(sorted(condition.describe(encoder) for condition in rule))
 
 
+def to_sql(rule: Rule, encoder: Encoder) -> str | None:
+    """The rule as a condition for `data.blocked`, if it can be written as one."""
+    conditions = [each.to_sql(encoder) if isinstance(each, Among) else each.describe(encoder) for each in rule]
+    return " AND ".join(sorted(filter(None, conditions))) if all(conditions) else None
+
+
 def _name(column: str) -> str:
-    return column if re.fullmatch(r"[A-Za-z_]\w*", column) else '"' + column.replace('"', '""') + '"'
+    return column if re.fullmatch(r"[A-Za-z_]\w*", column) and column.lower() not in _keywords() else quote(column)
+
+
+@cache
+def _keywords() -> set[str]:
+    query = "SELECT keyword_name FROM duckdb_keywords() WHERE keyword_category IN ('reserved', 'type_function')"
+    with connect() as database:
+        return {word for (word,) in database.execute(query).fetchall()}

@@ -10,6 +10,9 @@ from scipy.special import expit
 from tfrec_debias.features.cache import Cache, spread_evenly
 
 _LEAST_IDS, _MOST_FIELDS, _SAMPLE = 50, 6, 200_000
+_USUAL_EFFECT, _PRIOR_PAIRS = 0.1, 200  # a prior on v whose standard deviation equals its mean
+_REFERENCE_ROWS, _MOST_LEVERAGE = 20_000, 25
+_LEAST_VARIANCE = 0.5  # of the logits: a teacher with few labels finds less than there is
 
 
 @dataclass(frozen=True)
@@ -59,7 +62,31 @@ def weigh_evidence(
             np.square(total).sum() - np.square(x).sum()
             for total, x in zip(totals, (residual, information), strict=True)
         )
-        # Effects multiply a small rate, so their variance v shows as exp(v) - 1.
-        effects[field] = np.log1p(max(agreement / max(pairs, 1e-9), 1e-6))
+        # Effects multiply a small rate, so their variance v shows as exp(v) - 1. Few pairs of labels show it poorly.
+        effects[field] = np.log1p(max((agreement + _PRIOR_PAIRS * _USUAL_EFFECT) / (pairs + _PRIOR_PAIRS), 1e-6))
         known[unknown : unknown + sizes[field]] = totals[1] * observed.sum() / len(labelled)
     return Evidence(earlier.effects, earlier.information + known) if earlier else Evidence(effects, known)
+
+
+def variance_of_effects(
+    cache: Cache, rows: np.ndarray, sample: np.ndarray, information: float, logits: np.ndarray, counted: np.ndarray
+) -> np.ndarray:
+    """For each of `rows`, the variance of its logit that is due to the slopes, and to the fields not yet `counted`.
+
+    Each feature's effect has a prior with an equal share of the variance of the `logits`, which are those of a `sample`
+    of the observed rows. A slope then has all the `information` of the labels, and a category its share of it.
+    """
+    layout, count = cache.layout, len(cache.layout.numeric)
+    slots = layout.first_slots[:-1][~counted]
+    precision = (count + len(layout.fields)) / max(float(logits.var()), _LEAST_VARIANCE)
+    reference = cache.take(sample[:: len(sample) // _REFERENCE_ROWS + 1])
+    numbers = reference["dense"][:, :count]
+    center, spread = numbers.mean(axis=0), numbers.var(axis=0) + 1e-6
+    share = np.bincount(reference["ids"][:, slots].ravel(), minlength=layout.table_rows) / len(numbers)
+    parts = [
+        np.minimum(np.square(batch["dense"][:, :count] - center) / spread, _MOST_LEVERAGE).sum(axis=1)
+        / (precision + information)
+        + (1 / (precision + information * share[batch["ids"][:, slots]])).sum(axis=1)
+        for batch in cache.batches(rows)
+    ]
+    return np.concatenate(parts)

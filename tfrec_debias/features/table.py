@@ -14,6 +14,7 @@ from tfrec_debias._threads import in_threads
 from tfrec_debias.config import Config
 from tfrec_debias.config.keywords import to_config
 from tfrec_debias.data.delays import end_of
+from tfrec_debias.data.launches import without_rows_before_launch
 from tfrec_debias.data.loading import read_log
 from tfrec_debias.data.log import Log
 from tfrec_debias.data.reader import Reader
@@ -92,6 +93,7 @@ def _encode(config: Config, folder: TemporaryDirectory[str], earlier: History | 
         confounders = Encoder(fit_statistics(log, config, earlier.confounders if earlier else None, confounders=True))
     # Only now, or being in a vocabulary would tell that an id was clicked.
     log = thin(log, config, earlier.unobserved_rate if earlier else None)
+    log = without_rows_before_launch(log, config)
     cache = Cache.write(log, encoder, Path(folder.name), confounders)
     origins = tallies = None
     if earlier:

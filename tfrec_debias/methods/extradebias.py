@@ -5,44 +5,82 @@ from typing import Any
 
 import numpy as np
 
+from tfrec_debias.backbones.backbone import first_logit
 from tfrec_debias.config import ExtraDebiasConfig
+from tfrec_debias.evaluation.metrics import effective_sample_size
 from tfrec_debias.extrapolation.geometry import Geometry
-from tfrec_debias.extrapolation.support import Support
 from tfrec_debias.extrapolation.tau import choose_tau, edge_rows, uncrossed
-from tfrec_debias.extrapolation.uncertainty import Evidence, weigh_evidence
+from tfrec_debias.extrapolation.trend import Trend
+from tfrec_debias.extrapolation.uncertainty import Evidence, variance_of_effects, weigh_evidence
+from tfrec_debias.extrapolation.widening import Widening
 from tfrec_debias.features.cache import spread_evenly
-from tfrec_debias.losses import ExtraDebiasLoss
+from tfrec_debias.methods.level import Level
 from tfrec_debias.methods.problem import Ensemble, Problem
-from tfrec_debias.methods.student import Extrapolator, Targets, student_stage
+from tfrec_debias.methods.student import Extrapolator, Student, Targets, student_stage
 from tfrec_debias.methods.workbench import weighted_cross_entropy
 
 # The most rows that each part reads. Fewer anchors can only widen the bounds.
 _OBSERVED_ROWS, _UNOBSERVED_ROWS, _REGION_ROWS, _PROBE_ROWS = 2_000_000, 300_000, 150_000, 10_000
-_ANCHORS, _HIDDEN_QUERIES, _GEOMETRY_ROWS = 100_000, 500, 4_096
+_ANCHORS, _HIDDEN_QUERIES, _GEOMETRY_ROWS, _LEVEL_ROWS = 100_000, 500, 4_096, 500_000
 _STUDENT_EPOCHS = 2
 _Z_90 = 1.645
+_LEAST_ERROR = 0.04  # in logits: no number of labels removes the error of learned propensities, or of distillation
 
 
 def extradebias(problem: Problem, options: ExtraDebiasConfig) -> Extrapolator:
     bench, observation = problem.bench, problem.observation
     teacher = _as_networks(problem, problem.learn(problem, options.teacher))
     slot = bench.trainer.next_slot("extrapolation")
-    earlier = slot.read_earlier() or {}
+    earlier = slot.read_earlier() or {"facts": {}}
+    facts = earlier["facts"]
 
-    # A range needs no labels, so the validation rows count for it too.
-    support = Support.of(bench.cache(), observation.open & bench.table.log.outcomes.shown, earlier.get("range", ()))
-    support = support.with_slopes(teacher.rate, bench.cache(), observation.open & bench.training, trend=options.trend)
-    problem = replace(problem, bench=replace(bench, dense_range=(support.low, support.high)))
+    labelled = problem.observed & bench.training
+    known = observation.known.with_clocks_at(bench.cache(), problem.visible & bench.training & observation.clickable)
+    trend = Trend.flat(known, observation.logged)
+    if options.trend:
+        trend = replace(trend, evidence=earlier.get("trend", [trend.evidence])[0])
+        trend = trend.learn(teacher.rate, bench.cache(), labelled, problem.label, problem.weight)
+    widening = Widening.of(teacher.rate, bench.cache(), observation.open & bench.training, trend)
+    problem = replace(problem, bench=replace(bench, dense_range=tuple(known.edges)))
 
     geometry = _geometry(problem, teacher)
     if "tau" not in problem.findings:
-        known = options.tau or earlier.get("facts", {}).get("tau")
-        problem.findings["tau"] = known or _tau_on_hidden_rows(problem, options, teacher, geometry)
-    evidence = _evidence(problem, teacher, earlier.get("evidence"))
-    slot.write({"tau": problem.findings["tau"]}, range=[support.low, support.high], evidence=astuple(evidence))
-    targets = _targets(problem, options, teacher, geometry, evidence)
-    stage = student_stage(problem, targets, ExtraDebiasLoss(), start=teacher.members[0])
-    return Extrapolator(bench.trainer.fit(replace(stage, epochs=_STUDENT_EPOCHS)), support, teacher)
+        given = options.tau or facts.get("tau")
+        problem.findings["tau"] = given or _tau_on_hidden_rows(problem, options, teacher, geometry)
+    evidence, information = _evidence(problem, teacher, earlier.get("evidence")), _information(problem)
+    total = information + facts.get("information", 0)
+    targets = _targets(problem, options, teacher, geometry, evidence, total)
+    student = bench.trainer.fit(
+        replace(student_stage(problem, targets, start=teacher.members[0]), epochs=_STUDENT_EPOCHS)
+    )
+    level = Level(*facts.get("level", ())).blended(_level(problem, student), information / total)
+    slot.write(
+        {"tau": problem.findings["tau"], "information": total, "level": astuple(level)},
+        evidence=astuple(evidence),
+        trend=[trend.evidence],
+    )
+    error = _Z_90 * float(np.sqrt(1 / total + level.doubt + _disagreement(problem, teacher) + _LEAST_ERROR**2))
+    return Extrapolator(student, level, error, trend, widening, teacher)
+
+
+def _information(problem: Problem) -> float:
+    """The precision of the overall level, in logits, that the weighted labels give."""
+    rate, weight = problem.mean_rate, problem.judge.weight[problem.observed & problem.bench.training]
+    return max(effective_sample_size(weight) * rate * (1 - rate), 1e-6)
+
+
+def _disagreement(problem: Problem, teacher: Ensemble) -> float:
+    """The variance of the members' logits, which is the part of the error that training itself adds."""
+    rows = spread_evenly(problem.observation.open & problem.visible, _GEOMETRY_ROWS)
+    logits = [first_logit(problem.bench.scores(member, rows)) for member in teacher.members]
+    return float(np.var(logits, axis=0).mean())
+
+
+def _level(problem: Problem, student: Student) -> Level:
+    observation, weight = problem.observation, problem.judge.weight
+    rows = spread_evenly(problem.observed & problem.bench.training & (weight > 0), _LEVEL_ROWS)
+    unfloored = weight[rows] * observation.floored[rows] / observation.unfloored[rows]
+    return Level.fit(problem.bench.scores(student, rows)[:, 0], problem.label[rows], weight[rows], unfloored)
 
 
 def _as_networks(problem: Problem, teacher: Any) -> Ensemble:
@@ -95,7 +133,12 @@ def _tau_on_hidden_rows(problem: Problem, options: ExtraDebiasConfig, teacher: E
 
 
 def _targets(
-    problem: Problem, options: ExtraDebiasConfig, teacher: Ensemble, geometry: Geometry, evidence: Evidence
+    problem: Problem,
+    options: ExtraDebiasConfig,
+    teacher: Ensemble,
+    geometry: Geometry,
+    evidence: Evidence,
+    information: float,
 ) -> Targets:
     bench, observation = problem.bench, problem.observation
     # The members differ most in the ids of the rows that they learned from, so the student needs those most.
@@ -125,6 +168,7 @@ def _targets(
 
     # Theorem 3.2 takes the teacher as exact, so its own error is added.
     center, variance = (lower[queries] + upper[queries]) / 2, evidence.variance(bench.cache(), queries)
+    variance += variance_of_effects(bench.cache(), queries, anchors, information, logits[anchors], evidence.effects > 0)
     gaps = np.zeros((2, len(logits)), np.float32)
     gaps[:, queries] = np.hypot(np.maximum([center - low, high - center], 0), _Z_90 * np.sqrt(variance))
 

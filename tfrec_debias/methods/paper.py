@@ -13,7 +13,6 @@ from tfrec_debias.errors import UnsuitableMethodError
 from tfrec_debias.extrapolation.bounds import search
 from tfrec_debias.extrapolation.geometry import CLOSED_FORM
 from tfrec_debias.features.cache import spread_evenly
-from tfrec_debias.losses import ExtraDebiasLoss
 from tfrec_debias.methods.problem import Ensemble, Problem
 from tfrec_debias.methods.student import Student, Targets, student_stage
 
@@ -64,7 +63,7 @@ def extradebias_paper(problem: Problem, options: PaperConfig) -> _Bounded:
             "No row lies below that percentile, so there is no extrapolation term. Raise method.percentile."
         )
     targets = Targets(rows, lower, upper, rows, np.array([best - low, high - best]))
-    stage = student_stage(problem, targets, ExtraDebiasLoss(base_loss="cross_entropy"))
+    stage = student_stage(problem, targets, base_loss="cross_entropy")
     return _Bounded(
         bench.trainer.fit(replace(stage, epochs=_EPOCHS, overrides={**options.overrides, **stage.overrides}))
     )

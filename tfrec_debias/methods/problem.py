@@ -80,10 +80,14 @@ class Problem:
         return mean_label(self.label, self.judge.weight, self.observed & self.bench.training)
 
     def weighting(self, options: IPSConfig, propensity: np.ndarray | None = None) -> dict[str, np.ndarray]:
-        """The columns `propensity` and `weight`, under which an observed row counts as 1 on average, as for naive."""
+        """The columns `propensity` and `weight`, under which an observed row counts as 1 on average, as for naive.
+
+        `weight_power` damps only what the served features explain. Damping that moves the model's effort between
+        rows that it can tell apart, whereas damping the rest would bias each row's rate.
+        """
         observation, power = self.observation, options.weight_power
         propensity = (observation.floored if propensity is None else propensity) ** power
-        weight = observation.population_weight
+        weight = observation.population_weight * observation.confounding ** (1 - power)
         if self.observation.network is None:  # all rows are observed, so DR's imputed term needs weights of mean 1
             propensity = propensity / observation.exposure_weight**power
         else:

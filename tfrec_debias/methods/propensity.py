@@ -7,7 +7,8 @@ import numpy as np
 from tfrec_debias.backbones import Backbone
 from tfrec_debias.config import Task
 from tfrec_debias.evaluation.calibration import fit_intercept, fit_platt
-from tfrec_debias.features.cache import spread_evenly
+from tfrec_debias.features.cache import Cache, spread_evenly
+from tfrec_debias.features.layout import Layout
 from tfrec_debias.methods.workbench import Workbench, unit_mean
 from tfrec_debias.training.prediction import predict
 
@@ -32,19 +33,26 @@ class PropensityLearner:
         self._epochs: int | None = None
 
     def cross_fit(self, name: str, rows: np.ndarray, label: np.ndarray) -> np.ndarray:
-        """Calibrated logits for all rows, each from the other half's network, which cannot have memorised it."""
+        """Calibrated logits for all rows, each from the other half's network, which cannot have memorised it.
+
+        Returns [2, rows]: the logits from all features, and those with the `propensity_only` features hidden.
+        """
         # A position is logged only for shown rows, so a network that predicts those must not see it.
         predicts_shown = name == EXPOSURE or (self._task is not Task.CONVERSIONS and self.bench.table.config.data.shown)
         bench, cache = self.bench, self.bench.cache(confounders=not predicts_shown)
         stage = bench.classifier(name, cache, rows, label, self.weight, logistic=self._logistic)
         half = self._halves(label, bench.training, rows)
-        logits = np.empty(len(rows), np.float32)
+        logits, blind = np.empty((2, len(rows)), np.float32), _without_confounders(cache, bench.table.encoder.layout)
         for member in (0, 1):
             network = bench.trainer.fit(replace(stage, rows=rows & (half == member), member=member))
-            logits[half != member] = predict(network, cache, np.flatnonzero(half != member))
+            others = np.flatnonzero(half != member)
+            logits[:, others] = predict(network, cache, others)
+            if cache.layout != bench.table.encoder.layout:
+                logits[1, others] = predict(network, blind, others)
         self._epochs = bench.trainer.best_epochs[name]
         sample = spread_evenly(rows, _CALIBRATION_ROWS)
-        slope, intercept = fit_platt(label[sample], logits[sample], sample_weight=unit_mean(self.weight, rows)[sample])
+        weight = unit_mean(self.weight, rows)[sample]
+        slope, intercept = fit_platt(label[sample], logits[0, sample], sample_weight=weight)
         return slope * logits + intercept
 
     def fit_served(self, rows: np.ndarray) -> Backbone:
@@ -65,3 +73,9 @@ class PropensityLearner:
         stratum = np.packbits(strata, axis=0)[0]  # a whole number, so that the draws only shuffle within it
         half[np.argsort(stratum + draws)] = np.arange(len(draws)) % 2
         return half
+
+
+def _without_confounders(cache: Cache, served: Layout) -> Cache:
+    """A view in which the fields after the `served` ones read as unknown."""
+    highest = np.full(cache.layout.slots, cache.layout.table_rows) if cache.highest_ids is None else cache.highest_ids
+    return replace(cache, highest_ids=np.append(highest[: served.slots], cache.layout.unknown_ids[served.slots :]))

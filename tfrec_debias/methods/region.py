@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
+from functools import partial, reduce
 from typing import Any
 
 import numpy as np
@@ -19,6 +20,33 @@ from tfrec_debias.serving.scorer import Network
 
 _UNEXPLAINED = 0.01
 """If the rules leave more than this share of the region unexplained, a network learns the rest."""
+_SELDOM_SHOWN = 0.05
+"""The log confirms a block if the rows there are shown at most this often, relative to all rows."""
+
+
+@dataclass(frozen=True)
+class ServedRegion:
+    """Tells the region from the served features: by its rules, and by a network if they do not cover it.
+
+    Attributes:
+        unconfirmed: The parts that only a lack of clicks points to. They may be shown, and never clicked.
+        click_rate: What the log has in those parts.
+    """
+
+    parts: list[Network]
+    unconfirmed: list[Network]
+    click_rate: float
+
+    def __call__(self, features: Mapping[str, Any]) -> tf.Tensor:
+        return _in_any(self.parts, features)
+
+    def as_logged(self, features: Mapping[str, Any], ctr: tf.Tensor) -> tf.Tensor:
+        """The click rate, which in the unconfirmed parts is no higher than the log's."""
+        return tf.where(_in_any(self.unconfirmed, features), tf.minimum(ctr, self.click_rate), ctr)
+
+
+def _in_any(parts: list[Network], features: Mapping[str, Any]) -> tf.Tensor:
+    return reduce(tf.logical_or, (part(features) for part in parts), tf.zeros(tf.shape(features["ids"])[:1], tf.bool))
 
 
 @dataclass(frozen=True)
@@ -26,20 +54,28 @@ class Region:
     rows: np.ndarray  # with the few observed rows that may lie among the others
     rules: list[Rule]
     propensity_logits: np.ndarray | None = None  # if the search has already had to learn them
+    is_given: bool = False  # by `data.blocked`
 
-    def fit_served(self, bench: Workbench, population: np.ndarray) -> Network:
-        """Tells the region by the rules, and by a network if they do not cover it."""
-        layout, ruled = bench.table.encoder.layout, rows_matching(self.rules, bench.table)
-        network = None
+    def fit_served(self, bench: Workbench, population: np.ndarray, weight: np.ndarray) -> ServedRegion:
+        table, outcomes = bench.table, bench.table.log.outcomes
+        parts: list[tuple[Network, np.ndarray]] = [
+            (partial(matches, [rule], layout=table.encoder.layout), rows_matching([rule], table)) for rule in self.rules
+        ]
+        ruled = rows_matching(self.rules, table)
         if (self.rows & ~ruled).sum() > _UNEXPLAINED * self.rows.sum():
             stage = bench.classifier("region", bench.cache(), population & ~ruled, self.rows, np.ones(len(ruled)))
             network = bench.trainer.fit(stage)
+            parts.append((lambda features: network(features) > 0, self.rows & ~ruled))
 
-        def in_region(features: Mapping[str, Any]) -> tf.Tensor:
-            by_rule = tf.convert_to_tensor(matches(self.rules, features, layout))
-            return by_rule if network is None else by_rule | (network(features) > 0)
-
-        return in_region
+        unconfirmed, doubtful = [], np.zeros(len(ruled), bool)
+        if table.config.data.task is Task.CONVERSIONS and not self.is_given:
+            for part, rows in parts:
+                if (outcomes.shown & rows).sum() > _SELDOM_SHOWN * outcomes.shown.mean() * rows.sum():
+                    unconfirmed.append(part)
+                    doubtful |= rows & outcomes.shown
+        # Half a click keeps the rate above 0, at which a log loss would be infinite.
+        clicks, rows = (weight[each].sum(dtype=np.float64) for each in (doubtful & outcomes.observed, doubtful))
+        return ServedRegion([part for part, _ in parts], unconfirmed, float((clicks + 0.5) / (rows + 1)))
 
 
 def find_region(learner: PropensityLearner, percentile: float | None) -> Region:
@@ -56,7 +92,7 @@ def _search(learner: PropensityLearner, percentile: float | None, earlier: list[
     table = learner.bench.table
     log, outcomes, data = table.log, table.log.outcomes, table.config.data
     if log.blocked is not None and log.blocked.any():
-        return Region(log.blocked, _propose(table, ~log.blocked))
+        return Region(log.blocked, _propose(table, ~log.blocked), is_given=True)
     # Being shown is the sharper evidence, where the log records it.
     event = outcomes.shown if data.shown else outcomes.observed
     standing = [rule for rule in earlier if not percentile and _still_empty(rows_matching([rule], table), event)]
@@ -65,12 +101,12 @@ def _search(learner: PropensityLearner, percentile: float | None, earlier: list[
     steps = _staircase(proposed)
     rest = ~rows_matching([rule for rule in proposed if rule not in steps], table)
 
-    logits, is_propensity = np.zeros(len(log)), False
+    logits, is_propensity = np.zeros((2, len(log))), False
     if (rest & ~event & learner.bench.training).any():
         is_propensity = data.task is not Task.CONVERSIONS or not (data.shown or log.candidate.any())
         logits = learner.cross_fit(PROPENSITY if is_propensity else EXPOSURE, rest, event)
 
-    probability = expit(logits)
+    probability = expit(logits[0])
     rules = [
         rule
         for rule in proposed

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -9,8 +10,10 @@ import tensorflow as tf
 
 from tfrec_debias._keras import keras
 from tfrec_debias.backbones import Backbone
-from tfrec_debias.extrapolation.support import Support
+from tfrec_debias.extrapolation.trend import Trend
+from tfrec_debias.extrapolation.widening import Widening
 from tfrec_debias.losses import ExtraDebiasLoss
+from tfrec_debias.methods.level import Level
 from tfrec_debias.methods.problem import Ensemble, Problem
 from tfrec_debias.training.stage import Batch, Stage, Terms
 
@@ -57,22 +60,24 @@ class Targets:
     gaps: np.ndarray  # [2, rows]: from the prediction to either served bound
 
 
-def student_stage(problem: Problem, targets: Targets, loss: ExtraDebiasLoss, start: Backbone | None = None) -> Stage:
-    """Step 3: the worst-case risk on extrapolation rows, and plain distillation on the others (Eq. 11)."""
+def student_losses(outputs: tf.Tensor, batch: Batch, loss: Mapping[str, Any]) -> Terms:
+    """The worst-case risk on extrapolation rows, and plain distillation on the others (Eq. 11)."""
+    logits, below, above = tf.unstack(outputs, axis=1)
+    risk, inputs = ExtraDebiasLoss(**loss), (logits, batch["lower"], batch["upper"])
+    misfit = tf.square(below - batch["below"]) + tf.square(above - batch["above"])
+    return {
+        "interpolation": risk(*inputs, _GENTLE * (1 - batch["region"])),
+        "extrapolation": risk(*inputs, _GENTLE * batch["region"]),
+        "bounds": tf.reduce_mean(batch["bounded"] * misfit),
+    }
 
-    def objective(outputs: tf.Tensor, batch: Batch) -> Terms:
-        logits, below, above = tf.unstack(outputs, axis=1)
-        misfit = tf.square(below - batch["below"]) + tf.square(above - batch["above"])
-        return {
-            "interpolation": loss(logits, batch["lower"], batch["upper"], _GENTLE * (1 - batch["region"])),
-            "extrapolation": loss(logits, batch["lower"], batch["upper"], _GENTLE * batch["region"]),
-            "bounds": tf.reduce_mean(batch["bounded"] * misfit),
-        }
 
+def student_stage(problem: Problem, targets: Targets, start: Backbone | None = None, **loss: Any) -> Stage:
+    """Step 3. `loss` holds the options of `ExtraDebiasLoss`."""
     stage = problem.stage(
         "student",
         targets.rows,
-        objective,
+        partial(student_losses, loss=loss),
         region=problem.observation.region,
         bounded=targets.bounded,
         lower=targets.lower,
@@ -97,16 +102,19 @@ def student_stage(problem: Problem, targets: Targets, loss: ExtraDebiasLoss, sta
 
 @dataclass(frozen=True)
 class Extrapolator:
-    """The student inside the observed ranges, continued past them by `support`."""
+    """The student inside the known range of the numeric features, and the `trend` past it."""
 
     student: Student
-    support: Support
+    level: Level
+    error: float  # a margin in logits, which the bounds of all rows get
+    trend: Trend
+    widening: Widening
     teacher: Ensemble  # for comparison; it is not exported
 
     def __call__(self, features: Mapping[str, Any]) -> dict[str, tf.Tensor]:
-        logits, below, above = tf.unstack(self.student(self.support.clamp(features)), axis=1)
-        shift, widening, outside = self.support.beyond(features)
-        rate = logits + shift
-        # Errors at the edge and errors past it are independent, so they add in quadrature.
-        lower, upper = (tf.sqrt(tf.square(gap) + tf.square(widening)) for gap in (below, above))
+        logits, below, above = tf.unstack(self.student(self.trend.known.clip(features)), axis=1)
+        rate = self.level.slope * logits + self.level.shift + self.trend(features)
+        widening, outside = self.widening(features)
+        # These errors are independent, so they add in quadrature.
+        lower, upper = (tf.sqrt(tf.square(gap) + tf.square(widening) + self.error**2) for gap in (below, above))
         return {"rate": rate, "lower": rate - lower, "upper": rate + upper, "outside": outside}

@@ -23,18 +23,28 @@ class Predictor(Protocol):
     def __call__(self, features: Mapping[str, Any]) -> dict[str, tf.Tensor]: ...
 
 
+class Region(Protocol):
+    def __call__(self, features: Mapping[str, Any]) -> tf.Tensor:
+        """Whether each row lies where no label is observed."""
+
+    def as_logged(self, features: Mapping[str, Any], ctr: tf.Tensor) -> tf.Tensor:
+        """The click rate to rank by, from the one that holds if nothing is blocked."""
+
+
 @dataclass(frozen=True)
 class Scorer:
     task: Task
     predictor: Predictor
-    in_region: Network
+    in_region: Region
     observed: Network | None = None
     """The logit of the label being observed, as if nothing were blocked."""
     platt: tuple[float, float] | None = None
     """A slope and an intercept for the rate's logit."""
+    clip: Callable[[Mapping[str, Any]], Mapping[str, Any]] = dict
+    """Brings the features into the range of the log, for a predictor that does not see to that itself."""
 
     def __call__(self, features: Mapping[str, Any]) -> dict[str, tf.Tensor]:
-        logits, in_region = self.predictor(features), self.in_region(features)
+        logits, in_region = self.predictor(self.clip(features)), self.in_region(features)
         if self.platt:
             slope, intercept = self.platt
             logits |= {name: slope * logits[name] + intercept for name in ("rate", "lower", "upper") if name in logits}
@@ -43,8 +53,11 @@ class Scorer:
         if observed is not None:
             rate = tf.sigmoid(observed)
             if self.task is Task.CONVERSIONS:
-                outputs |= {"ctr": rate, "ctcvr": rate * outputs["cvr"]}
+                ctr = self.in_region.as_logged(features, rate)
+                outputs |= {"ctr": ctr, "ctcvr": ctr * outputs["cvr"], "ctr_unblocked": rate}
             outputs["propensity"] = tf.where(in_region, 0.0, rate)
+        if self.task is Task.CLICKS:  # its region is never shown, so nothing is left to confirm
+            outputs["ctr_unblocked"] = tf.identity(outputs["ctr"])
         if "lower" in logits:
             # The float32 sigmoid is not monotonic in its last digit.
             outputs["lower"] = tf.minimum(tf.sigmoid(logits["lower"]), outputs[self.task.output])

@@ -8,4 +8,4 @@ MANIFEST = "manifest"
 UNSEEN = "unseen"
 """Which `tokens`, [batch, categorical features], the model does not know."""
 
-OUTPUTS = ("cvr", "ctr", "ctcvr", "propensity", "lower", "upper", "extrapolated")
+OUTPUTS = ("cvr", "ctr", "ctcvr", "propensity", "lower", "upper", "extrapolated", "ctr_unblocked")

@@ -37,6 +37,10 @@ class Slot:
         return _read(self.earlier_path)
 
 
+def _file_name(label: str, number: int) -> str:
+    return f"{quote(label, safe='')}.{number}.npz"
+
+
 def _read(path: Path | None) -> Record | None:
     if not (path and path.exists()):
         return None
@@ -62,10 +66,14 @@ class Checkpoints:
 
     def next_slot(self, label: str, *, refit: bool) -> Slot:
         self._counts[label, refit] += 1
-        name = f"{quote(label, safe='')}.{self._counts[label, refit]}.npz"
+        name = _file_name(label, self._counts[label, refit])
         return Slot(
             self.folder and self.folder / _PHASES[refit] / name, self.earlier and self.earlier / name, self.writes
         )
+
+    def read_earlier(self, label: str) -> Record | None:
+        """The earlier run's first stage with that label."""
+        return _read(self.earlier and self.earlier / _file_name(label, 1))
 
     def carried(self, by_row: np.ndarray, rows: int, fresh: float | None = None) -> np.ndarray:
         """An earlier array over table rows, rearranged for the first `rows` of this run's table.

@@ -2,7 +2,8 @@
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
-from functools import cached_property
+from functools import cached_property, partial
+from inspect import isfunction
 from typing import Any
 
 import numpy as np
@@ -40,8 +41,7 @@ class Judge:
 class Stage:
     """`rows` is a mask, and each of `columns` an array, over all rows of the cache.
 
-    Stages of one name must agree on their network's shape, their objective and the names of their
-    columns: they share one compiled graph, and the number of epochs that the first of them found best.
+    The members of a stage run for as many epochs as the first of them found best.
     """
 
     name: str
@@ -67,6 +67,20 @@ class Stage:
     def labelled(self) -> np.ndarray:
         """The rows that its judge could score."""
         return self.judge.rows & (self.judge.weight > 0) if self.judge else np.zeros_like(self.rows)
+
+    def has_objective_of(self, other: "Stage") -> bool:
+        """Whether the two compute their losses alike. A closure may hold anything, and so equals only itself."""
+
+        def parts(objective: Any) -> Any:
+            if isinstance(objective, partial):
+                return parts(objective.func), objective.args, objective.keywords
+            plain = isfunction(objective) and not (objective.__closure__ or objective.__defaults__)
+            return (objective.__code__, objective.__kwdefaults__) if plain else objective
+
+        try:
+            return self.columns.keys() == other.columns.keys() and parts(self.objective) == parts(other.objective)
+        except ValueError:  # an argument is an array
+            return False
 
     @property
     def label(self) -> str:

@@ -3,7 +3,9 @@
 import math
 import time
 import zlib
+from collections import Counter
 from collections.abc import Callable
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -50,7 +52,8 @@ class Trainer:
         self._config, self._scope = config, scope
         self._refitting = False
         self._cluster = open_cluster(config.training.distribute)
-        self._models: dict[tuple[Any, ...], StageModel] = {}
+        self._models: dict[tuple[Any, ...], tuple[Stage, StageModel]] = {}
+        self._fitted: Counter[tuple[str, bool]] = Counter()
 
     def begin_refit(self) -> None:
         self.held_out = np.zeros_like(self.held_out)
@@ -73,6 +76,9 @@ class Trainer:
         """A new network, with the weights of its best epoch."""
         started, slot = time.perf_counter(), self.next_slot(stage.label)
         seed = zlib.crc32(f"{self._config.training.seed} {stage.label}".encode()) >> 1
+        self._fitted[stage.label, self._refitting] += 1
+        if (number := self._fitted[stage.label, self._refitting]) > 1:  # it has its own epochs and curves
+            stage = replace(stage, name=f"{stage.name} ({number})")
         network, saved, progress = stage.network(seed), slot.read(), Progress()
         starts = [table.numpy() for table in stage.borrowed(network)]
         if saved:
@@ -155,10 +161,13 @@ class Trainer:
         if earlier:
             rates["learning_rate"] *= _WARM_PACE
         precision = 0 if training.optimizer == "adamw" else rates["weight_decay"] * labels
-        if (key := (stage.name, bool(earlier), *stage.overrides.items())) not in self._models:
+        # Tracing takes longer than a small stage does, so members and refits share a graph if it computes the same.
+        shapes = tuple(tuple(weight.shape) for weight in network.weights)
+        key = (stage.name, type(network), shapes, stage.pace, bool(earlier), *stage.overrides.items())
+        if key not in self._models or not stage.has_objective_of(self._models[key][0]):
             with self._cluster.strategy.scope():
-                self._models[key] = StageModel(stage.network(seed), stage, training, rates, decays=precision > 0)
-        model = self._models[key]
+                self._models[key] = stage, StageModel(stage.network(seed), stage, training, rates, decays=precision > 0)
+        model = self._models[key][1]
         carry = partial(self.checkpoints.carried, rows=stage.cache.layout.table_rows)
 
         counts = [stage.cache.id_counts(plan.rows)] if precision else []

@@ -17,13 +17,15 @@ from tfrec_debias.features.table import EncodedTable
 from tfrec_debias.methods.memory import Memory
 from tfrec_debias.methods.observation import Observation
 from tfrec_debias.methods.problem import Problem
+from tfrec_debias.methods.student import Extrapolator
 from tfrec_debias.methods.workbench import Workbench, unit_mean
 from tfrec_debias.serving.scorer import Predictor, Scorer
 from tfrec_debias.training.checkpoints import Checkpoints
 from tfrec_debias.training.monitor import Monitor
 from tfrec_debias.training.trainer import Trainer
-from tfrec_debias.workflows.checks import check_features, check_lists, check_rule
+from tfrec_debias.workflows.checks import check_rule
 from tfrec_debias.workflows.labelled import encoded_batches, stack
+from tfrec_debias.workflows.leaks import cautions, check_for_leaks
 from tfrec_debias.workflows.reporting import HeldOut
 from tfrec_debias.workflows.scoring import Scores
 
@@ -52,7 +54,8 @@ class Experiment:
         self.table, self.monitor, self._checkpoints = table, monitor, checkpoints
         self._observations: dict[float | None, Observation] = {}
         self._memory = Memory()
-        self.notes = [*table.log.notes, *check_features(table), *check_lists(table), *check_rule(table)]
+        self._strongest_feature = check_for_leaks(table)
+        self.notes = [*table.log.notes, *check_rule(table)]
         monitor.say(_TASKS[table.config.data.task])
         for note in self.notes:
             monitor.say(f"Note: {note}")
@@ -70,8 +73,11 @@ class Experiment:
         learn.begin_method()
         problem = Problem(bench, observation, {}, learn, ~self.table.log.outcomes.pending)
         predictor = learn(problem, method)
+        clip = dict if isinstance(predictor, Extrapolator) else observation.logged.clip
         platt = _fit_platt(problem, predictor) if config.training.calibrate else None
-        validation, held_out = self._validate(problem, Scorer(task, predictor, observation.in_region, platt=platt))
+        validation, held_out = self._validate(
+            problem, Scorer(task, predictor, observation.in_region, None, platt, clip)
+        )
         if config.training.refit:
             bench.trainer.begin_refit()
             predictor = learn(problem, method)
@@ -87,9 +93,12 @@ class Experiment:
             **problem.findings,
             **({"platt": platt} if platt else {}),
             **({"screened_crosses": self.table.screening} if config.features.screened_crosses else {}),
+            "cautions": cautions(
+                self.table, self._strongest_feature, validation[task.output][task.observed_rows]["auc"]
+            ),
             "notes": self.notes,
         }
-        scorer = Scorer(task, predictor, observation.in_region, observation.network, platt)
+        scorer = Scorer(task, predictor, observation.in_region, observation.unblocked, platt, clip)
         return Trained(config, scorer, metrics, held_out)
 
     def score(self, trained: Trained, table: Any) -> Scores:

@@ -38,7 +38,8 @@ def whatif(
     for rows, scores in scoring.predict(table, notes, list(filter(None, [by, impressions, value]))):
         # A conversion rate is per click, so a pair counts for as many clicks as it is expected to get.
         shown = _amounts(rows, impressions)
-        trials = shown * scores["ctr"] if task is Task.CONVERSIONS and "ctr" in scores else shown
+        ctr = scores.get("ctr_unblocked", scores.get("ctr", 1))  # in format 1, ctr is as if nothing were blocked
+        trials = shown * ctr if task is Task.CONVERSIONS else shown
         sums = {
             "pairs": 1,
             "extrapolated": scores["extrapolated"].astype(np.float64),

@@ -1,0 +1,52 @@
+import numpy as np
+import pytest
+
+import tfrec_debias as td
+from tfrec_debias.workflows.leaks import check_for_leaks
+
+ROLES = {"click": "clicked", "conversion": "ordered"}
+
+
+def check(log, kind="numeric", **settings):
+    return check_for_leaks(td.features.encode(log, **ROLES | {"numeric": ["rating"], kind: ["leak"]}, **settings))
+
+
+@pytest.mark.parametrize(
+    ("leak", "kind", "label"),
+    [
+        (lambda log: log["clicked"] * log["price"], "numeric", "clicked"),
+        (lambda log: log["price"].where(log["clicked"] == 1), "numeric", "clicked"),
+        (lambda log: log["clicked"] * log["price"] * (log["position"] < 4), "numeric", "clicked"),
+        (lambda log: 100 * log["clicked"] + log["position"], "numeric", "clicked"),
+        (lambda log: log["clicked"] * log["price"], "propensity_only", "clicked"),
+        (lambda log: log["cuisine"].where(log["clicked"] == 1, "bounced"), "categorical", "clicked"),
+        (lambda log: log["cuisine"].where(log["clicked"] == 1), "multi_valued", "clicked"),
+        (lambda log: (log["ordered"] | ~log["clicked"] & 1) * log["price"], "numeric", "ordered"),
+    ],
+    ids=["zero", "missing", "some clicks", "never zero", "confounder", "category", "list", "order value"],
+)
+def test_a_feature_that_is_logged_afterwards_is_refused_unless_vouched_for(world, leak, kind, label):
+    log = world[0].assign(leak=leak)
+    with pytest.raises(td.InputError, match=rf"'leak' .*'{label}'.*features\.known_in_advance"):
+        check(log, kind)
+    assert "leak" not in (check(log, kind, known_in_advance=["leak"]) or ())
+
+
+@pytest.mark.parametrize("hidden", ["price > 30", "tier == 'casual'", "position < 3"])
+def test_an_experiment_that_hides_some_labels_is_no_leak(world, hidden):
+    log = world[0].eval(f"clicked = not ({hidden})").assign(position=lambda log: log["position"] - 1)
+    table = td.features.encode(log, **ROLES, numeric=["price", "position"], categorical=["tier"])
+    assert check_for_leaks(table)[1] < 0.7
+
+
+def test_a_count_that_includes_the_rows_own_order_gets_a_caution(model, world):
+    log = world[0].assign(orders=lambda log: log.groupby(["user_id", "shop_id"])["ordered"].transform("sum"))
+    leaky = td.fit(log, **ROLES, numeric=["orders", "price"], method="naive", refit=False, verbose=False)
+    (caution,) = leaky.metrics["cautions"]
+    assert "'orders' carries nearly all the skill" in caution
+    assert "carries nearly all the skill" in (leaky.path / "report.html").read_text()
+    assert model.metrics["cautions"] == []
+
+
+def test_an_id_does_not_look_like_a_leak(world):
+    assert check(world[0].assign(leak=np.arange(30_000) // 2), "categorical")[1] < 0.7
