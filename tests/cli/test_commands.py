@@ -25,7 +25,7 @@ def test_the_commands_of_the_readme(tmp_path, monkeypatch):
     printed = {}
     for line in re.findall(r"^tfrec-debias (.*)$", (ROOT / "README.md").read_text(), re.MULTILINE):
         command, *arguments = shlex.split(line, comments=True)
-        printed[command] = invoke(command, *arguments, *["--rows", 40_000] * (command == "demo"))
+        printed[command] = invoke(command, *arguments, *["--rows", 10_000] * (command == "demo"))
     assert {"naive", "ips", "dr", "extradebias"} <= {line.split(" ")[0] for line in printed["demo"].splitlines()}
     assert "no skill" not in printed["demo"]
     assert "cvr on clicked" in printed["train"]

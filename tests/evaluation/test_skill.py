@@ -7,12 +7,16 @@ from tfrec_debias.evaluation.metrics import summarize
 from tfrec_debias.evaluation.skill import lack_of_skill, measure_baseline
 
 
-def verdict(label, rate, weight=None, *, stored=True):
+def verdict(label, rate, weight=None, *, stored=True, predictable=False):
     ones = np.ones(len(label))
     weight = ones if weight is None else weight
     figures = summarize(label, rate, sample_weight=weight)
     metrics = {"validation": {"cvr": {"clicked": figures, "clicked_propensity_weighted": figures}}}
-    baseline = {"baseline": measure_baseline(label, rate, weight, ones)} if stored else {}
+    baseline = (
+        {"baseline": measure_baseline(label, rate, weight, ones, label.mean()) | {"predictable": predictable}}
+        if stored
+        else {}
+    )
     return lack_of_skill(Task.CONVERSIONS, metrics | baseline)
 
 
@@ -40,3 +44,9 @@ def test_a_few_heavy_rows_do_not_pass_for_many():
 def test_a_right_order_with_rates_worse_than_a_constant_fails_on_any_number_of_rows(stored):
     _, label, logits = draw(0, 120_000)
     assert "Its log loss is" in verdict(label, expit(logits + 1.5), stored=stored)
+
+
+def test_few_labels_stop_a_model_only_if_no_feature_predicts_the_label():
+    for rows, predictable, ships in [(400, False, False), (400, True, True), (80, False, True), (20_000, True, False)]:
+        label = np.arange(rows) % 10 == 0
+        assert (verdict(label, np.full(rows, 0.1), predictable=predictable) is None) == ships

@@ -67,8 +67,7 @@ def rows(model, world):
 @pytest.mark.parametrize("method", [{"teacher": "naive", "tau": 1}, STACK], ids=["extradebias", "stack"])
 def test_the_stubs_curl_and_the_client_all_score_as_predict_does(joined, serve, tmp_path, method):
     model, new = joined(method)
-    version = model.export(tmp_path / "served", force=True)  # its few rows prove no skill
-    server, expected, inputs = serve(version.parent), model.predict(new), model.inputs(new)
+    server, expected, inputs = serve(model.export(tmp_path / "served").parent), model.predict(new), model.inputs(new)
     assert inputs["rating"].isna().any()
 
     with grpc.insecure_channel(f"127.0.0.1:{server.port}") as channel:

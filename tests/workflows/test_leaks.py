@@ -29,14 +29,14 @@ def test_a_feature_that_is_logged_afterwards_is_refused_unless_vouched_for(world
     log = world[0].assign(leak=leak)
     with pytest.raises(td.InputError, match=rf"'leak' .*'{label}'.*features\.known_in_advance"):
         check(log, kind)
-    assert "leak" not in (check(log, kind, known_in_advance=["leak"]) or ())
+    assert check(log, kind, known_in_advance=["leak"])
 
 
 @pytest.mark.parametrize("hidden", ["price > 30", "tier == 'casual'", "position < 3"])
 def test_an_experiment_that_hides_some_labels_is_no_leak(world, hidden):
     log = world[0].eval(f"clicked = not ({hidden})").assign(position=lambda log: log["position"] - 1)
     table = td.features.encode(log, **ROLES, numeric=["price", "position"], categorical=["tier"])
-    assert check_for_leaks(table)[1] < 0.7
+    assert check_for_leaks(table).auc < 0.7
 
 
 def test_a_count_that_includes_the_rows_own_order_gets_a_caution(model, world):
@@ -49,4 +49,11 @@ def test_a_count_that_includes_the_rows_own_order_gets_a_caution(model, world):
 
 
 def test_an_id_does_not_look_like_a_leak(world):
-    assert check(world[0].assign(leak=np.arange(30_000) // 2), "categorical")[1] < 0.7
+    assert check(world[0].assign(leak=np.arange(30_000) // 2), "categorical").auc < 0.7
+
+
+def test_shuffled_labels_have_no_feature_that_predicts_them(world):
+    log = world[0].assign(leak=world[0]["distance_km"])
+    assert check(log).is_beyond_chance
+    log["ordered"] = log.groupby("clicked")["ordered"].transform(np.random.default_rng(0).permutation)
+    assert not check(log).is_beyond_chance

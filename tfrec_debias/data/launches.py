@@ -51,7 +51,7 @@ def _before_first_click(value: np.ndarray, time: np.ndarray, shown: np.ndarray, 
     early = shown & (time < first[value])
     rows, before, clicks = (np.bincount(value[each], minlength=len(first)) for each in (shown, early, clicked))
     # Only a value with some clicks and a long silence can raise an alarm, and the bound skips those that cannot.
-    least = _FALSE_ALARMS / max(np.count_nonzero(clicks > 1), 1)
+    least = _FALSE_ALARMS / max(int((clicks > 1).sum()), 1)
     bound = (np.maximum(rows - before - clicks + 1, 0) / np.maximum(rows - clicks + 1, 1)) ** clicks
     tested = np.flatnonzero((clicks > 1) & (before >= _LEAST_SHARE * rows) & (bound < least))
     launched = np.zeros(len(first), bool)

@@ -10,23 +10,28 @@ from tfrec_debias.evaluation.metrics import cross_entropy, effective_sample_size
 
 # In standard errors. The weighted AUC is a second chance, for skill that selection hides, so it must show more.
 _PLAIN_Z, _WEIGHTED_Z, _LOSS_Z = 2.33, 3.0, 2.0
+_USEFUL_AUC = 0.6
+# With fewer than about 17 positives the AUC's error exceeds this, and even a good model often looks like chance.
+_BLIND_ERROR = 0.075
 
 
 def weighted_validation(task: Task, metrics: Mapping[str, Any]) -> dict[str, Any]:
     return metrics["validation"][task.output][f"{task.observed_rows}_propensity_weighted"]
 
 
-def measure_baseline(label: np.ndarray, rate: np.ndarray, weight: np.ndarray, inverse: np.ndarray) -> dict[str, Any]:
-    """What `rate` has to beat: a constant rate's weighted log loss, and the standard errors of the comparisons."""
+def measure_baseline(
+    label: np.ndarray, rate: np.ndarray, weight: np.ndarray, inverse: np.ndarray, training_rate: float
+) -> dict[str, Any]:
+    """What `rate` has to beat: the weighted log loss of the `training_rate`, and the comparisons' standard errors."""
     label, rate, weight, inverse = (each[weight > 0] for each in (label.astype(bool), rate, weight, inverse))
     if label.all() or not label.any():
         return {}
     weighted = weight.astype(np.float64) * inverse
     share = weighted / weighted.sum()
-    constant = cross_entropy(label, np.full(len(label), share @ label))
+    constant = cross_entropy(label, np.full(len(label), training_rate))
     excess = cross_entropy(label, rate) - constant
     plain_error, weighted_error = (
-        _auc_error(effective_sample_size(each[label]), effective_sample_size(each[~label]))
+        auc_error(effective_sample_size(each[label]), effective_sample_size(each[~label]))
         for each in (weight, weighted)
     )
     return {
@@ -38,14 +43,20 @@ def measure_baseline(label: np.ndarray, rate: np.ndarray, weight: np.ndarray, in
 
 
 def lack_of_skill(task: Task, metrics: Mapping[str, Any]) -> str | None:
-    """Why the model must not ship, if so. `metrics` are those of a run or of a manifest."""
+    """Why the model must not ship, if so. `metrics` are those of a run or of a manifest.
+
+    Few validation labels prove nothing either way. They stop a model only if no feature predicts the label either.
+    """
     plain, weighted = metrics["validation"][task.output][task.observed_rows], weighted_validation(task, metrics)
     if plain["auc"] is None or weighted["auc"] is None:
-        return "The validation rows all have the same label, so they cannot judge the model. Give more rows."
+        return None
     baseline = metrics.get("baseline") or _baseline_from_counts(plain, weighted)
     verdict = "The model shows no skill: on the validation rows it does no better than one constant rate."
-    needed = 0.5 + _PLAIN_Z * baseline["auc_error"]
-    if plain["auc"] <= needed and weighted["auc"] <= 0.5 + _WEIGHTED_Z * baseline["weighted_auc_error"]:
+    error = baseline["auc_error"]
+    needed = 0.5 + _PLAIN_Z * error
+    proven = plain["auc"] > needed or weighted["auc"] > 0.5 + _WEIGHTED_Z * baseline["weighted_auc_error"]
+    may_be_useful = plain["auc"] + 2 * error > _USEFUL_AUC
+    if not proven and not (may_be_useful and (error > _BLIND_ERROR or baseline.get("predictable"))):
         return (
             f"{verdict} Its AUC is {plain['auc']:.3f}, and chance reaches {min(needed, 1):.3f} with "
             f"{plain['positives']:,} positives in {plain['rows']:,} rows. "
@@ -54,12 +65,12 @@ def lack_of_skill(task: Task, metrics: Mapping[str, Any]) -> str | None:
     if weighted["log_loss"] >= baseline["log_loss"] + _LOSS_Z * baseline["log_loss_error"]:
         return (
             f"{verdict} Its log loss is {weighted['log_loss']:.4f}, against {baseline['log_loss']:.4f}. "
-            "It does order the rows, so look for a shift in the latest labels, or try training.calibrate."
+            "Look for a shift in the latest labels, or try training.calibrate."
         )
     return None
 
 
-def _auc_error(positives: float, negatives: float) -> float:
+def auc_error(positives: float, negatives: float) -> float:
     """That of scores which have nothing to do with the labels (Mann and Whitney)."""
     return float(np.sqrt((positives + negatives + 1) / (12 * positives * negatives)))
 
@@ -71,6 +82,6 @@ def _baseline_from_counts(plain: Mapping[str, Any], weighted: Mapping[str, Any])
     return {
         "log_loss": log_loss(rate, rate) + max(weighted["log_loss"] - plain["log_loss"], 0),
         "log_loss_error": 0.5 / np.sqrt(rows),  # a typical spread of one row's excess loss
-        "auc_error": _auc_error(positives, rows - positives),
+        "auc_error": auc_error(positives, rows - positives),
         "weighted_auc_error": np.inf,
     }

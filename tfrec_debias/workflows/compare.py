@@ -105,7 +105,7 @@ def _run_seed(config: Config, field: _Field, out: Path) -> None:
         shared = experiment.observe()  # its region and its weights judge every method
         rows_path = _rows_path(out, config.training.seed)
         if test is not None and not rows_path.exists():
-            debiased.save_rows(rows_path, test.outcomes, test.selection(shared.in_region, shared.network))
+            debiased.save_rows(rows_path, test.outcomes, test.selection(shared.in_region, shared.unblocked))
         for label, path in paths.items():
             if not path.exists():
                 with field.running(label):

@@ -18,7 +18,7 @@ from tfrec_debias.workflows.experiment import Experiment
 from tfrec_debias.workflows.train import save_run
 
 METHODS = ("naive", "ips", "dr", "extradebias")
-_NEW_ROWS, _VALIDATION_ROWS = 20_000, 6_000
+_NEW_ROWS = 20_000
 _NOT_IN_A_LOG = ["shown", "blocked", "true_ctr", "true_cvr", "user_x", "user_y", "shop_x", "shop_y"]
 
 
@@ -32,9 +32,7 @@ def demo(folder: Path, rows: int, seed: int) -> tuple[pd.DataFrame, Path]:
         assert run
         log.drop(columns=_NOT_IN_A_LOG).to_csv(run / "log.csv", index=False)
         new.drop(columns=_NOT_IN_A_LOG).to_csv(run / "new.csv", index=False)
-        # A tenth of a small log holds too few orders to tell skill from chance.
-        share = min(max(_VALIDATION_ROWS / rows, 0.1), 0.3)
-        config = to_config(run / "log.csv", {**simulator.COLUMNS, "seed": seed, "validation_share": share})
+        config = to_config(run / "log.csv", {**simulator.COLUMNS, "seed": seed})
         with (
             closing(Monitor(run / run_folder.TENSORBOARD)) as monitor,
             closing(encode_config(config, run)) as table,

@@ -13,6 +13,7 @@ from tfrec_debias.errors import UnsuitableMethodError
 from tfrec_debias.evaluation.calibration import fit_platt
 from tfrec_debias.evaluation.metrics import summarize
 from tfrec_debias.evaluation.populations import Report, report
+from tfrec_debias.evaluation.skill import measure_baseline
 from tfrec_debias.features.table import EncodedTable
 from tfrec_debias.methods.memory import Memory
 from tfrec_debias.methods.observation import Observation
@@ -78,6 +79,9 @@ class Experiment:
         validation, held_out = self._validate(
             problem, Scorer(task, predictor, observation.in_region, None, platt, clip)
         )
+        outcomes, strongest = self.table.log.outcomes.take(held_out.rows), self._strongest_feature
+        baseline = measure_baseline(outcomes.label, held_out.rate, outcomes.weight, held_out.inverse, problem.mean_rate)
+        baseline["predictable"] = bool(strongest and strongest.is_beyond_chance)
         if config.training.refit:
             bench.trainer.begin_refit()
             predictor = learn(problem, method)
@@ -86,6 +90,7 @@ class Experiment:
             "method": method.name,
             "validation": validation,
             "validation_is_before_refit": config.training.refit,
+            "baseline": baseline,
             "overlap": observation.summary,
             "evaluation": config.evaluation.model_dump(),
             "epochs": bench.trainer.best_epochs,
@@ -93,9 +98,7 @@ class Experiment:
             **problem.findings,
             **({"platt": platt} if platt else {}),
             **({"screened_crosses": self.table.screening} if config.features.screened_crosses else {}),
-            "cautions": cautions(
-                self.table, self._strongest_feature, validation[task.output][task.observed_rows]["auc"]
-            ),
+            "cautions": cautions(self.table, strongest, validation[task.output][task.observed_rows]["auc"]),
             "notes": self.notes,
         }
         scorer = Scorer(task, predictor, observation.in_region, observation.unblocked, platt, clip)

@@ -2,18 +2,21 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
+from scipy.stats import norm
 
 from tfrec_debias.config import Task
 from tfrec_debias.errors import InputError
 from tfrec_debias.evaluation.metrics import auc_and_ks
+from tfrec_debias.evaluation.skill import auc_error
 from tfrec_debias.features.cache import Arrays, spread_evenly
 from tfrec_debias.features.table import EncodedTable
 
 _SAMPLE, _LEAST_OF_EACH_LABEL = 20_000, 20
 _PERFECT_AUC, _NEARLY_ALL, _LEAST_GIVEN_AWAY = 0.98, 0.99, 0.05
-_STRONG_AUC, _MOST_OF_THE_SKILL = 0.8, 0.85
+_STRONG_AUC, _MOST_OF_THE_SKILL, _CHANCE = 0.8, 0.85, 0.005
 _EMPTY = ("", "0", "false")
 
 
@@ -26,8 +29,16 @@ class _Feature:
     is_set: np.ndarray
 
 
-def check_for_leaks(table: EncodedTable) -> tuple[str, float] | None:
-    """Refuses a feature that was logged after a label. Returns the feature that best predicts the target, and its AUC.
+class StrongestFeature(NamedTuple):
+    """The served feature that alone predicts the target best."""
+
+    name: str
+    auc: float
+    is_beyond_chance: bool
+
+
+def check_for_leaks(table: EncodedTable) -> StrongestFeature | None:
+    """Refuses a feature that was logged after a label.
 
     A block also separates the rows with clicks from others. But it leaves some rows unclicked on its open side too,
     unless it is an experiment that hides the labels of a minority.
@@ -45,28 +56,33 @@ def check_for_leaks(table: EncodedTable) -> tuple[str, float] | None:
             continue
         y_true, rate = label[rows], np.average(label[labelled], weights=1 / table.log.sampling_rate[labelled])
         for feature in _features(table, table.cache.take(rows), y_true):
-            if feature.name in vouched:
-                continue
             auc = auc_and_ks(y_true[1::2], feature.score)[0] or 0.5
             aucs[feature.name] = max(auc, 1 - auc, aucs.get(feature.name, 0))
-            is_click = label is outcomes.observed
+            if feature.name in vouched:
+                continue
             if _set_only_by_label(feature.is_set, y_true, rate):
                 raise _refusal(feature.name, f"is empty or 0 whenever {column!r} is 0, and not otherwise")
-            if is_click and rate < 0.5 and aucs[feature.name] > _PERFECT_AUC:
+            if label is outcomes.observed and rate < 0.5 and aucs[feature.name] > _PERFECT_AUC:
                 raise _refusal(feature.name, f"alone predicts {column!r} almost perfectly")
     served = {name: auc for name, auc in aucs.items() if name not in table.config.features.propensity_only}
-    return max(served.items(), key=lambda pair: pair[1], default=None)
+    if not served:
+        return None
+    name = max(served, key=served.__getitem__)
+    error = auc_error(*(len(side) / 2 for side in sides))
+    return StrongestFeature(name, served[name], bool(served[name] > 0.5 + norm.isf(_CHANCE / len(served)) * error))
 
 
-def cautions(table: EncodedTable, strongest: tuple[str, float] | None, auc: float | None) -> list[str]:
+def cautions(table: EncodedTable, strongest: StrongestFeature | None, auc: float | None) -> list[str]:
     """Says so if the `strongest` feature has nearly all the skill of a model with this validation `auc`."""
-    if not (strongest and auc) or strongest[1] < _STRONG_AUC or strongest[1] - 0.5 < _MOST_OF_THE_SKILL * (auc - 0.5):
+    if not (strongest and auc) or strongest.auc < max(_STRONG_AUC, 0.5 + _MOST_OF_THE_SKILL * (auc - 0.5)):
         return []
-    name, data = strongest[0], table.config.data
+    name, data = strongest.name, table.config.data
+    if name in table.config.features.known_in_advance:
+        return []
     return [
         f"The feature {name!r} carries nearly all the skill: alone it predicts {data.conversion or data.click!r} with "
-        f"an AUC of {strongest[1]:.3f}, and the model reaches {auc:.3f}. If it counts the row's own outcome, the model "
-        "will do far worse on new rows. If it is known beforehand, list it in features.known_in_advance."
+        f"an AUC of {strongest.auc:.3f}, and the model reaches {auc:.3f}. If it counts the row's own outcome, the "
+        "model will do far worse on new rows. If it is known beforehand, list it in features.known_in_advance."
     ]
 
 

@@ -5,7 +5,6 @@ from contextlib import ExitStack, closing, contextmanager
 from importlib.metadata import version
 from itertools import repeat
 from pathlib import Path
-from typing import Any
 
 import pyarrow as pa
 import tensorflow as tf
@@ -16,7 +15,6 @@ from tfrec_debias.data.reader import Reader
 from tfrec_debias.data.writing import restrict
 from tfrec_debias.errors import InputError, first_line
 from tfrec_debias.evaluation.report import render_run
-from tfrec_debias.evaluation.skill import measure_baseline
 from tfrec_debias.features.table import EncodedTable, encode_config
 from tfrec_debias.serving.export import export
 from tfrec_debias.serving.graph import Graph
@@ -98,7 +96,7 @@ def save_run(experiment: Experiment, trained: Trained, run: Path) -> Graph:
             [*metrics["notes"]],
         )
         metrics = {**metrics, "test": evaluate(config, scoring, config.data.test, notes), "notes": notes}
-    metrics = metrics | {"baseline": _baseline(table, trained), "setup": describe_run(config, table)}
+    metrics = metrics | {"setup": describe_run(config, table)}
     metrics["charts"] = chart_numbers(table, trained.scorer, trained.held_out)
     (run / run_folder.REPORT).write_text(render_run(metrics), "utf-8")
     experiment.monitor.summarize(hyperparameters(config), key_figures(config, metrics))
@@ -121,17 +119,10 @@ def export_model(table: EncodedTable, trained: Trained, path: Path) -> Graph:
         expression_kinds=table.reader.expression_kinds,
         libraries={"tensorflow": tf.__version__},
         profiles=table.encoder.statistics.profiles(),
-        metrics={"validation": trained.metrics["validation"], "baseline": _baseline(table, trained)},
+        metrics={name: trained.metrics[name] for name in ("validation", "baseline")},
     )
     rows = pa.table(next(table.log.batches()).slice(0, _SAMPLE_ROWS)).select(list(feature_kinds(config)))
     return export(table.encoder, trained.scorer, to_arrays(rows), manifest, path)
-
-
-def _baseline(table: EncodedTable, trained: Trained) -> dict[str, Any]:
-    held_out, outcomes = trained.held_out, table.log.outcomes
-    return measure_baseline(
-        outcomes.label[held_out.rows], held_out.rate, outcomes.weight[held_out.rows], held_out.inverse
-    )
 
 
 def _check_test_table(config: Config, reader: Reader) -> None:

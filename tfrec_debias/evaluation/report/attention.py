@@ -44,6 +44,7 @@ def _quality(metrics: dict[str, Any]) -> Iterator[str]:
     overall = {name: value for name, (value,) in metrics["charts"]["overall"].items()}
     positives, negatives = weighted["positives"], weighted["rows"] - weighted["positives"]
     if weighted["auc"] is None:
+        yield "The validation rows all have the same label, so they cannot judge the model. Give more rows."
         return
     if min(positives, negatives) < _FEW_LABELS:
         yield (
