@@ -131,3 +131,39 @@ def test_text_of_several_lines_is_one_cell(read, tmp_path):
 def test_a_dict_is_no_table():
     with pytest.raises(InputError, match="DataFrame or a path, got a dict"):
         Source({"x": 1})
+
+
+def test_a_folder_gives_compressed_files_and_linked_folders_and_skips_markers(read, tmp_path):
+    for name in ("log/_temporary", "elsewhere"):
+        (tmp_path / name).mkdir(parents=True)
+    for name in ("a.csv", "b.csv.bz2", "_temporary/c.csv", ".d.csv", "../elsewhere/e.csv"):
+        FRAME.to_csv(tmp_path / "log" / name)
+    (tmp_path / "log/_SUCCESS").touch()
+    (tmp_path / "log/linked").symlink_to(tmp_path / "elsewhere")
+    assert len(read(tmp_path / "log", **SETTINGS)) == 12
+    (tmp_path / "log/_temporary/c.csv").unlink()
+    assert len(read(tmp_path / "log/*", **SETTINGS)) == 12
+
+
+@pytest.mark.parametrize("name", ["log.csv.1", "000000_0", "day=2/log.orc"])
+def test_a_folder_names_a_file_that_it_cannot_read(read, tmp_path, name):
+    (tmp_path / "log/day=2").mkdir(parents=True)
+    for each in ("log.csv", name):
+        FRAME.to_csv(tmp_path / "log" / each)
+    with pytest.raises(InputError, match=f"{name}: unknown file type"):
+        read(tmp_path / "log", **SETTINGS)
+
+
+def test_a_parquet_page_must_match_its_checksum(read, tmp_path):
+    table, path = pd.DataFrame({"id": 1, "price": range(2_000), "c": [0, 1] * 1_000}), tmp_path / "log.parquet"
+    table.to_parquet(path, compression=None, use_dictionary=["id", "c"], write_page_checksum=True)
+    content = path.read_bytes()
+    path.write_bytes(content[:4_000] + bytes(512) + content[4_512:])
+    with pytest.raises(InputError, match=r"log\.parquet cannot be read.*checksum"):
+        read(path, **SETTINGS)
+
+
+@pytest.mark.parametrize("url", ["gs://bucket/log.csv", "s3://bucket/logs/*.parquet"])
+def test_a_url_is_no_table(url):
+    with pytest.raises(InputError, match="is a URL"):
+        Source(url)

@@ -19,6 +19,7 @@ from tfrec_debias.config.model import (
     NCFConfig,
     TrainingConfig,
 )
+from tfrec_debias.config.paths import local_path
 from tfrec_debias.config.section import Section
 from tfrec_debias.errors import InputError
 
@@ -99,7 +100,7 @@ class Config(Section):
     @classmethod
     def load(cls, path: str | PathLike[str], overrides: Sequence[str] = ()) -> Self:
         """Reads a YAML file. Each override is `section.key=value`, with the value in YAML."""
-        path = Path(path)
+        path = local_path(path)
         settings = read_yaml(path)
         if not isinstance(settings, dict):
             raise InputError(f"{path} must hold the sections `data` and `features`.")

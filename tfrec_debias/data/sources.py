@@ -17,6 +17,7 @@ import pyarrow as pa
 import pyarrow.parquet
 
 from tfrec_debias._threads import ahead
+from tfrec_debias.config.paths import local_path
 from tfrec_debias.data.delimited import OTHER_ENCODING, Delimited, fold
 from tfrec_debias.data.kinds import Kind, convert
 from tfrec_debias.errors import InputError, first_line
@@ -64,7 +65,7 @@ class Source:
             raise InputError(f"A table must be a pandas DataFrame or a path, got a {type(table).__name__}.")
         else:
             self.name = str(table)
-            for path in list_files(Path(table)):
+            for path in list_files(local_path(table)):
                 with _explained(str(path)):
                     self._shards[str(path)] = _open(path, expected, encoding)
         for origin, shard in self._shards.items():
@@ -113,14 +114,11 @@ def _match(header: list[str], expected: Collection[str]) -> dict[str, str]:
 
 
 def list_files(path: Path) -> list[Path]:
-    if path.is_file():
+    """Whatever their names, so that a file of an unknown type is refused and not passed over."""
+    if local_path(path).is_file():
         return [path]
-    if path.is_dir():
-        # Spark and Hive leave _SUCCESS and .crc files beside their data.
-        visible = (f for f in path.rglob("*") if not any(p[0] in "._" for p in f.relative_to(path).parts))
-        files = [file for file in visible if file.is_file() and _suffix(file) in _FORMATS]
-    else:
-        files = [Path(name) for name in glob.glob(str(path), recursive=True) if Path(name).is_file()]  # noqa: PTH207
+    matches = [path] if path.is_dir() else map(Path, glob.glob(str(path), recursive=True))  # noqa: PTH207
+    files = {file for match in matches for file in _files_in(match)}
     if not files:
         raise InputError(
             f"{path}: no such table. Give a CSV, TSV, Parquet, JSON Lines or TFRecord file, a glob or a folder."
@@ -128,13 +126,23 @@ def list_files(path: Path) -> list[Path]:
     return sorted(files)
 
 
+def _files_in(path: Path) -> list[Path]:
+    """Spark and Hive begin the names of their markers, checksums and scratch folders with a point or an underscore."""
+    if path.is_dir():
+        return [file for entry in path.iterdir() if entry.name[0] not in "._" for file in _files_in(entry)]
+    return [] if path.name[0] == "_" and _suffix(path) not in _FORMATS else [path]
+
+
 def _suffix(path: Path) -> str:
-    return Path(re.sub(r"(-\d+-of-\d+)?(\.gz)?$", "", path.name.lower())).suffix
+    return Path(re.sub(r"(-\d+-of-\d+)?(\.(gz|bz2|zst))?$", "", path.name.lower())).suffix
 
 
 def _open(path: Path, expected: Collection[str], encoding: str) -> Shard:
     if _suffix(path) not in _FORMATS:
-        raise InputError(f"{path}: unknown file type. Name it with one of {', '.join(_FORMATS)}.")
+        raise InputError(
+            f"{path}: unknown file type. Name it with one of {', '.join(_FORMATS)}; "
+            "or, if it is no part of the table, move it or give a glob that leaves it out."
+        )
     kind, shard = _FORMATS[_suffix(path)], None
     if path.stat().st_size:
         shard = Delimited(path, expected, encoding) if kind is Delimited else kind(path)
@@ -183,7 +191,7 @@ class _Parquet:
         self.header = pyarrow.parquet.read_schema(path).names
 
     def read(self, columns: list[str]) -> Iterator[pa.RecordBatch]:
-        with pyarrow.parquet.ParquetFile(self._path, pre_buffer=False) as file:
+        with pyarrow.parquet.ParquetFile(self._path, pre_buffer=False, page_checksum_verification=True) as file:
             yield from file.iter_batches(batch_rows(columns), columns=columns)
 
 

@@ -5,6 +5,7 @@ from pathlib import Path
 from typing import Any
 
 from tfrec_debias.config import Config, Join
+from tfrec_debias.config.paths import local_path
 from tfrec_debias.data.reader import Reader
 from tfrec_debias.errors import InputError, suggest
 from tfrec_debias.serving.manifest import Manifest
@@ -18,7 +19,7 @@ class Stored:
     """Only a run folder holds the side tables. For a bare SavedModel, tables must come joined."""
 
     def __init__(self, path: Path) -> None:
-        self.saved_model = find_saved_model(path)
+        self.saved_model = find_saved_model(local_path(path))
         self.is_run = self.saved_model == path / run_folder.SAVED_MODEL
         self.joins: list[Join] = []
         self.manifest = Manifest.read(self.saved_model)
