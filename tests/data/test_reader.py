@@ -3,6 +3,9 @@ import pandas as pd
 import pytest
 
 from tfrec_debias import InputError
+from tfrec_debias.config.keywords import to_config
+from tfrec_debias.data.kinds import Kind
+from tfrec_debias.data.reader import Reader
 
 LOG = pd.DataFrame({"u": [3, 1, 2, 1, 9], "x": ["1", "2", "3", "4", "5"], "c": [1, 0, 1, 0, 0]})
 USERS = pd.DataFrame({"u": ["1.0", "2.0", "3.0"], "age": [10, 20, 30], "city": ["a", "b", "c"]})
@@ -125,3 +128,37 @@ def test_an_expression_reaches_nothing_outside_its_row(read, tmp_path, sql):
     (tmp_path / "secret").write_text("1")
     with pytest.raises(InputError, match=r"data\.derive\.d"):
         read(LOG, click="c", derive={"d": sql.format(tmp_path / "secret")}, categorical=["d"])
+
+
+@pytest.mark.parametrize(
+    "derive", [{"x": "x / rtae"}, {"x": "uu + 1"}, {"half": "x / 2", "x": "hlaf"}, {"x": "x", "unused": "nope"}]
+)
+def test_a_typo_is_an_error_though_the_log_has_a_column_of_that_name(read, derive):
+    with pytest.raises(InputError, match=r"has no column '\w+', which"):
+        read(LOG, click="c", derive=derive, numeric=["x"])
+
+
+def test_a_table_to_score_may_come_joined_and_derived():
+    config = to_config(LOG, {"click": "c", "derive": {"x": "x / age"}, "numeric": ["x"]})
+    reader = Reader.for_config(config)
+    (rows,) = reader.scan(reader.open(LOG), ["x"])
+    assert rows.get("x", Kind.NUMBER).to_pylist() == [1, 2, 3, 4, 5]
+
+
+@pytest.mark.parametrize("lists", [[[1, 3, 2]] * 5, "1,3,2"])
+@pytest.mark.parametrize(
+    "sql",
+    [
+        "list_filter(h, lambda v: v::int != u)",
+        "[x for x in h if x::int != u]",
+        "list_transform(list_filter(h, lambda U2: u2::int != u), lambda c: c)",
+    ],
+)
+def test_a_lambda_sees_its_variable_and_the_columns(read, lists, sql):
+    log = read(LOG.assign(h=lists), click="c", derive={"h": sql}, multi_valued=["h"])
+    assert log.column("h").to_pylist()[:3] == ["1,2", "3,2", "1,3"]
+
+
+def test_a_cell_that_makes_text_of_a_column_is_named(read):
+    with pytest.raises(InputError, match="row 2, column 'x': '#DIV/0!' is not a number"):
+        read(LOG.assign(x=["1", "#DIV/0!", "3", "4", "5"]), click="c", derive={"d": "x * 2"}, numeric=["d"])

@@ -2,7 +2,8 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from tfrec_debias.data import repeats
+from tfrec_debias import InputError
+from tfrec_debias.data import weights
 
 ROLES = {"click": "click", "categorical": ["item", "city"]}
 
@@ -49,12 +50,70 @@ def test_counts_unfold_into_their_rows_or_a_sample_of_them(read, monkeypatch):
     assert set(log.outcomes.weight) == {1}
     assert log.validation.mean() == pytest.approx(0.1, abs=0.001)
 
-    monkeypatch.setattr(repeats, "_MOST_UNFOLDED_ROWS", 50_000)
-    sample = read(counted.assign(count=counted["count"] * 10**6), weight="count", **ROLES)
+    monkeypatch.setattr(weights, "_MOST_UNFOLDED_ROWS", 50_000)
+    sample = read(counted.assign(count=counted["count"] * 10**4 + counted.index % 2), weight="count", **ROLES)
     assert len(sample) == pytest.approx(50_000, rel=0.02)
     assert sample.outcomes.label.mean() == pytest.approx(log.outcomes.label.mean(), abs=0.005)
 
 
+@pytest.mark.parametrize("rescale", [lambda n: n / 0.3, lambda n: n / n.sum(), lambda n: (n / 7).round(4) * 1e45])
+@pytest.mark.parametrize("items", [3, 30])  # with few, the smallest count is far above 1
+def test_counts_unfold_alike_on_any_scale(read, rescale, items):
+    counted = impressions(20_000, items).value_counts(["item", "city", "click"]).reset_index()
+    expected = spooled(read(counted, weight="count", **ROLES))
+    assert len(expected) == 20_000
+    log = read(counted.assign(count=rescale(counted["count"])), weight="count", **ROLES)
+    pd.testing.assert_frame_equal(spooled(log), expected)
+
+
+def test_summed_weights_that_are_no_counts_need_the_setting(read):
+    counted = impressions(20_000, 30).value_counts(["item", "city", "click"]).reset_index()
+    counted["count"] *= np.random.default_rng(1).uniform(0.5, 1.5, len(counted))
+    with pytest.raises(InputError, match=r"data\.weight_is_count"):
+        read(counted, weight="count", **ROLES)
+    assert len(read(counted, weight="count", weight_is_count=False, **ROLES)) == len(counted)
+    unfolded = read(counted, weight="count", weight_is_count=True, **ROLES)
+    assert len(unfolded) == pytest.approx(counted["count"].sum(), rel=0.01)
+
+
 def test_weights_of_sampled_rows_stay_weights(read):
     log = impressions(6_000, 200).assign(weight=lambda log: np.where(log["click"], 1, 10))
-    assert read(log, weight="weight", **ROLES).outcomes.weight.tolist() == log["weight"].tolist()
+    np.testing.assert_allclose(
+        read(log, weight="weight", **ROLES).outcomes.weight, log["weight"] / log["weight"].mean(), rtol=1e-6
+    )
+
+
+def queries():
+    """Half of the rows are 20 queries with rates from 0.02 to 0.30, and the others are a long tail."""
+    random = np.random.default_rng(0)
+    query = np.append(random.integers(20, size=25_000), random.integers(20, 10**6, 25_000))
+    return pd.DataFrame(
+        {"query": query, "click": random.random(50_000) < np.where(query < 20, 0.02 + query / 68, 0.05)}
+    )
+
+
+@pytest.mark.parametrize("order", ["click", "query", ["query", "click"]])
+def test_popular_queries_are_no_copies_in_any_order(read, order):
+    assert len(read(queries().sort_values(order, ascending=False), click="click", categorical=["query"])) == 50_000
+
+
+def test_a_log_that_was_loaded_three_times_keeps_its_true_repeats(read):
+    clean = queries()
+    log = read(pd.concat([clean] * 3).sort_values("click"), click="click", categorical=["query"])
+    assert spooled(log).astype({"query": int}).value_counts().to_dict() == clean.value_counts().to_dict()
+
+
+def test_rows_that_may_be_copies_stop_unless_the_time_or_the_config_decides(read):
+    clean = impressions(3_000, 50).assign(time=1_700_000_000 + 7 * np.arange(3_000))
+    fanned = clean.loc[clean.index.repeat(1 + clean["item"] % 3)]
+    with pytest.raises(InputError, match=r"data\.copies"):
+        read(fanned, numeric=["price"], **ROLES)
+    assert len(read(fanned, numeric=["price"], time="time", **ROLES)) == 3_000
+    assert len(read(fanned, numeric=["price"], copies="drop", **ROLES)) == 3_000
+    assert len(read(fanned, numeric=["price"], time="time", copies="keep", **ROLES)) == len(fanned)
+
+
+@pytest.mark.parametrize("items", [2, 20])
+def test_few_distinct_values_never_stop_even_if_they_decide_the_label(read, items):
+    log = impressions(6_000, items).assign(click=lambda log: log["city"] < 3)
+    assert len(read(log.sort_values("click"), **ROLES)) == 6_000

@@ -158,3 +158,30 @@ def test_the_rank_by_hand_with_few_and_with_many_features(features):
     encoded = NumericEncoding([scale] * features)(tf.constant(np.tile(values, (features, 1))))
     np.testing.assert_allclose(encoded[:, -1], [0, 0, 32.5 / 64, 44 / 64, 1, 1], atol=1e-6)
     np.testing.assert_allclose(encoded[:, 0], 3 * np.arcsinh(values.clip(-1e15, 1e15)), rtol=1e-6)
+
+
+@pytest.mark.parametrize("unit", [10**3, 10**6, 10**9])
+def test_the_graph_reads_a_time_in_any_epoch_unit(table, log, unit):
+    fine = run(table.encoder, t=(log["t"] * unit + unit - 1).tolist())
+    np.testing.assert_array_equal(fine["ids"], run(table.encoder, t=log["t"].tolist())["ids"])
+
+
+def test_the_graph_tells_a_word_from_an_empty_cell(log):
+    words = np.resize(["NA", "None", ""], ROWS)
+    encoder = encode(log.assign(id=words, sku=words, tags=words), **SETTINGS).encoder
+    cells = ["NA", " NA ", "None", "", r"\N"]
+    ids = run(encoder, id=cells, sku=cells, tags=cells)["ids"]
+    for slot in (0, 2, -1):
+        assert pd.factorize(ids[:, slot])[0].tolist() == [0, 0, 1, 2, 2]
+
+
+def test_a_dataset_leaves_out_pending_conversions_and_weighs_candidates_by_their_rate(log):
+    roles = {"click": "c", "conversion": "y", "time": "t", "conversion_window": "1d", "numeric": ["x"]}
+    table = encode(log.assign(y=log.index % 2), candidates=log[["x", "t"]][:50], candidate_rate=0.1, **roles)
+    pending, rows = table.log.outcomes.pending, np.arange(ROWS + 50)
+    given = [batch["row"] for split in ("train", "validation") for batch in table.dataset(split, row=rows)]
+    assert sorted(np.concatenate(given)) == rows[~pending].tolist()
+    (batch,) = table.dataset("all")
+    assert pending.sum() == 87
+    assert not batch["observed"].numpy()[pending].any()
+    np.testing.assert_allclose(batch["weight"], np.where(rows >= ROWS, 10, ~pending))

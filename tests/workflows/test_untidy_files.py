@@ -67,7 +67,7 @@ FORMS = {
     "index column": csv(index=True),
     "spaces and case": csv(CLEAN.rename(columns=lambda name: f" {name.replace('_', ' ').title()} ")),
     "column order": csv(CLEAN.iloc[:, ::-1]),
-    **{spelling: csv(na_rep=spelling) for spelling in ("NULL", "NA", "n/a", r"\N")},
+    **{spelling: csv(na_rep=spelling) for spelling in ("NULL", "NaN", "<NA>", r"\N")},
     "true and false": csv(CLEAN.astype({"clicked": bool})),
     "ISO with an offset": csv(date_format="%Y-%m-%dT08:00:00+08:00"),
     "YYYYMMDD": csv(date_format="%Y%m%d"),
@@ -110,6 +110,13 @@ def test_a_form_that_has_one_meaning(assert_clean, clean, tmp_path, form):
     (folder := tmp_path / "table").mkdir()
     FORMS[form](folder)
     pd.testing.assert_frame_equal(assert_clean(folder), clean.predict(CLEAN))
+
+
+@pytest.mark.filterwarnings("ignore::tfrec_debias.DataWarning")
+@pytest.mark.parametrize("spelling", ["NA", "n/a", "None"])
+def test_a_word_that_was_no_category_in_training_is_missing_in_scoring(clean, tmp_path, spelling):
+    csv(na_rep=spelling)(tmp_path)
+    pd.testing.assert_frame_equal(clean.predict(tmp_path / "log.csv"), clean.predict(CLEAN))
 
 
 @pytest.mark.parametrize(("write", "setting", "value"), AMBIGUOUS)

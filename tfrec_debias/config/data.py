@@ -114,6 +114,8 @@ class DataConfig(Section):
     """The decimal mark of numbers that are stored as text."""
     encoding: str = "utf-8"
     """The encoding of CSV and TSV files, such as `cp1252` or `utf-16`."""
+    na_is_missing: bool = False
+    """Whether a category `NA`, `N/A` or `None`, in any letter case, is an empty cell, as in the files that R writes."""
     shown: str | None = None
     """A 0/1 column. Without it, every row of `train` was shown."""
     click: str | None = None
@@ -121,9 +123,13 @@ class DataConfig(Section):
     conversion: str | None = None
     """The conversion label."""
     conversion_window: str | None = None
-    """How long a conversion may take, as in `2d` or `36h`. Younger clicks train `ctr` only."""
+    """How long a conversion may take, as in `2d` or `36h`. Younger clicks train `ctr` only. `0d`: none is late."""
     weight: str | None = None
-    """A column of row weights, which multiply the propensity weights."""
+    """A column of row weights, which multiply the propensity weights. Their scale does not matter."""
+    weight_is_count: bool | None = None
+    """Whether `weight` counts impressions, which are then read singly. Without it: if the table proves it."""
+    copies: Literal["keep", "drop"] | None = None
+    """What to do with rows that equal another in features, time and labels. Without it: drop proven copies."""
     propensity: str | None = None
     """A column of logged P(label observed), used in place of the learned one."""
     candidates: Table = None
@@ -184,6 +190,8 @@ class DataConfig(Section):
         if self.all_pairs and not (self.user and self.item):
             cause = "all_pairs" if self.click else "a conversion label with no click label"
             raise ValueError(f"{cause} needs `user` and `item`, to form the pairs that were not observed")
+        if self.weight_is_count and not self.weight:
+            raise ValueError("`weight_is_count` needs the column of counts in `weight`")
         if self.pair_within and not self.all_pairs:
             raise ValueError("`pair_within` applies only to `candidates: all_pairs`")
         if self.candidate_rate != 1 and (self.candidates is None or self.all_pairs):
@@ -260,8 +268,10 @@ class FeaturesConfig(Section):
     """A category seen less often than this shares the out-of-vocabulary row."""
     max_vocabulary: PositiveInt = 2_000_000
     """A feature keeps at most this many of its most frequent categories."""
-    max_list_length: PositiveInt = 32
-    """A list keeps at most this many entries: those most frequent in training."""
+    max_list_length: PositiveInt | None = 32
+    """A list keeps at most this many entries. `null`: as many as 99% of the lists need, from 32 to 512."""
+    padding: dict[str, str] | None = None
+    """The entry that pads a list, as `{history: 0}`, or `""` for none. Without it, it is found from the data."""
 
     @model_validator(mode="after")
     def _consistent(self) -> Self:
@@ -285,6 +295,9 @@ class FeaturesConfig(Section):
         for name in self.hashed:
             if name not in self.categorical + self.multi_valued:
                 raise ValueError(f"{name!r} is hashed; list it under `categorical` or `multi_valued` too")
+        for name in self.padding or ():
+            if name not in self.multi_valued:
+                raise ValueError(f"{name!r} has a `padding`; list it under `multi_valued` too")
         return self
 
     @property

@@ -53,6 +53,11 @@ def fingerprints(categories: pa.Array) -> np.ndarray:
     return hashes[encoded.indices.to_numpy()]
 
 
+def mixed(hashes: np.ndarray, values: np.ndarray) -> np.ndarray:
+    """Hashes of rows that take one more column into account."""
+    return pd.util.hash_array(hashes + pd.util.hash_array(values))
+
+
 def matches_rule(rows: Rows) -> np.ndarray:
     """Which rows the `blocked` or `hide` rule matches."""
     return rows.get(BLOCKED, Kind.FLAG).fill_null(False).to_numpy(zero_copy_only=False)
@@ -61,6 +66,6 @@ def matches_rule(rows: Rows) -> np.ndarray:
 def require(rows: Rows, name: str, valid: np.ndarray, problem: str) -> None:
     try:
         if not valid.all():
-            refuse(rows.get(name, Kind.CATEGORY), pa.array(~valid), problem)
+            refuse(rows.get(name, Kind.CATEGORY, as_ids=False), pa.array(~valid), problem)
     except BadValueError as error:
         raise rows.error(name, error) from None

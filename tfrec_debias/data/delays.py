@@ -3,18 +3,21 @@
 from dataclasses import replace
 
 import numpy as np
-from scipy.stats import binom
+from scipy.stats import binom, hypergeom
 
-from tfrec_debias.config import DataConfig
+from tfrec_debias.config import DataConfig, Task
 from tfrec_debias.data.outcomes import Outcomes
+from tfrec_debias.errors import InputError
 
+_DAY = 86_400
 _LATEST_SHARES = (0.2, 0.1, 0.05, 0.02)
 _FALLEN_TO, _CHANCE = 0.8, 1e-3
+_MORE_EMPTY, _EMPTY_BY_CHANCE, _MANY_EMPTY = 0.02, 1e-5, 0.1
 
 
 def end_of(time: np.ndarray) -> int:
     """The latest time, but for stray dates more than a day beyond nearly all others."""
-    return int(time[time <= np.quantile(time, 0.999, method="lower") + 86_400].max())
+    return int(time[time <= np.quantile(time, 0.999, method="lower") + _DAY].max())
 
 
 def mark_pending(outcomes: Outcomes, time: np.ndarray, data: DataConfig) -> Outcomes:
@@ -22,28 +25,83 @@ def mark_pending(outcomes: Outcomes, time: np.ndarray, data: DataConfig) -> Outc
 
     `time` is that of the first rows, which were logged; the others are candidates.
     """
-    pending = np.pad(time > end_of(time) - data.window_seconds, (0, len(outcomes.label) - len(time)))
+    pending = time >= _start_of_empty_labels(outcomes, time)
+    if data.window_seconds:
+        pending |= time > end_of(time) - data.window_seconds
+    pending = np.pad(pending, (0, len(outcomes.label) - len(time)))
     return replace(outcomes, label=outcomes.label & ~pending, pending=pending)
+
+
+def _start_of_empty_labels(outcomes: Outcomes, time: np.ndarray) -> float:
+    """From when on clicks have an empty label where earlier ones have a 0. After a left join, none has a 0."""
+    if not outcomes.empty_label.any():
+        return np.inf
+    unconverted = (outcomes.observed & ~outcomes.label)[: len(time)]
+    moments, moment = np.unique(time[unconverted], return_inverse=True)
+    rows, empty = (
+        np.bincount(moment, weights)[::-1].cumsum()[::-1]  # at each moment or later
+        for weights in (None, outcomes.empty_label[: len(time)][unconverted])
+    )
+    if len(moments) < 2:
+        return np.inf
+    early = max(int((rows > 0.8 * rows[0]).sum()) - 1, 1)
+    usual = (empty[0] - empty[early]) / (rows[0] - rows[early])
+    excess = empty - (usual + _MORE_EMPTY * (1 - usual)) * rows
+    start = 1 + int(excess[1:].argmax())
+    by_chance = hypergeom.sf(empty[start] - 1, rows[0], empty[0], rows[start])
+    return moments[start] if empty[start] == empty[0] or by_chance < _EMPTY_BY_CHANCE else np.inf
 
 
 def describe_pending(outcomes: Outcomes, data: DataConfig) -> str:
     count = int((outcomes.observed & outcomes.pending).sum())
+    which = [f"the last {data.conversion_window} of their table"] if data.window_seconds else []
+    if (outcomes.pending & outcomes.empty_label).any() or not which:
+        which.append("the latest times, whose labels are still empty")
     return (
-        f"{count:,} {data.task.observed_rows} rows are from the last {data.conversion_window} of their table, "
+        f"{count:,} {data.task.observed_rows} rows are from {' or from '.join(which)}, "
         "and their conversions are not counted yet."
     )
 
 
-def check_for_late_conversions(outcomes: Outcomes, time: np.ndarray, data: DataConfig) -> list[str]:
-    """A note if the latest rows convert clearly less often than the others."""
-    if not data.conversion:
+def check_for_late_conversions(outcomes: Outcomes, time: np.ndarray | None, data: DataConfig) -> list[str]:
+    """Stops if conversions seem to be still arriving. Where the config has a window, that is only noted."""
+    if time is None:
+        _refuse_undated_empty_labels(outcomes, data)
         return []
-    label, time = outcomes.label[outcomes.observed], time[outcomes.observed]
+    if not data.conversion or (data.conversion_window and not data.window_seconds):
+        return []
+    if not (fall := _describe_fall(outcomes.label[outcomes.labelled], time[outcomes.labelled], data.task)):
+        return []
+    if data.conversion_window:
+        return [f"{fall} If conversions are still arriving, lengthen data.conversion_window."]
+    raise InputError(
+        f"{fall} If conversions are still arriving, set data.conversion_window to how long they may take, as in 7d. "
+        "If the labels are final, set it to 0d."
+    )
+
+
+def _describe_fall(label: np.ndarray, time: np.ndarray, task: Task) -> str | None:
+    """If the latest rows convert clearly less often than the others, and no night or weekend explains it."""
+    end = end_of(time)
     for cut in np.quantile(time, 1 - np.array(_LATEST_SHARES), method="higher"):
         latest, earlier = label[time >= cut], label[time < cut]
-        if len(earlier) and binom.cdf(latest.sum(), len(latest), _FALLEN_TO * earlier.mean()) < _CHANCE:
-            return [
-                f"The latest {len(latest):,} {data.task.observed_rows} rows convert at {latest.mean():.2%}, and the "
-                f"others at {earlier.mean():.2%}. If conversions are still arriving, set data.conversion_window."
-            ]
-    return []
+        if not len(earlier) or binom.cdf(latest.sum(), len(latest), _FALLEN_TO * earlier.mean()) >= _CHANCE:
+            continue
+        cycles = (cycle for cycle in (_DAY, 7 * _DAY) if end - cut < cycle)
+        before = (label[(time >= cut - cycle) & (time <= end - cycle)] for cycle in cycles)
+        if all(latest.mean() < _FALLEN_TO * rows.mean() for rows in before if rows.any()):
+            return (
+                f"The latest {len(latest):,} {task.observed_rows} rows convert at {latest.mean():.2%}, and the "
+                f"others at {earlier.mean():.2%}."
+            )
+    return None
+
+
+def _refuse_undated_empty_labels(outcomes: Outcomes, data: DataConfig) -> None:
+    empty, unconverted = outcomes.empty_label.sum(), (outcomes.observed & ~outcomes.label).sum()
+    if _MANY_EMPTY * unconverted < empty < (1 - _MANY_EMPTY) * unconverted:
+        raise InputError(
+            f"{data.conversion!r} is empty in {empty:,} clicked rows and 0 in {unconverted - empty:,}. If the empty "
+            "ones are still to come, name the time column in data.time. If they did not convert, fill them in "
+            "data.derive, with coalesce."
+        )

@@ -8,6 +8,7 @@ import pyarrow as pa
 from pydantic import BaseModel
 
 from tfrec_debias.data.inputs import to_arrays
+from tfrec_debias.data.sampling import spread
 
 _SAMPLE, _FEWEST_ROWS = 1024, 50
 _FAR, _MOST = 0.2, 0.5  # as shares of the rows
@@ -31,7 +32,7 @@ class Drift:
     def add(self, features: pa.Table) -> None:
         if not self._profiles or (len(features) < _FEWEST_ROWS and not self._rows):
             return
-        rows = np.linspace(0, len(features) - 1, min(len(features), _SAMPLE)).astype(int)
+        rows = spread(len(features), _SAMPLE)
         columns, found = to_arrays(features.select(list(self._profiles)).take(rows)), {}
         if categories := [name for name, profile in self._profiles.items() if profile.unseen is not None]:
             unseen = self._find_unseen(np.column_stack([columns[name] for name in categories]))

@@ -10,19 +10,26 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
-_MISSING = r"(?i:null|nan|none|na|n/a|#n/a|<na>|nat|\\n)"
+_NULL_MARKERS = r"NULL|NaN|NaT|<NA>|\\N"  # only programs write these
+_MISSING_WORDS = r"(?i:null|nan|none|na|n/a|#n/a|<na>|nat|\\n)"
 _NUMBER = r"^[+-]?((\d+\.?\d*|\.\d+)([eE][+-]?\d+)?|(?i:inf|infinity))$"
 _ISO_TIME = r"^\d{4}[-/]\d\d?[-/]\d\d?([ T].*)?$"
+_DIGIT_DATE = r"^((19|20)\d\d[01]\d[0-3]\d|(19[7-9]|20\d)\d[01]\d[0-3]\d[0-2]\d([0-5]\d){0,2})$"
+_ID_DIGITS = r"^-?(0\d|\d{16,}$)"  # leading zeros, or more digits than a double holds
 MAX_CELL_BYTES, MAX_LIST_ENTRIES = 100_000, 10_000
+EPOCH_LIMIT = 10**11
+"""An epoch time this large is in a unit that is a thousand times finer."""
 
-SPELLINGS = (
-    (r"^\s+|\s+$", ""),
-    (r"^(-?(?:0|[1-9]\d*))\.0+$", r"\1"),
-    (f"^{_MISSING}$", ""),
-    (r"^(?:True|TRUE)$", "true"),
-    (r"^(?:False|FALSE)$", "false"),
-)
-"""RE2 rewrites that give a category one spelling. Tables and the served graph apply the same ones."""
+
+def spellings(na_is_missing: bool) -> tuple[tuple[str, str], ...]:
+    """RE2 rewrites that give a category one spelling. Tables and the served graph apply the same ones."""
+    return (
+        (r"^\s+|\s+$", ""),
+        (r"^(-?(?:0|[1-9]\d*))\.0+$", r"\1"),
+        (f"^(?:{_MISSING_WORDS if na_is_missing else _NULL_MARKERS})$", ""),
+        (r"^(?:True|TRUE)$", "true"),
+        (r"^(?:False|FALSE)$", "false"),
+    )
 
 
 class Kind(StrEnum):
@@ -42,6 +49,7 @@ class Notation:
     time_format: str | None = None
     decimal: str = "."
     encoding: str = "utf-8"
+    na_is_missing: bool = False
 
 
 STANDARD = Notation()
@@ -68,38 +76,91 @@ def convert(column: pa.Array | pa.ChunkedArray, kind: Kind, notation: Notation =
     try:
         if kind is Kind.TIME:
             return _to_time(column, notation)
-        converted = _CONVERTERS[kind](_with_points(column, notation) if kind in (Kind.NUMBER, Kind.FLAG) else column)
-        return _within_limits(converted, kind) if kind in (Kind.CATEGORY, Kind.LIST) else converted
+        if kind in (Kind.CATEGORY, Kind.LIST):
+            to_text = _to_category if kind is Kind.CATEGORY else _to_list
+            return _within_limits(to_text(column, notation.na_is_missing), kind)
+        return _CONVERTERS[kind](column if kind is Kind.INTEGER else _with_points(column, notation))
     except (pa.ArrowException, TypeError):
         problem = f"has the type {column.type}, which cannot be read as a {kind}. Store it as UTF-8 text or a number."
         raise BadValueError(0, column[0].as_py(), problem) from None
 
 
+def refuse_rounded_ids(column: pa.Array | pa.ChunkedArray) -> None:
+    """A float holds only so many digits, so large ids that have been through one are merged with their neighbours."""
+    column = plain(column)
+    values = plain(column.flatten()) if _is_list(column) else column
+    if pa.types.is_floating(values.type):
+        limit = 2.0**24 if pa.types.is_float32(values.type) else 2.0**53
+        rounded = pc.and_(pc.greater(pc.abs(values), limit), pc.is_finite(values))
+    elif pa.types.is_string(values.type) and _may_hold_floats(values):
+        # This is how pandas and spreadsheets write such floats. 2^53 has 16 digits, and begins with 9007.
+        written = r"\d(\.\d+)?[eE]\+(1[1-9]|[2-9]\d)|(\d{17,}|9(00[89]|0[1-9]\d|[1-9]\d\d|007)\d{12})\.0"
+        pattern = rf"(^|[\[,])\s*-?({written})\s*($|[\],])"
+        distinct = values.unique()
+        rounded = pc.is_in(values, distinct.filter(pc.match_substring_regex(distinct, pattern)))
+    else:
+        return
+    if values is not column:
+        rounded = pa.array(np.isin(np.arange(len(column)), pc.list_parent_indices(column).filter(rounded)))
+    problem = "is too large for a float to hold its digits, so ids have merged. Export them as integers or as text."
+    refuse(column, rounded, problem)
+
+
+def _may_hold_floats(text: pa.Array) -> bool:
+    """Spares most columns a regular expression."""
+    characters = bytes(text.buffers()[2] or b"")
+    return b"+" in characters or (b"." in characters and b".0" in characters)
+
+
 def infer_kind(column: pa.Array | pa.ChunkedArray, notation: Notation = STANDARD) -> Kind:
     """The narrowest kind that holds every value without loss."""
+    return evident_kind(column, notation) or Kind.NUMBER
+
+
+def evident_kind(column: pa.Array | pa.ChunkedArray, notation: Notation) -> Kind | None:
+    """The same, but None if no cell is filled."""
     column = plain(column)
+    if column.null_count == len(column):
+        return None
     if pa.types.is_timestamp(column.type) or pa.types.is_date(column.type):
         return Kind.TIME
     if pa.types.is_floating(column.type) or pa.types.is_decimal(column.type):
         return Kind.NUMBER
     if pa.types.is_nested(column.type):
         return Kind.LIST
-    values = _blank_to_null(convert(column, Kind.CATEGORY).unique()).drop_null()
+    if not notation.time_format and _plainly_numbers(column):
+        return Kind.NUMBER
+    if not len(values := _to_text(convert(column, Kind.CATEGORY).unique()).drop_null()):
+        return None
 
     def all_match(pattern: str) -> bool:
         return pc.all(pc.match_substring_regex(values, pattern), min_count=0).as_py()
 
-    if notation.time_format and len(values) and not np.isnan(_formatted_seconds(values, notation)).any():
+    if notation.time_format and not np.isnan(_formatted_seconds(values, notation)).any():
         return Kind.TIME
-    # Leading zeros and more digits than a double holds mark an id.
-    if (
-        all_match(_NUMBER.replace(r"\.", f"[.{notation.decimal}]"))
-        and not pc.any(pc.match_substring_regex(values, r"^-?(0\d|\d{16,}$)")).as_py()
-    ):
+    is_number = all_match(_NUMBER.replace(r"\.", f"[.{notation.decimal}]"))
+    if is_number and not pc.match_substring_regex(values, _ID_DIGITS).true_count:
         return Kind.NUMBER
     if all_match("^(true|false)$"):
         return Kind.FLAG
     return Kind.TIME if all_match(_ISO_TIME) else Kind.CATEGORY
+
+
+def _plainly_numbers(column: pa.Array) -> bool:
+    """A quick test, since every batch of training is checked."""
+    if not (pa.types.is_integer(column.type) or pa.types.is_string(column.type)):
+        return False
+    is_text = pa.types.is_string(column.type)
+    try:
+        largest = pc.max(pc.abs((_blank_to_null(column) if is_text else column).cast(pa.float64()))).as_py()
+    except pa.ArrowInvalid:
+        return False
+    if largest is None or not largest < 1e15:
+        return False
+    if not is_text:
+        return True
+    with_zeros = column.filter(pc.or_(pc.starts_with(column, "0"), pc.starts_with(column, "-0")))
+    return not pc.match_substring_regex(with_zeros, _ID_DIGITS).true_count
 
 
 def plain(column: pa.Array | pa.ChunkedArray) -> pa.Array:
@@ -146,7 +207,12 @@ def _blank_to_null(text: pa.Array) -> pa.Array:
     return pc.if_else(blank, None, text) if blank.true_count else text
 
 
-def _to_category(column: pa.Array) -> pa.Array:
+def _to_text(column: pa.Array) -> pa.Array:
+    """On the way to a number or a time, where no word can be a value. Null for missing."""
+    return _blank_to_null(_to_category(column, na_is_missing=True))
+
+
+def _to_category(column: pa.Array, na_is_missing: bool = False) -> pa.Array:
     if pa.types.is_integer(column.type):
         return column.cast(pa.string()).fill_null("")
     encoded = column.dictionary_encode()
@@ -157,25 +223,29 @@ def _to_category(column: pa.Array) -> pa.Array:
         text = pc.coalesce(pc.if_else(whole, values, None).cast(pa.int64()).cast(pa.string()), text)
     if pa.types.is_timestamp(values.type):  # as a CSV file would have it
         text = pc.replace_substring_regex(text, r"( 00:00:00)?(\.0+)?$", "")
-    for pattern, replacement in SPELLINGS:
+    for pattern, replacement in spellings(na_is_missing):
         text = pc.replace_substring_regex(text, pattern, replacement)
     return (column if text.equals(values) else text.take(encoded.indices)).fill_null("")
 
 
-def _to_list(column: pa.Array) -> pa.Array:
+def _to_list(column: pa.Array, na_is_missing: bool) -> pa.Array:
     if _is_list(column):
         column = column.cast(pa.list_(column.type.value_type))
-        entries = pa.ListArray.from_arrays(column.offsets, _to_category(plain(column.values)))
+        entries = pa.ListArray.from_arrays(column.offsets, _to_category(plain(column.values), na_is_missing))
         return pc.binary_join(entries, ",")
-    text = _to_category(column)
+    text = _to_category(column, na_is_missing)
     # JSON and pandas write a list as ["a", "b"], and NumPy as ['a' 'b'] or [1 2].
     text = pc.replace_substring_regex(text, r"'\s+'", "','")
     numbers = pc.match_substring_regex(text, r"^\[[\d\s]+\]$")
     text = pc.if_else(numbers, pc.replace_substring_regex(text, r"\s+", ","), text)
     bracketed = pc.match_substring_regex(text, r"^\[.*\]$")
-    return pc.if_else(
-        bracketed, pc.replace_substring_regex(text, r"""^\[['"]?|['"]?\]$|['"]?(,)\s*['"]?""", r"\1"), text
-    )
+    if not bracketed.true_count:
+        return text
+    entries = text
+    for _ in ("odd", "even"):  # without quotes these are missing entries, and two in a row share a comma
+        entries = pc.replace_substring_regex(entries, r"([\[,])\s*(?:None|null|nan)([,\]])", r"\1\2")
+    entries = pc.replace_substring_regex(entries, r"""^\[['"]?|['"]?\]$|['"]?(,)\s*['"]?""", r"\1")
+    return pc.if_else(bracketed, entries, text)
 
 
 def _to_number(column: pa.Array) -> pa.Array:
@@ -183,7 +253,7 @@ def _to_number(column: pa.Array) -> pa.Array:
         try:
             column = _blank_to_null(column).cast(pa.float64())
         except pa.ArrowInvalid:
-            text = _blank_to_null(_to_category(column))
+            text = _to_text(column)
             text = pc.replace_substring_regex(pc.replace_substring_regex(text, "^true$", "1"), "^false$", "0")
             problem = 'is not a number. Write no separator or unit; for a decimal comma, set data.decimal to ",".'
             refuse(column, pc.invert(pc.match_substring_regex(text, _NUMBER)), problem)
@@ -202,7 +272,7 @@ def _to_integer(column: pa.Array) -> pa.Array:
     if pa.types.is_string(column.type) and _has_no_letters(column):  # Arrow would take 0x1F for a number
         with suppress(pa.ArrowInvalid):
             return column.cast(pa.int64())
-    text = _blank_to_null(_to_category(column))
+    text = _to_text(column)
     # R writes 100000 as 1e+05. From 1e11 on, the exponent may be a spreadsheet's, which has dropped digits.
     if (short := pc.match_substring_regex(text, r"^-?\d(\.\d+)?[eE]\+?(0?\d|10)$")).true_count:
         text = pc.if_else(short, _to_category(pc.if_else(short, text, None).cast(pa.float64())), text)
@@ -228,18 +298,18 @@ def _to_time(column: pa.Array, notation: Notation) -> pa.Array:
     if pa.types.is_temporal(column.type):
         return pa.array(_epoch_seconds(pd.to_datetime(column.to_pandas()), time_zone), from_pandas=True)
     encoded = column.dictionary_encode()
-    text = _blank_to_null(_to_category(encoded.dictionary))
-    is_date = pc.match_substring_regex(text, r"^(19|20)\d\d[01]\d[0-3]\d([0-2]\d([0-5]\d){0,2})?$")
+    text = _to_text(encoded.dictionary)
+    is_date = pc.match_substring_regex(text, _DIGIT_DATE)
     is_epoch = pc.match_substring_regex(text, _NUMBER)
     # Digits are YYYYMMDD and on to seconds only if every number reads so.
     if pc.all(is_date.filter(is_epoch), min_count=0).as_py():
         is_epoch = pc.and_not(is_epoch, is_date)
-    elif pc.mean(pc.and_(is_date, pc.equal(pc.binary_length(text), 8)).filter(is_epoch)).as_py() >= 0.5:
+    elif pc.mean(is_date.filter(is_epoch)).as_py() >= 0.5:
         is_epoch = pc.and_not(is_epoch, is_epoch)  # a 0 among dates is a mistake, and makes no 1970 of them
     is_date = pc.and_not(is_date, is_epoch)
     seconds = pc.if_else(is_epoch, text, None).cast(pa.float64()).to_numpy(zero_copy_only=False)
     for _ in ("milliseconds", "microseconds", "nanoseconds"):
-        seconds = np.where(np.abs(seconds) >= 1e11, seconds / 1000, seconds)
+        seconds = np.where(np.abs(seconds) >= EPOCH_LIMIT, seconds / 1000, seconds)
 
     written = pc.if_else(pc.or_(is_date, pc.match_substring_regex(text, _ISO_TIME)), text, None)
     written = pc.replace_substring_regex(written, r"^(\d{8})(\d+)$", r"\1T\2")
@@ -276,8 +346,6 @@ def _epoch_seconds(times: pd.Series, time_zone: str) -> np.ndarray:
 
 
 _CONVERTERS: dict[Kind, Callable[[pa.Array], pa.Array]] = {
-    Kind.CATEGORY: _to_category,
-    Kind.LIST: _to_list,
     Kind.NUMBER: _to_number,
     Kind.INTEGER: _to_integer,
     Kind.FLAG: _to_flag,

@@ -10,6 +10,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet
 
+from tfrec_debias.data.frontier import Frontier
 from tfrec_debias.data.kinds import Kind
 from tfrec_debias.data.outcomes import Outcomes
 from tfrec_debias.data.sources import batch_rows
@@ -32,6 +33,8 @@ class Log:
     rows_read: int  # from `train` and `validation`, before any were skipped, unfolded or thinned
     spooled: np.ndarray | None = None  # each row's place in the file, in rising order, unless that is its own
     unobserved_rate: float = 1.0  # the share of the logged rows without a label that are left
+    weight_unit: float = 1.0  # the weight in the table that is 1 here
+    frontier: Frontier | None = None
 
     def __len__(self) -> int:
         return len(self.validation)
@@ -41,23 +44,28 @@ class Log:
             column = file.read([name])[name]
         return column if self.spooled is None else column.take(self.spooled)
 
-    def batches(self, rows: np.ndarray | None = None) -> Iterator[pa.RecordBatch]:
+    def batches(self, rows: np.ndarray | None = None, columns: list[str] | None = None) -> Iterator[pa.RecordBatch]:
         """Of all rows, or of the numbered ones in rising order."""
-        places, size, start = self.spooled if rows is None else self._places(rows), batch_rows(self.kinds), 0
+        places, size = self.spooled if rows is None else self.places(rows), batch_rows(self.kinds)
         with self._open() as file:
-            for batch in file.iter_batches(size):
-                if places is None:
-                    yield batch
-                    continue
+            if places is None:
+                yield from file.iter_batches(size, columns=columns)
+                return
+            starts = np.cumsum([0, *(self._footer.row_group(at).num_rows for at in range(file.num_row_groups))])
+            groups = np.flatnonzero(np.diff(np.searchsorted(places, starts)))
+            if not len(groups):
+                return
+            start = starts[groups[0]]
+            for batch in file.iter_batches(size, range(groups[0], groups[-1] + 1), columns):
                 own = places[slice(*np.searchsorted(places, [start, start + len(batch)]))] - start
                 yield from (batch.take(own[first : first + size]) for first in range(0, len(own), size))
                 start += len(batch)
 
-    def take(self, rows: np.ndarray, note: str) -> Self:
+    def take(self, rows: np.ndarray, *notes: str) -> Self:
         """The numbered rows, in rising order, with a note that says why."""
         arrays = {name: each[rows] for name, each in vars(self).items() if isinstance(each, np.ndarray)}
-        arrays["spooled"] = self._places(rows)
-        return replace(self, **arrays, outcomes=self.outcomes.take(rows), notes=[*self.notes, note])
+        arrays["spooled"] = self.places(rows)
+        return replace(self, **arrays, outcomes=self.outcomes.take(rows), notes=[*self.notes, *notes])
 
     @property
     def sampling_rate(self) -> np.ndarray:
@@ -65,7 +73,8 @@ class Log:
         logged = np.where(self.outcomes.observed, np.float32(1), np.float32(self.unobserved_rate))
         return np.where(self.candidate, np.float32(self.candidate_rate), logged)
 
-    def _places(self, rows: np.ndarray) -> np.ndarray:
+    def places(self, rows: np.ndarray) -> np.ndarray:
+        """Where the numbered rows stand in the file."""
         return rows if self.spooled is None else self.spooled[rows]
 
     def _open(self) -> pyarrow.parquet.ParquetFile:

@@ -8,7 +8,7 @@ from typing import Self
 import numpy as np
 
 from tfrec_debias.config import DataConfig, Task
-from tfrec_debias.data.columns import numbers, require
+from tfrec_debias.data.columns import mixed, numbers, require
 from tfrec_debias.data.kinds import Kind
 from tfrec_debias.data.reader import Rows
 
@@ -23,10 +23,20 @@ class Outcomes:
     weight: np.ndarray
     logged_propensity: np.ndarray  # NaN where there is none
     pending: np.ndarray  # too young for the label to be final
+    empty_label: np.ndarray  # clicked, with an empty cell for the conversion
 
     @property
     def labelled(self) -> np.ndarray:
         return self.observed & ~self.pending
+
+    @property
+    def stage(self) -> np.ndarray:
+        """How far each row got: 0 if it was not shown, and 3 for a positive label."""
+        return self.shown.astype(np.uint8) + self.observed + self.label
+
+    def hashes(self, features: np.ndarray) -> np.ndarray:
+        """Of whole rows, from the hashes of their features."""
+        return mixed(mixed(mixed(features, self.stage), self.weight), self.logged_propensity)
 
     def take(self, rows: np.ndarray) -> Self:
         """Those of some rows, given by a mask or by number."""
@@ -53,27 +63,31 @@ class Outcomes:
             notes["were clicked though not marked as shown, and count as shown"] += int((click & ~shown).sum())
             shown = shown | click
             observed = click if data.conversion else shown
+        empty_label = np.zeros(len(rows), bool)
         if data.task is Task.CONVERSIONS:
             notes["converted without a click, and count as not clicked"] += int((label & ~observed).sum())
-            notes["were clicked, have an empty conversion label and count as not converted"] += int(
-                (observed & no_label).sum()
+            empty_label = observed & no_label
+            unless = ", unless they are the latest" if data.time else ""
+            notes[f"were clicked, have an empty conversion label and count as not converted{unless}"] += int(
+                empty_label.sum()
             )
 
         weight = np.ones(len(rows), np.float32)
         if data.weight:
-            weight = numbers(rows, data.weight)
+            # As doubles, since the scale may be any until the whole table has been read.
+            weight = rows.get(data.weight, Kind.NUMBER).to_numpy(zero_copy_only=False).astype(np.float64)
             require(rows, data.weight, np.isfinite(weight) & (weight >= 0), "is not a weight of 0 or more.")
         propensity = np.full(len(rows), np.nan, np.float32)
         if data.propensity:
             propensity = numbers(rows, data.propensity)
             valid = ((propensity > 0) & (propensity <= 1)) | ~observed
             require(rows, data.propensity, valid, "is not a propensity above 0 and up to 1.")
-        return cls(shown, observed, label & observed, weight, propensity, np.zeros(len(rows), bool))
+        return cls(shown, observed, label & observed, weight, propensity, np.zeros(len(rows), bool), empty_label)
 
     @classmethod
     def never_shown(cls, count: int) -> Self:
         no = np.zeros(count, bool)
-        return cls(no, no, no, np.ones(count, np.float32), np.full(count, np.nan, np.float32), no)
+        return cls(no, no, no, np.ones(count, np.float32), np.full(count, np.nan, np.float32), no, no)
 
     @classmethod
     def concatenate(cls, parts: Sequence[Self]) -> Self:

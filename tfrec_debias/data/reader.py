@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Collection, Iterator, Mapping, Sequence
+from contextlib import suppress
 from typing import Any, Self
 
 import pyarrow as pa
@@ -9,9 +10,10 @@ import pyarrow.compute as pc
 
 from tfrec_debias.config import Config, DataConfig, Join
 from tfrec_debias.config.loading import one_message
-from tfrec_debias.data.expressions import Expression
+from tfrec_debias.data.expressions import Expression, ExpressionError
+from tfrec_debias.data.guesses import Guesses
 from tfrec_debias.data.joins import SideTable
-from tfrec_debias.data.kinds import STANDARD, BadValueError, Kind, Notation, convert, infer_kind
+from tfrec_debias.data.kinds import STANDARD, BadValueError, Kind, Notation, convert, evident_kind, refuse_rounded_ids
 from tfrec_debias.data.sources import Batch, Source
 from tfrec_debias.errors import InputError, suggest
 
@@ -20,7 +22,7 @@ BLOCKED = "data.blocked or data.hide"
 
 
 def notation_of(data: DataConfig) -> Notation:
-    return Notation(data.time_zone, data.time_format, data.decimal, data.encoding)
+    return Notation(data.time_zone, data.time_format, data.decimal, data.encoding, data.na_is_missing)
 
 
 def parse_notation(settings: Mapping[str, Any]) -> Notation:
@@ -36,7 +38,7 @@ class Reader:
 
     A column is derived if it can be, else taken from the table, else from the one side table that
     has it. `expression_kinds` holds the kind in which SQL sees each column. It is inferred from the
-    first rows read and stored with the model, so that an expression means the same at scoring time.
+    training tables and stored with the model, so that an expression means the same at scoring time.
     """
 
     def __init__(
@@ -54,7 +56,7 @@ class Reader:
         lists: Collection[str] = (),
         lacks_side_tables: bool = False,
     ) -> None:
-        self.ids, self.lists = {*ids, *(name for join in joins for name in join.key)}, lists
+        self.ids = {*ids, *(name for join in joins for name in join.key)}
         self._pair_within = pair_within  # users and items both carry this column, and agree on it
         self.notation, self._lacks_side_tables = notation, lacks_side_tables
         self.expression_kinds = dict(expression_kinds or {})
@@ -62,6 +64,9 @@ class Reader:
             name: Expression(sql, name if name == BLOCKED else f"data.derive.{name}", notation.time_zone)
             for name, sql in (derive or {}).items()
         }
+        self.lists = {*lists, *(name for expression in self.expressions.values() for name in expression.lists)}
+        self.guesses = Guesses(self.expression_kinds)
+        self._checked_ids: set[tuple[SideTable, str]] = set()
         self.expected = {
             *names,
             *(name for join in joins for name in [*join.key, join.as_of] if name),
@@ -112,6 +117,29 @@ class Reader:
         except InputError:
             return False
         return True
+
+    def require_derivable(self, log: Source, candidates: Source | None, *, continues: bool) -> None:
+        """A table to score may come already derived. In training, that fallback would hide a misspelt column.
+
+        An entry may be meant for the candidates alone. A run that `continues` another needs those that it computed.
+        """
+        for name, expression in self.expressions.items():
+            if continues and not {_operand_key(each, (name,)) for each in expression.columns} <= {
+                *self.expression_kinds
+            }:
+                continue
+            if candidates and all(self.can_compute(column, candidates.columns) for column in expression.columns):
+                continue
+            for column in expression.columns:
+                self._inputs(column, log.columns, log.name, (name,))
+
+    def check_ids(self, side: SideTable, name: str) -> None:
+        if (side, name) not in self._checked_ids:
+            try:
+                refuse_rounded_ids(side.table[name])
+            except BadValueError as error:
+                raise InputError(f"{side.name}, row {error.row + 1}, column {name!r}: {error}") from None
+            self._checked_ids.add((side, name))
 
     def provider(
         self, name: str, stored: Collection[str], origin: str, pending: tuple[str, ...]
@@ -180,20 +208,34 @@ class Rows:
     def filter(self, kept: Any) -> "Rows":
         return Rows(self._reader, self.batch.filter(kept), self.unmatched)
 
-    def get(self, name: str, kind: Kind, pending: tuple[str, ...] = ()) -> pa.Array:
+    def get(self, name: str, kind: Kind, pending: tuple[str, ...] = (), *, as_ids: bool = True) -> pa.Array:
+        """Categories, lists and integers are ids, whose every digit counts, unless they are only to be printed."""
         provider = self._reader.provider(name, self._stored, self.batch.origin, pending)
+        as_ids = as_ids and kind in (Kind.CATEGORY, Kind.LIST, Kind.INTEGER)
         if isinstance(provider, SideTable):
+            if as_ids:
+                self._reader.check_ids(provider, name)
             column = provider.column(name, kind).take(self.locate(provider, (*pending, name)))
             return column.fill_null("") if kind in (Kind.CATEGORY, Kind.LIST) else column
         if (key := (name, kind, pending)) not in self._converted:
             try:
+                if as_ids:
+                    refuse_rounded_ids(self._as_stored(name, pending))
                 self._converted[key] = convert(self._as_stored(name, pending), kind, self._reader.notation)
             except BadValueError as error:
                 raise self.error(name, error) from None
         return self._converted[key]
 
-    def infer_kind(self, name: str, pending: tuple[str, ...] = ()) -> Kind:
-        return infer_kind(self._as_stored(name, pending), self._reader.notation)
+    def evident_kind(self, name: str, pending: tuple[str, ...] = ()) -> Kind | None:
+        try:
+            return evident_kind(self._as_stored(name, pending), self._reader.notation)
+        except BadValueError as error:
+            raise self.error(name, error) from None
+
+    def revise_guesses(self) -> None:
+        for name, pending in list(self._reader.guesses.operands.values()):
+            with suppress(ExpressionError):
+                self._expression_kind(name, pending)
 
     def error(self, name: str, error: BadValueError) -> InputError:
         row = self.batch.row_number(error.row)
@@ -207,27 +249,45 @@ class Rows:
             pending = (*pending, name)
             kinds = {column: self._expression_kind(column, pending) for column in provider.columns}
             inputs = {column: self.get(column, kind, pending) for column, kind in kinds.items()}
-            self._derived[provider] = provider.evaluate(inputs, kinds, len(self))
+            try:
+                self._derived[provider] = provider.evaluate(inputs, kinds, len(self))
+            except ExpressionError as error:
+                reasons = [why for column, why in self._reader.guesses.why_text.items() if column in kinds]
+                if reasons and "VARCHAR" in str(error):
+                    raise ExpressionError(f"{error} It sees a column as text: {reasons[0]}") from None
+                raise
         return self._derived[provider]
 
     def _expression_kind(self, name: str, pending: tuple[str, ...]) -> Kind:
-        kinds, key = self._reader.expression_kinds, f"{name} before derive" if name in pending else name
-        if key not in kinds:
-            kinds[key] = self.infer_kind(name, pending)
-            if name in self._reader.lists:
-                kinds[key] = Kind.LIST
-            elif kinds[key] is Kind.NUMBER and name in self._reader.ids:
+        guesses, key = self._reader.guesses, _operand_key(name, pending)
+        if guesses.is_open(key):
+            kind = Kind.LIST if name in self._reader.lists else self.evident_kind(name, pending)
+            if kind is Kind.NUMBER and name in self._reader.ids:
                 # As a float, the id 7 would turn into the text "7.0".
-                values = self.get(name, Kind.NUMBER, pending)
-                kinds[key] = Kind.INTEGER if pc.all(pc.equal(pc.floor(values), values)).as_py() else Kind.NUMBER
-        return kinds[key]
+                values = convert(self._as_stored(name, pending), Kind.NUMBER, self._reader.notation)
+                kind = Kind.INTEGER if pc.all(pc.equal(pc.floor(values), values)).as_py() else Kind.NUMBER
+            if kind is Kind.CATEGORY:
+                try:
+                    self.get(name, Kind.NUMBER, pending)
+                except InputError as error:
+                    guesses.why_text[name] = str(error)
+            guesses.operands[key] = name, pending
+            has_words = kind is None and self.get(name, Kind.CATEGORY, pending).unique().to_pylist() != [""]
+            guesses.revise(key, kind, has_words=has_words)
+        return self._reader.expression_kinds[key]
 
     def locate(self, side: SideTable, pending: tuple[str, ...] = ()) -> pa.Array:
         if side not in self._positions:
+            for key in side.key:
+                self._reader.check_ids(side, key)
             keys = [self.get(key, Kind.CATEGORY, pending) for key in side.key]
             self._positions[side] = side.locate(keys, self.get(side.time, Kind.TIME, pending) if side.time else None)
             self.unmatched[side] += self._positions[side].null_count
         return self._positions[side]
+
+
+def _operand_key(name: str, pending: tuple[str, ...]) -> str:
+    return f"{name} before derive" if name in pending else name
 
 
 def describe_misses(unmatched: Counter[SideTable], rows: int, origin: str) -> list[str]:

@@ -47,9 +47,9 @@ def require_both_labels(data: DataConfig, outcomes: Outcomes, validation: np.nda
     if data.task is Task.CONVERSIONS and not outcomes.observed.any():
         raise InputError(f"{origin}: column {data.click!r} has no positive row. Check that it is the click label.")
     if outcomes.pending.any() and not (observed & validation).any():
+        shorter = ", or a shorter data.conversion_window" if data.window_seconds else ""
         raise InputError(
-            f"The validation rows hold no {data.task.observed_rows} row from before the last {data.conversion_window}. "
-            "Give more days, or a shorter data.conversion_window."
+            f"The validation rows hold no {data.task.observed_rows} row whose label is final. Give more days{shorter}."
         )
     parts = [
         (np.ones_like(validation), "", "Check that it is the label, with 1 for a positive and 0 otherwise."),

@@ -11,34 +11,38 @@ import pyarrow.parquet
 from tfrec_debias.config import Config, Task
 from tfrec_debias.data.candidates import Candidates
 from tfrec_debias.data.columns import fingerprints, matches_rule, seconds
+from tfrec_debias.data.expressions import ExpressionError
+from tfrec_debias.data.frontier import hash_rows
+from tfrec_debias.data.guesses import Guesses
 from tfrec_debias.data.inputs import feature_kinds, read_features
 from tfrec_debias.data.joins import SideTable
-from tfrec_debias.data.kinds import Kind
+from tfrec_debias.data.kinds import Kind, evident_kind
 from tfrec_debias.data.outcomes import Outcomes
 from tfrec_debias.data.reader import BLOCKED, Reader, Rows, describe_counts, describe_misses
 from tfrec_debias.data.sources import Source
 from tfrec_debias.errors import InputError
 
-MAX_CONFOUNDER_LEVELS = 64
-"""A `propensity_only` column with more distinct numbers than this is taken as numeric."""
-_LEARNED = "are no later than what the earlier run has learned, and were skipped"
-
 
 class Spool:
-    """Writes the features to the Parquet file `path`. Given `after`, it skips the labelled rows up to that time."""
+    """Writes the features to the Parquet file `path`. It skips the labelled rows that are earlier than `since`.
 
-    def __init__(self, config: Config, reader: Reader, path: Path, after: int | None) -> None:
-        self.path = path
-        self.kinds = feature_kinds(config)
-        self.rows = 0
+    `guesses` decides the `kinds` of confounders, and outlives a spool that has to start again.
+    """
+
+    def __init__(
+        self, config: Config, reader: Reader, path: Path, since: int | None, kinds: dict[str, Kind], guesses: Guesses
+    ) -> None:
+        self.path, self.kinds = path, kinds
+        self.rows = self.earlier_rows = 0
         self.outcomes: list[Outcomes] = []
         self.notes: list[str] = []
-        self._data, self._reader, self._after = config.data, reader, after
+        self.first_hashes = [np.zeros(0, np.uint64)]  # of the labelled rows whose time is `since`
+        self._data, self._reader, self._since, self._guesses = config.data, reader, since, guesses
         self._confounders = config.features.propensity_only
         self._arrays: dict[str, list[np.ndarray]] = {}
         self._writer: pyarrow.parquet.ParquetWriter | None = None
         roles = [self._data.time, self._data.user, self._data.rule and BLOCKED]
-        self.unlabelled_columns = [*self.kinds, *self._confounders, *filter(None, roles)]
+        self.unlabelled_columns = [*feature_kinds(config), *self._confounders, *filter(None, roles)]
 
     def __enter__(self) -> "Spool":
         return self
@@ -51,18 +55,20 @@ class Spool:
         return {name: np.concatenate(parts) for name, parts in self._arrays.items()}
 
     def add_labelled(self, source: Source) -> int:
-        before, rows = self.rows, None
+        before, skipped_before, rows = self.rows, self.earlier_rows, None
         counts: Counter[str] = Counter()
-        for rows in self._reader.scan(source, [*Outcomes.columns(self._data), *self.unlabelled_columns]):
-            new = filled = rows.without_blanks()
-            if self._after is not None and self._data.time and len(filled):
-                new = filled.filter(seconds(filled, self._data.time) > self._after)
-            if len(new):
-                self._add(new, self._outcomes(new, counts))
-            counts["are blank and were skipped"] += len(rows) - len(filled)
-            counts[_LEARNED] += len(filled) - len(new)
+        batches = self._reader.scan(source, [*Outcomes.columns(self._data), *self.unlabelled_columns])
+        try:
+            for rows in batches:
+                if len(filled := rows.without_blanks()):
+                    self._add_labelled(filled, counts)
+                counts["are blank and were skipped"] += len(rows) - len(filled)
+        except ExpressionError:
+            for rows in batches:  # a later one may show that the expression was given the wrong kind
+                rows.revise_guesses()
+            raise
         added = self.rows - before
-        if rows is None or not added + counts[_LEARNED]:
+        if rows is None or not added + self.earlier_rows - skipped_before:
             raise source.no_rows_error()
         self.notes += describe_counts(counts, source.name)
         self._check_joins(rows.unmatched, added, source.name)
@@ -77,6 +83,25 @@ class Spool:
         )
         self._check_joins(candidates.unmatched, self.rows - before, candidates.name)
 
+    def _add_labelled(self, rows: Rows, counts: Counter[str]) -> None:
+        time = None
+        if self._since is not None and self._data.time:
+            time = seconds(rows, self._data.time)
+            self.earlier_rows += int((time < self._since).sum())
+            rows, time = rows.filter(time >= self._since), time[time >= self._since]
+        if not len(rows):
+            return
+        for name in filter(self._guesses.is_open, self._confounders):
+            if self._guesses.has_few_levels(name):
+                levels = rows.get(name, Kind.CATEGORY, as_ids=False).unique()
+                self._guesses.revise_confounder(name, evident_kind(levels, self._reader.notation), levels)
+            else:
+                self._guesses.revise_confounder(name, rows.evident_kind(name), None)
+        outcomes = self._outcomes(rows, counts)
+        features = self._add(rows, outcomes)
+        if time is not None and (first := time == self._since).any():
+            self.first_hashes.append(hash_rows(features.filter(first), outcomes.take(first)))
+
     def _outcomes(self, rows: Rows, counts: Counter[str]) -> Outcomes:
         outcomes = Outcomes.read(rows, self._data, counts)
         if self._data.hide:
@@ -89,7 +114,8 @@ class Spool:
                 shown=outcomes.shown & (kept | unmarked),
                 observed=outcomes.observed & kept,
                 label=outcomes.label & kept,
-                logged_propensity=np.where(kept, outcomes.logged_propensity, np.nan),
+                empty_label=outcomes.empty_label & kept,
+                logged_propensity=np.where(kept, outcomes.logged_propensity, np.float32(np.nan)),
             )
         if self._data.task is not Task.CLICKS or self._data.shown or not self._data.blocked:
             return outcomes
@@ -106,11 +132,7 @@ class Spool:
                 )
         self.notes += describe_misses(unmatched, rows, origin)
 
-    def _add(self, rows: Rows, outcomes: Outcomes) -> None:
-        for name in self._confounders:
-            if name not in self.kinds:
-                many = len(rows.get(name, Kind.CATEGORY).unique()) > MAX_CONFOUNDER_LEVELS
-                self.kinds[name] = Kind.NUMBER if many and rows.infer_kind(name) is Kind.NUMBER else Kind.CATEGORY
+    def _add(self, rows: Rows, outcomes: Outcomes) -> pa.Table:
         features = read_features(rows, self.kinds)
         if self._writer is None:
             text = [field.name for field in features.schema if field.type == pa.string()]
@@ -126,3 +148,4 @@ class Spool:
             self._arrays.setdefault("user", []).append(fingerprints(rows.get(self._data.user, Kind.CATEGORY)))
         if self._data.blocked:
             self._arrays.setdefault("blocked", []).append(matches_rule(rows))
+        return features

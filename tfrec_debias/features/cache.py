@@ -13,6 +13,7 @@ import tensorflow as tf
 from tfrec_debias._memory import reuse_freed_memory, scoring_rows
 from tfrec_debias._threads import in_threads
 from tfrec_debias.data.log import Log
+from tfrec_debias.data.sampling import spread
 from tfrec_debias.features.encoder import Encoder
 from tfrec_debias.features.layout import PADDING, Field, Layout
 from tfrec_debias.features.statistics import QUANTILES
@@ -165,6 +166,6 @@ def _shuffled(rows: np.ndarray, random: np.random.Generator) -> np.ndarray:
 
 
 def spread_evenly(mask: np.ndarray, most: int) -> np.ndarray:
-    """The rows in `mask`, thinned to `most` at even intervals."""
+    """The rows in `mask`, thinned to `most` that are spread over all of them."""
     rows = np.flatnonzero(mask)
-    return rows if len(rows) <= most else rows[np.linspace(0, len(rows) - 1, most).astype(int)]
+    return rows[spread(len(rows), most)]

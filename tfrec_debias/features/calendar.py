@@ -6,6 +6,8 @@ import numpy as np
 import pandas as pd
 import tensorflow as tf
 
+from tfrec_debias.data.kinds import EPOCH_LIMIT
+
 SIZES = {"hour": 24, "weekday": 7}
 _DAY = 86_400
 
@@ -30,7 +32,9 @@ def _offset_changes(time_zone: str) -> tuple[np.ndarray, np.ndarray]:
 
 
 def local_calendar(seconds: tf.Tensor, time_zone: str) -> dict[str, tf.Tensor]:
-    """The hour, and the weekday with Monday as 0, of int64 epoch seconds."""
+    """The hour, and the weekday with Monday as 0, of int64 epoch times in any unit that a table may have."""
+    for _ in ("milliseconds", "microseconds", "nanoseconds"):
+        seconds = tf.where(tf.abs(seconds) >= EPOCH_LIMIT, seconds // 1000, seconds)
     moments, offsets = _offset_changes(time_zone)
     local = seconds + tf.gather(offsets, tf.searchsorted(moments, seconds, side="right") - 1)
     return {"hour": local // 3600 % 24, "weekday": (local // _DAY + 3) % 7}  # 1970 began on a Thursday

@@ -12,17 +12,20 @@ import pyarrow as pa
 import tensorflow as tf
 
 from tfrec_debias._keras import keras, serializable
-from tfrec_debias.data.kinds import SPELLINGS
+from tfrec_debias.data.kinds import spellings
 from tfrec_debias.features import calendar
 from tfrec_debias.features.layout import PADDING, Field, Layout
+from tfrec_debias.features.lists import USUAL_PADS
 from tfrec_debias.features.lookup import SortedTable
 from tfrec_debias.features.numeric import NumericEncoding
 from tfrec_debias.features.statistics import UNSEEN_GROUP, Statistics, Vocabulary
+from tfrec_debias.features.tokens import fingerprint, token_keys
 
 Features = dict[str, tf.Tensor]
 """`ids` and `dense`, as `Layout` describes them."""
 
 _CROSS_PRIME, _CROSS_BINS, _MOST_CROSS_ROWS = 2_147_483_647, 10, 2_000_000
+_WORDS_FOR_MISSING = ["NA", "N/A", "n/a", "#N/A", "None", "null", "nan"]
 
 
 @serializable
@@ -30,7 +33,7 @@ class Encoder(keras.layers.Layer):
     """Encodes raw columns, each of shape [batch], the same way in training and in serving.
 
     Categories and comma-separated lists are strings, "" for missing. Numbers are float32, NaN for
-    missing. Time is int64 epoch seconds. `td.features.encode` fits an encoder to a table.
+    missing. Time is int64 epoch seconds, or a finer unit. `td.features.encode` fits an encoder to a table.
     """
 
     def __init__(self, statistics: Statistics, **kwargs: Any) -> None:
@@ -47,11 +50,26 @@ class Encoder(keras.layers.Layer):
         keys, ids = [np.array([-1])], [np.array([PADDING])]  # a lookup table may not be empty
         for field, vocabulary in enumerate(vocabularies):
             if vocabulary:
-                keys.append(_fingerprint(np.array(vocabulary.tokens, object)).numpy() + field)
-                ids.append(self.layout.first_rows[field] + 1 + np.arange(len(vocabulary.tokens)))
+                own_keys, own_ids = self._entries(field, vocabulary)
+                keys.append(own_keys + field)
+                ids.append(own_ids)
         self.table = tf.lookup.StaticHashTable(
             tf.lookup.KeyValueTensorInitializer(np.concatenate(keys), np.concatenate(ids)), -1
         )
+
+    def _entries(self, field: int, vocabulary: Vocabulary) -> tuple[np.ndarray, np.ndarray]:
+        """A field's fingerprints and ids. A word for "nothing" that training did not see as a value means nothing."""
+        keys = token_keys(vocabulary.tokens)
+        ids = self.layout.first_rows[field] + 1 + np.arange(len(keys))
+        if self.layout.fields[field].is_list:
+            words = vocabulary.padding + ([] if vocabulary.buckets else USUAL_PADS + _WORDS_FOR_MISSING)
+            nothing = np.array([PADDING])
+        else:
+            nothing = ids[keys == token_keys([""])]
+            words = _WORDS_FOR_MISSING if len(nothing) else []
+        others = np.unique(token_keys(words))
+        others = others[~np.isin(others, keys)]
+        return np.append(keys, others), np.append(ids, nothing.repeat(len(others)))
 
     def vocabulary(self, name: str) -> Vocabulary | None:
         return self.statistics.categorical.get(name) or self.statistics.multi_valued.get(name)
@@ -131,11 +149,11 @@ class Encoder(keras.layers.Layer):
     def _lookup(self, tokens: tf.Tensor, fields: np.ndarray | int) -> tf.Tensor:
         """The ids of `tokens`, each in its field; `fields` must broadcast to their shape."""
         tokens = tf.convert_to_tensor(tokens, tf.string)
-        ids = self.table.lookup(_fingerprint(tokens) + fields)
+        ids = self.table.lookup(fingerprint(tokens) + fields)
         # Regular expressions are slow, so only what the vocabulary does not know is respelled.
         missed = tf.where(ids < 0)
         field = tf.gather_nd(tf.broadcast_to(np.int64(fields), tf.shape(tokens)), missed)
-        respelled = _fingerprint(_respell(tf.gather_nd(tokens, missed)))
+        respelled = fingerprint(self._respell(tf.gather_nd(tokens, missed)))
         unknown = tf.cast(tf.gather(self.layout.first_rows, field), tf.int64)
         found = tf.maximum(self.table.lookup(respelled + field), unknown)
         if self._buckets[fields].any():
@@ -143,20 +161,32 @@ class Encoder(keras.layers.Layer):
             found = tf.where(buckets > 0, unknown + 1 + respelled % tf.maximum(buckets, 1), found)
         return tf.cast(tf.tensor_scatter_nd_update(ids, missed, found), tf.int32)
 
+    def _respell(self, tokens: tf.Tensor) -> tf.Tensor:
+        for pattern, replacement in spellings(self.statistics.na_is_missing):
+            tokens = tf.strings.regex_replace(tokens, pattern, replacement)
+        return tokens
+
     def _list_ids(self, text: tf.Tensor, name: str) -> tf.Tensor:
-        """The known entries first, most frequent first, so that the order in the list does not matter."""
+        """The entries in the order in which they are kept, so that their order in the list does not matter.
+
+        First come the known ones, the most frequent first; then those that nearly every list has; then an unknown
+        one; and only then the repeats, in the same order.
+        """
         index, field = next((i, f) for i, f in enumerate(self.layout.fields) if f.is_list and f.name == name)
         entries = tf.compat.v1.string_split(text, ",")
-        tokens = _respell(entries.values)
-        filled = tokens != ""
-        row = tf.boolean_mask(entries.indices[:, 0], filled)
-        ids = tf.cast(self._lookup(tf.boolean_mask(tokens, filled), index), tf.int64)
-        unknown, last = int(self.layout.first_rows[index]), self.layout.table_rows
-        keys = tf.sort(row * (last + 1) + tf.where(ids == unknown, tf.constant(last, tf.int64), ids))
-        row, ids = keys // (last + 1), keys % (last + 1)
-        slot = tf.range(tf.size(row, tf.int64)) - tf.searchsorted(row, row, out_type=tf.int64)
+        tokens = self._respell(entries.values)
+        ids = tf.cast(self._lookup(tokens, index), tf.int64)
+        filled = (tokens != "") & (ids != PADDING)
+        unknown = int(self.layout.first_rows[index])
+        row, level = tf.boolean_mask(entries.indices[:, 0], filled), tf.boolean_mask(ids, filled) - unknown
+        ubiquitous = np.array(self.statistics.multi_valued[name].ubiquitous, np.int64) + 1
+        tier = tf.cast(tf.reduce_any(level[:, None] == ubiquitous, 1), tf.int64) + 2 * tf.cast(level == 0, tf.int64)
+        ranks = 3 * field.rows
+        keys = tf.sort(row * ranks + tier * field.rows + level)
+        row, repeats = keys // ranks, tf.minimum(_place_among_equals(keys), field.slots)
+        keys = tf.sort((row * (field.slots + 1) + repeats) * ranks + keys % ranks)
+        slot, ids = _place_among_equals(row), tf.cast(keys % field.rows + unknown, tf.int32)
         kept = slot < field.slots
-        ids = tf.cast(tf.where(ids == last, tf.constant(unknown, tf.int64), ids), tf.int32)
         padded = tf.fill([tf.shape(text)[0], field.slots], PADDING)
         return tf.tensor_scatter_nd_update(padded, tf.boolean_mask(tf.stack([row, slot], 1), kept), ids[kept])
 
@@ -196,15 +226,8 @@ def _used_entries(column: pa.DictionaryArray) -> tuple[np.ndarray, np.ndarray]:
     return used.to_numpy(zero_copy_only=False), codes.indices.to_numpy()
 
 
-def _fingerprint(tokens: Any) -> tf.Tensor:
-    """Numbers are looked up faster than text. Among 10 million tokens, two share one once in 100,000 models."""
-    return tf.strings.to_hash_bucket_fast(tf.convert_to_tensor(tokens, tf.string), 2**62)
-
-
-def _respell(tokens: tf.Tensor) -> tf.Tensor:
-    for pattern, replacement in SPELLINGS:
-        tokens = tf.strings.regex_replace(tokens, pattern, replacement)
-    return tokens
+def _place_among_equals(rising: tf.Tensor) -> tf.Tensor:
+    return tf.range(tf.size(rising, tf.int64)) - tf.searchsorted(rising, rising, out_type=tf.int64)
 
 
 def _level_counts(statistics: Statistics) -> dict[str, int]:

@@ -7,6 +7,7 @@ from typing import Self
 
 import numpy as np
 
+from tfrec_debias.data.frontier import Frontier
 from tfrec_debias.data.kinds import Kind
 from tfrec_debias.data.log import Log
 from tfrec_debias.data.writing import read_arrays, write_arrays, write_text
@@ -15,8 +16,8 @@ from tfrec_debias.features.layout import PADDING
 from tfrec_debias.features.rates import Tally
 from tfrec_debias.features.statistics import UNSEEN_GROUP, Statistics
 
-_FEATURES, _TALLIES = "features.json", "rates.npz"
-_PLAIN = ("until", "waiting_until", "unobserved_rate")
+_FEATURES, _TALLIES, _LAST_ROWS = "features.json", "rates.npz", "last_rows.npz"
+_PLAIN = ("waiting_until", "unobserved_rate")
 
 
 @dataclass(frozen=True)
@@ -26,9 +27,10 @@ class History:
     tallies: list[Tally]  # one for each group of `rates`
     kinds: dict[str, Kind]
     expression_kinds: dict[str, Kind]
-    until: int | None  # the time of the latest label that the run has learned
-    waiting_until: int | None  # and that of its latest row, if some were too young
+    frontier: Frontier | None
+    waiting_until: int | None  # the time of the run's latest row, if some were too young
     unobserved_rate: float
+    tallies_have_scale: bool = False  # format 1 added up the weights as the table had them
 
     def check_sequel(self, log: Log) -> list[str]:
         """Notes on the log of a run that continues this one."""
@@ -39,7 +41,7 @@ class History:
         return []
 
     def carry_over(
-        self, encoder: Encoder, confounders: Encoder | None, table_rows: int
+        self, encoder: Encoder, confounders: Encoder | None, table_rows: int, weight_unit: float
     ) -> tuple[np.ndarray, list[Tally]]:
         """For a run whose vocabularies have grown: the earlier row of each of its `table_rows`, and the tallies."""
         old = Encoder(self.served)
@@ -50,16 +52,19 @@ class History:
             categories = row_origins(old_confounders, confounders)[1:]
             bins = old_confounders.layout.table_rows + np.arange(table_rows - len(origins) - len(categories))
             origins = np.append(origins, np.append(categories, bins) + old.layout.table_rows - 1)
-        groups = zip(self.tallies, encoder.statistics.rates, strict=True)
+        tallies = [(keys, counts / (weight_unit if self.tallies_have_scale else 1)) for keys, counts in self.tallies]
+        groups = zip(tallies, encoder.statistics.rates, strict=True)
         return origins, [renumbered(tally, rates.columns, old, encoder) for tally, rates in groups]
 
     def write(self, folder: Path) -> None:
         statistics = {
-            "served": self.served.without_rates().to_json(),
-            "confounders": self.confounders and self.confounders.to_json(),
+            "served": self.served.without_rates().without_tokens().to_json(),
+            "confounders": self.confounders and self.confounders.without_tokens().to_json(),
+            "until": self.frontier and self.frontier.time,
         }
         others = {name: getattr(self, name) for name in ("kinds", "expression_kinds", *_PLAIN)}
         write_text(folder / _FEATURES, json.dumps(statistics | others))
+        write_arrays(folder / _LAST_ROWS, {"hashes": [self.frontier.rows] if self.frontier else []})
         write_arrays(
             folder / _TALLIES, {"keys": [keys for keys, _ in self.tallies], "counts": [c for _, c in self.tallies]}
         )
@@ -67,7 +72,16 @@ class History:
     @classmethod
     def read(cls, folder: Path) -> Self:
         stored, tallies = json.loads((folder / _FEATURES).read_bytes()), read_arrays(folder / _TALLIES)
+        if is_format_1 := "na_is_missing" not in stored["served"]:
+            for statistics in filter(None, (stored["served"], stored["confounders"])):
+                statistics["na_is_missing"] = True
+        frontier = None
+        if stored["until"] is not None:
+            rows = np.zeros(0, np.uint64) if is_format_1 else read_arrays(folder / _LAST_ROWS)["hashes"][0]
+            frontier = Frontier(stored["until"], rows)
         return cls(
+            frontier=frontier,
+            tallies_have_scale=is_format_1,
             served=Statistics.from_json(stored["served"]),
             confounders=stored["confounders"] and Statistics.from_json(stored["confounders"]),
             tallies=list(zip(tallies.get("keys", []), tallies.get("counts", []), strict=True)),

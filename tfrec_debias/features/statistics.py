@@ -1,7 +1,7 @@
 """What the encoder knows about each column, fitted once on training rows."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any, Self
 
 import numpy as np
@@ -9,10 +9,14 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from tfrec_debias._threads import in_threads
-from tfrec_debias.config import Config, FeaturesConfig, Task
+from tfrec_debias.config import Config, Task
 from tfrec_debias.data.drift import Profile
 from tfrec_debias.data.kinds import Kind, convert
 from tfrec_debias.data.log import Log
+from tfrec_debias.data.reader import notation_of
+from tfrec_debias.data.sampling import spread
+from tfrec_debias.features.lists import ListSample, count_slots
+from tfrec_debias.features.tokens import conceal, resolve
 
 QUANTILES = 64
 QUANTILE_SAMPLE = 200_000
@@ -31,6 +35,8 @@ class Vocabulary:
     slots: int = 1  # more than one for a list
     missing: float = 0.0  # the share of rows that are empty
     unseen: float = 0.0  # the share of validation rows whose category training does not know
+    padding: list[str] = field(default_factory=list)  # the entries of a list that stand for none
+    ubiquitous: list[int] = field(default_factory=list)  # the places in `tokens` of those that nearly every list has
 
     @property
     def size(self) -> int:
@@ -69,6 +75,7 @@ class Statistics:
     time_zone: str
     rows: int
     growing_crosses: tuple[int, ...] = ()  # those that a warm start keeps free of hashing, whatever `rows` is
+    na_is_missing: bool = False
 
     def to_json(self) -> dict[str, Any]:
         groups = {group: {name: vars(each) for name, each in getattr(self, group).items()} for group in _GROUPS}
@@ -82,6 +89,14 @@ class Statistics:
         }
         parts["rates"] = [GroupRates(names, *map(np.array, table)) for names, *table in stored["rates"]]
         return cls(**{**stored, **parts})
+
+    def without_tokens(self) -> Self:
+        """For storing: every category gives way to a placeholder that holds its fingerprint."""
+        categorical, multi_valued = (
+            {name: replace(v, tokens=conceal(v.tokens), padding=conceal(v.padding)) for name, v in group.items()}
+            for group in (self.categorical, self.multi_valued)
+        )
+        return replace(self, categorical=categorical, multi_valued=multi_valued)
 
     def profiles(self) -> dict[str, Profile]:
         """The categorical features first, in their order."""
@@ -116,12 +131,12 @@ def fit_statistics(
     train = ~log.validation & ~log.candidate
     shipped = ~log.candidate if config.training.refit else train
     sample = np.flatnonzero(~log.validation)
-    sample = sample[:: -(-len(sample) // QUANTILE_SAMPLE)]
+    sample = sample[spread(len(sample), QUANTILE_SAMPLE)]
     known = earlier.categorical | earlier.multi_valued if earlier else {}
 
     def vocabularies(kind: Kind) -> dict[str, Vocabulary]:
         chosen = [name for name in names if log.kinds[name] is kind]
-        fitted = in_threads(lambda name: _fit_vocabulary(log, name, features, train, shipped, known.get(name)), chosen)
+        fitted = in_threads(lambda name: _fit_vocabulary(log, name, config, train, shipped, known.get(name)), chosen)
         return dict(zip(chosen, fitted, strict=True))
 
     categorical, multi_valued = vocabularies(Kind.CATEGORY), vocabularies(Kind.LIST)
@@ -140,6 +155,7 @@ def fit_statistics(
         time=config.data.time if features.calendar and not confounders else None,
         time_zone=config.data.time_zone,
         rows=int(train.sum()),
+        na_is_missing=config.data.na_is_missing,
     )
 
 
@@ -161,27 +177,38 @@ def _user_crosses(log: Log, config: Config, categorical: dict[str, Vocabulary]) 
 
 
 def _fit_vocabulary(
-    log: Log, name: str, features: FeaturesConfig, train: np.ndarray, shipped: np.ndarray, earlier: Vocabulary | None
+    log: Log, name: str, config: Config, train: np.ndarray, shipped: np.ndarray, earlier: Vocabulary | None
 ) -> Vocabulary:
-    column = log.column(name).combine_chunks()
+    features, column = config.features, log.column(name).combine_chunks()
     tokens, codes = column.dictionary, column.indices.to_numpy()
     counts = [np.bincount(codes[rows], minlength=len(tokens)) for rows in (train, shipped)]
     empty = pc.equal(tokens, "").to_numpy(zero_copy_only=False)
     slots, missing = 1, float(counts[1][empty].sum() / counts[1].sum())
+    padding, ubiquitous = [], []
     if log.kinds[name] is Kind.LIST:
         lists = pc.split_pattern(tokens, ",")
-        longest = pc.list_value_length(lists).to_numpy()[counts[1] > 0].max()
-        slots = max(int(min(longest, features.max_list_length)), earlier.slots if earlier else 1)
-        entries = convert(pc.list_flatten(lists), Kind.CATEGORY).dictionary_encode()
-        owner = pc.list_parent_indices(lists).to_numpy()
-        tokens = entries.dictionary
-        filled = pc.not_equal(tokens, "").to_numpy(zero_copy_only=False)
-        counts = [filled * np.bincount(entries.indices.to_numpy(), c[owner], len(tokens)) for c in counts]
+        entries = convert(pc.list_flatten(lists), Kind.CATEGORY, notation_of(config.data)).dictionary_encode()
+        tokens, entry = entries.dictionary, entries.indices.to_numpy()
+        sample = ListSample(pa.ListArray.from_arrays(lists.offsets, entries.indices), codes[shipped], tokens)
+        if earlier:
+            padding = resolve(earlier.padding, tokens)[0]
+        elif features.padding and name in features.padding:
+            padding = convert(pa.array([features.padding[name]]), Kind.CATEGORY).to_pylist()
+        elif padding := sample.padding():
+            log.notes.append(f"{padding[0]!r} pads the lists in {name!r}, and is ignored. features.padding sets that.")
+        ubiquitous, owner = sample.ubiquitous(), pc.list_parent_indices(lists).to_numpy()
+        filled = ~pc.is_in(tokens, pa.array(["", *padding])).to_numpy(zero_copy_only=False)
+        lengths = np.bincount(owner, filled[entry], len(lists))[codes[shipped]]
+        slots = max(count_slots(lengths, features.max_list_length), earlier.slots if earlier else 1)
+        if cut := int((lengths > slots).sum()):
+            log.notes.append(
+                f"{cut:,} lists in {name!r} are cut to {slots} entries. features.max_list_length sets that."
+            )
+        counts = [filled * np.bincount(entry, c[owner], len(tokens)) for c in counts]
     if name in features.hashed:
-        return Vocabulary([], 0, features.hashed[name], slots, missing)
+        return Vocabulary([], 0, features.hashed[name], slots, missing, padding=padding)
 
-    old = earlier.tokens if earlier else []
-    is_old = pc.is_in(tokens, pa.array(old, pa.string())).to_numpy(zero_copy_only=False)
+    old, is_old = resolve(earlier.tokens if earlier else [], tokens)
     table = pa.table({"token": tokens, "train": counts[0], "shipped": counts[1], "code": np.arange(len(tokens))})
     table = table.filter((counts[1] >= features.min_count) & ~is_old)
     table = table.sort_by([("train", "descending"), ("token", "ascending")])
@@ -194,7 +221,9 @@ def _fit_vocabulary(
         seen = is_old | empty
         seen[trained] = True
         unseen = float(1 - seen[codes[log.validation & ~log.candidate]].mean())
-    return Vocabulary(old + table["token"].to_pylist(), len(old) + len(trained), 0, slots, missing, unseen)
+    known = old + table["token"].to_pylist()
+    places = [known.index(token) for token in ubiquitous if token in known]
+    return Vocabulary(known, len(old) + len(trained), 0, slots, missing, unseen, padding, sorted(places))
 
 
 def _fit_scale(values: np.ndarray) -> Scale:

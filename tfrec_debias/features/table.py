@@ -50,14 +50,19 @@ class EncodedTable:
     ) -> tf.data.Dataset:
         """Batches of `ids`, `dense`, `shown`, `observed`, `label`, `weight` and any further `columns`.
 
-        Only `train` is shuffled. A further column has one entry for each row of `all`.
+        Only `train` is shuffled. A further column has one entry for each row of `all`. `weight` is how many rows of
+        the population a row stands for. Pending conversions are only in `all`, unobserved and with weight 0.
         """
         log, outcomes = self.log, self.log.outcomes
-        rows = {"train": ~log.validation, "validation": log.validation, "all": np.ones(len(log), bool)}[split]
+        final = ~outcomes.pending
+        rows = {"train": final & ~log.validation, "validation": final & log.validation, "all": np.ones_like(final)}[
+            split
+        ]
         for name, column in columns.items():
             if np.shape(column) != (len(log),):
                 raise ValueError(f"{name} must have the shape ({len(log)},), got {np.shape(column)}.")
-        known = {name: getattr(outcomes, name) for name in ("shown", "observed", "label", "weight")}
+        weight = final * outcomes.weight / log.sampling_rate
+        known = {"shown": outcomes.shown, "observed": outcomes.labelled, "label": outcomes.label, "weight": weight}
         seed = self.config.training.seed if split == "train" else None
         cache = self.cache.restricted(self.encoder.layout)
         return cache.dataset(np.flatnonzero(rows), known | columns, -(-int(rows.sum()) // batch_size), seed=seed)
@@ -82,8 +87,10 @@ def encode_config(
 
 
 def _encode(config: Config, folder: TemporaryDirectory[str], earlier: History | None) -> EncodedTable:
+    if earlier:  # the earlier weights belong to the categories as that run read them
+        config = config.replace(data={"na_is_missing": earlier.served.na_is_missing})
     reader = Reader.for_config(config, earlier.expression_kinds if earlier else None)
-    continued: dict[str, Any] = {"after": earlier.until, "kinds": earlier.kinds} if earlier else {}
+    continued: dict[str, Any] = {"after": earlier.frontier, "kinds": earlier.kinds} if earlier else {}
     log = read_log(config, reader, Path(folder.name), **continued)
     encoder = Encoder(fit_statistics(log, config, earlier.served if earlier else None))
     encoder, screening = (encoder, []) if earlier else _with_screened_crosses(encoder, log, config)
@@ -96,20 +103,18 @@ def _encode(config: Config, folder: TemporaryDirectory[str], earlier: History | 
     origins = tallies = None
     if earlier:
         log.notes.extend(earlier.check_sequel(log))
-        origins, tallies = earlier.carry_over(encoder, confounders, cache.layout.table_rows)
+        origins, tallies = earlier.carry_over(encoder, confounders, cache.layout.table_rows, log.weight_unit)
     encoder, tallies = _with_rates(encoder, log, config, cache, tallies)
 
-    learned = ~log.candidate & ~log.outcomes.pending & (config.training.refit | ~log.validation)
+    is_waiting = log.outcomes.pending.any()
     history = History(
         served=encoder.for_warm_start(),
         confounders=confounders.statistics if confounders else None,
         tallies=tallies,
         kinds=log.kinds,
         expression_kinds=reader.expression_kinds,
-        until=None if log.time is None else end_of(log.time[learned]),
-        waiting_until=end_of(log.time[~log.candidate])
-        if log.time is not None and config.data.conversion_window
-        else None,
+        frontier=log.frontier,
+        waiting_until=end_of(log.time[~log.candidate]) if log.time is not None and is_waiting else None,
         unobserved_rate=log.unobserved_rate,
     )
     return EncodedTable(config, reader, log, encoder, cache, screening, history, origins, folder)

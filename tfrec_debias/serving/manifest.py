@@ -3,14 +3,15 @@
 from pathlib import Path
 from typing import Any, Self
 
-from pydantic import BaseModel, ValidationError
+from pydantic import BaseModel, ValidationError, model_validator
 
 from tfrec_debias.config import Config
 from tfrec_debias.data.drift import Profile
+from tfrec_debias.data.expressions import Expression
 from tfrec_debias.data.kinds import Kind
 from tfrec_debias.errors import InputError
 
-FORMAT = 1
+FORMAT = 2
 """Of manifests and of run folders."""
 _FILE = "assets.extra/tfrec_debias.json"
 
@@ -38,6 +39,19 @@ class Manifest(Versioned):
     libraries: dict[str, str] = {}
     profiles: dict[str, Profile] = {}
     metrics: dict[str, Any] = {}
+
+    @model_validator(mode="after")
+    def _migrate(self) -> Self:
+        """Format 1 read `NA` as missing, and passed over a `derive` entry that had a lambda."""
+        if self.format == 1:
+            data = self.config.data
+            derive = {
+                name: sql
+                for name, sql in data.derive.items()
+                if Expression(sql, f"data.derive.{name}", data.time_zone).variables <= self.expression_kinds.keys()
+            }
+            self.config = self.config.replace(data={"na_is_missing": True, "derive": derive})
+        return self
 
     def write(self, saved_model: Path) -> None:
         (saved_model / _FILE).write_text(self.model_dump_json(indent=2), "utf-8")

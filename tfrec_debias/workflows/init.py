@@ -9,7 +9,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import yaml
 
-from tfrec_debias.data.kinds import BadValueError, Kind, convert, infer_kind
+from tfrec_debias.data.kinds import BadValueError, Kind, Notation, convert, infer_kind
 from tfrec_debias.data.sources import Source
 from tfrec_debias.errors import InputError
 
@@ -130,7 +130,8 @@ def guess_config(table: Path, out: Path, encoding: str = "utf-8") -> str:
 def _describe(name: str, column: pa.ChunkedArray) -> _Column | None:
     try:
         kind = infer_kind(column)
-        values = convert(column, Kind.LIST if kind is Kind.LIST else Kind.CATEGORY)
+        notation = Notation(na_is_missing=kind not in (Kind.CATEGORY, Kind.LIST))
+        values = convert(column, Kind.LIST if kind is Kind.LIST else Kind.CATEGORY, notation)
     except BadValueError:
         return None
     return _Column(name, values.fill_null(""), kind, len(values.unique()))

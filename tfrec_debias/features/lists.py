@@ -1,0 +1,71 @@
+"""Which entries of lists are worth a slot: not the one that pads them, and last those that nearly all have."""
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from tfrec_debias.data.sampling import spread
+
+USUAL_PADS = ["0", "-1", "<pad>", "<PAD>", "[PAD]", "PAD", "pad"]
+_MOST_LISTS, _MOST_ENTRIES = 20_000, 2_000_000
+_NEARLY_ALWAYS, _UBIQUITOUS, _LEAST_LISTS = 0.99, 0.8, 10
+_USUAL_SLOTS, _MOST_SLOTS = 32, 512
+
+
+def count_slots(lengths: np.ndarray, most: int | None) -> int:
+    """Every row pays for every slot, so a few very long lists do not decide their number."""
+    limit = most or np.clip(np.quantile(lengths, 0.99, method="higher"), _USUAL_SLOTS, _MOST_SLOTS)
+    return int(min(lengths.max(), limit))
+
+
+class ListSample:
+    """`lists` holds a column's distinct cells as places in `tokens`, and `cells` the one that each row has."""
+
+    def __init__(self, lists: pa.ListArray, cells: np.ndarray, tokens: pa.Array) -> None:
+        most = min(_MOST_LISTS, _MOST_ENTRIES * len(lists) // max(len(lists.values), 1))
+        lists = lists.take(cells[spread(len(cells), most)])
+        entry, owner = lists.flatten().to_numpy(), pc.list_parent_indices(lists).to_numpy()
+        filled = pc.not_equal(tokens, "").to_numpy(zero_copy_only=False)[entry]
+        self._entry, self._owner, self._tokens, self._count = entry[filled], owner[filled], tokens, len(lists)
+        pairs = pd.unique(self._owner.astype(np.int64) * len(tokens) + self._entry)
+        self._lists_with = np.bincount(pairs % len(tokens), minlength=len(tokens))
+
+    def ubiquitous(self) -> list[str]:
+        return self._tokens.filter(self._lists_with > _UBIQUITOUS * self._count).to_pylist()
+
+    def padding(self) -> list[str]:
+        """A pad stands only at the ends of lists, and there it repeats or brings them all to one length."""
+        entry, owner = self._entry, self._owner
+        repeats = np.bincount(entry, minlength=len(self._tokens)) - self._lists_with
+        usual = pc.is_in(self._tokens, pa.array(USUAL_PADS)).to_numpy(zero_copy_only=False)
+        lengths = np.unique(owner, return_counts=True)[1]
+        if len(lengths) < _LEAST_LISTS:
+            return []
+        one_length = lengths.min() == lengths.max() > 1
+        suspects = [int(repeats.argmax())] if repeats.max() >= _LEAST_LISTS else []
+        if one_length:
+            suspects += np.flatnonzero(usual | (self._lists_with == len(lengths))).tolist()
+        for token in suspects:
+            if not self._lists_with[token] or _at_the_ends(entry, owner, token).mean() < _NEARLY_ALWAYS:
+                continue
+            # In sorted lists a true entry keeps to one end too, but it repeats no more than others do.
+            repeats_alone = repeats[token] > 20 * np.delete(repeats, token).max(initial=0)
+            if repeats_alone or not _are_sorted(entry[entry != token], owner[entry != token]):
+                return [self._tokens[token].as_py()]
+        return []
+
+
+def _are_sorted(entry: np.ndarray, owner: np.ndarray) -> bool:
+    """Whether pairs of neighbours recur, and never the other way round."""
+    neighbours = (np.diff(owner) == 0) & (np.diff(entry) != 0)
+    first, second = entry[:-1][neighbours].astype(np.int64), entry[1:][neighbours].astype(np.int64)
+    pairs = np.unique(first << 32 | second)
+    return len(first) - len(pairs) >= _LEAST_LISTS and not np.isin(second << 32 | first, pairs).any()
+
+
+def _at_the_ends(entry: np.ndarray, owner: np.ndarray, token: int) -> np.ndarray:
+    """For each time that `token` occurs: whether its list has no other entry before it, or none after it."""
+    others, places = np.append(0, np.cumsum(entry != token)), np.flatnonzero(entry == token)
+    start, end = np.searchsorted(owner, owner[places]), np.searchsorted(owner, owner[places], side="right")
+    return (others[places] == others[start]) | (others[places] == others[end])
