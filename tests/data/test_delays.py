@@ -41,10 +41,11 @@ def test_late_orders_in_the_simulator_stop(read, mean_days, dated):
     "rate",
     [
         lambda day: np.where(day > 25, 0.4, 0.2),
+        lambda day: np.where(day < 8, 0.6, 0.2),
         lambda day: np.where(day % 7 >= 5, 0.15, 0.3),
         lambda day: np.where(day % 1 > 0.6, 0.1, 0.3),
     ],
-    ids=["better at the end", "weekends", "nights"],
+    ids=["better at the end", "an early promotion", "weekends", "nights"],
 )
 def test_a_rise_or_a_usual_dip_is_no_delay(read, rate):
     random, day = np.random.default_rng(0), np.linspace(0, 28, 40_000, endpoint=False)

@@ -1,5 +1,6 @@
 """A run that was stored in format 1 opens, scores as it did, and can be continued. Never write the fixture again."""
 
+import json
 import tarfile
 from pathlib import Path
 
@@ -8,6 +9,7 @@ import pandas as pd
 import pytest
 
 import tfrec_debias as td
+from tfrec_debias.serving.manifest import Manifest
 
 SHOPS = pd.DataFrame({"shop": np.arange(10), "km": np.arange(10) * 1.5})
 SETTINGS = {
@@ -51,3 +53,14 @@ def test_its_scores_stand(run):
 def test_its_weights_can_be_continued(run):
     new, warm = log(5_000, 5_100), td.fit(log(1_500, 1_800), warm_start=run, refit=False, **SETTINGS)
     assert warm.predict(new)["cvr"].corr(td.load(run).predict(new)["cvr"]) > 0.95
+    assert warm.inputs(new.assign(user="NA"))["user"].iloc[0] == ""
+
+
+def test_it_reads_na_as_missing(run):
+    assert td.load(run).inputs(log(0, 3).assign(user=["NA", "none", "7"]))["user"].tolist() == ["", "", "7"]
+
+
+def test_a_lambda_that_it_passed_over_stays_unused(run):
+    stored = json.loads((run / "saved_model/assets.extra/tfrec_debias.json").read_bytes())
+    stored["config"]["data"]["derive"]["tags"] = "list_filter(tags, lambda tag: tag <> 'a')"
+    assert Manifest.parse(json.dumps(stored), "the test").config.data.derive == SETTINGS["derive"]

@@ -1,6 +1,8 @@
 """Conversions that arrive after their click: which rows must still wait, and the sign that some do."""
 
+from collections.abc import Iterator
 from dataclasses import replace
+from itertools import chain
 
 import numpy as np
 from scipy.stats import binom, hypergeom
@@ -11,7 +13,8 @@ from tfrec_debias.errors import InputError
 
 _DAY = 86_400
 _LATEST_SHARES = (0.2, 0.1, 0.05, 0.02)
-_FALLEN_TO, _CHANCE = 0.8, 1e-3
+_FALLEN_TO, _CHANCE, _STRETCHES = 0.8, 1e-3, 5
+_DELAY_SHARES, _LOG_LIKELIHOOD_RATIO = (0.02, 0.04, 0.08, 0.16, 0.32, 1), 4  # the delays are shares of the log's span
 _MORE_EMPTY, _EMPTY_BY_CHANCE, _MANY_EMPTY = 0.02, 1e-5, 0.1
 
 
@@ -83,18 +86,48 @@ def check_for_late_conversions(outcomes: Outcomes, time: np.ndarray | None, data
 def _describe_fall(label: np.ndarray, time: np.ndarray, task: Task) -> str | None:
     """If the latest rows convert clearly less often than the others, and no night or weekend explains it."""
     end = end_of(time)
-    for cut in np.quantile(time, 1 - np.array(_LATEST_SHARES), method="higher"):
+    for cut in chain(_low_ends(label, time), _fading_ends(label, time, end)):
         latest, earlier = label[time >= cut], label[time < cut]
-        if not len(earlier) or binom.cdf(latest.sum(), len(latest), _FALLEN_TO * earlier.mean()) >= _CHANCE:
-            continue
         cycles = (cycle for cycle in (_DAY, 7 * _DAY) if end - cut < cycle)
         before = (label[(time >= cut - cycle) & (time <= end - cycle)] for cycle in cycles)
-        if all(latest.mean() < _FALLEN_TO * rows.mean() for rows in before if rows.any()):
+        if all(latest.mean() < _FALLEN_TO * rows.mean() for rows in (earlier, *before) if rows.any()):
             return (
                 f"The latest {len(latest):,} {task.observed_rows} rows convert at {latest.mean():.2%}, and the "
                 f"others at {earlier.mean():.2%}."
             )
     return None
+
+
+def _low_ends(label: np.ndarray, time: np.ndarray) -> Iterator[float]:
+    """The times from which on the rate is too low for chance, whatever the shape of its fall."""
+    for cut in np.quantile(time, 1 - np.array(_LATEST_SHARES), method="higher"):
+        if (earlier := time < cut).any():
+            usual = _usual_rate(label[earlier], time[earlier])
+            if binom.cdf(label[~earlier].sum(), (~earlier).sum(), _FALLEN_TO * usual) < _CHANCE:
+                yield cut
+
+
+def _usual_rate(label: np.ndarray, time: np.ndarray) -> float:
+    """A promotion raises the mean, and its end is no sign of a delay. It leaves the quieter stretches of time alone."""
+    edges = np.linspace(*np.quantile(time, [0.01, 0.99]), _STRETCHES + 1)[1:-1]
+    stretch = np.searchsorted(edges, time)
+    rows, positives = np.bincount(stretch), np.bincount(stretch, label)
+    return float(np.clip(np.quantile(positives[rows > 0] / rows[rows > 0], 0.25), label.mean() / 2, label.mean()))
+
+
+def _fading_ends(label: np.ndarray, time: np.ndarray, end: int) -> Iterator[float]:
+    """The same for a rate that fades to nothing, as exponential delays make it do. Far fewer conversions show that."""
+    label, age = label[time <= end], end - time[time <= end]
+    span, ages = np.quantile(age, 0.99), np.unique(age)
+    if len(ages) < _STRETCHES:
+        return
+    age = age + ages[1] / 2  # with dates, the last day's rows are half a day old
+    for delay in span * np.array(_DELAY_SHARES):
+        recent, youngest = age <= min(5 * delay, 0.6 * span), age <= min(delay / 2, 0.1 * span)
+        if youngest.any() and label[youngest].mean() < label[recent].mean() / 2:
+            arrived = -np.expm1(-age[recent] / delay)
+            if np.log(arrived[label[recent]] / arrived.mean()).sum() > _LOG_LIKELIHOOD_RATIO:
+                yield end + ages[1] / 2 - age[youngest].max()
 
 
 def _refuse_undated_empty_labels(outcomes: Outcomes, data: DataConfig) -> None:

@@ -35,6 +35,11 @@ def quote(name: str) -> str:
     return '"' + name.replace('"', '""') + '"'
 
 
+def as_written(name: str) -> str:
+    """A column's name as people write it in SQL, with quotes only if it needs them."""
+    return str(duckdb.SQLExpression(quote(name)))
+
+
 def _nodes(tree: Any) -> Iterator[dict[str, Any]]:
     if isinstance(tree, dict):
         yield tree

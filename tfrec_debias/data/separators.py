@@ -7,7 +7,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from tfrec_debias.data.expressions import quote
+from tfrec_debias.data.expressions import as_written
 from tfrec_debias.errors import InputError
 
 _SEPARATORS = "|;^\t\x01\x02"
@@ -29,7 +29,7 @@ def refuse_other_separators(samples: Mapping[str, pa.Array]) -> None:
 
 def _with_commas(name: str, mark: str) -> str:
     literal = f"'{mark}'" if mark.isprintable() else f"chr({ord(mark)})"
-    return f"replace({quote(name)}, {literal}, ',')"
+    return f"replace({as_written(name)}, {literal}, ',')"
 
 
 def _other_separator(cells: pa.Array) -> str | None:
