@@ -40,7 +40,7 @@ def test_a_date_is_not_taken_for_epoch_seconds():
     assert convert(pa.array([20240531]), Kind.TIME).to_pylist() == [NOON - 12 * 3600]
 
 
-@pytest.mark.parametrize("value", ["01/02/2024", "2024-13-01", "yesterday"])
+@pytest.mark.parametrize("value", ["01/02/2024", "2024-13-01", "yesterday", "1e38"])
 def test_an_ambiguous_time_is_refused(value):
     with pytest.raises(BadValueError, match="is not a time") as error:
         convert(pa.array(["2024-05-31", value]), Kind.TIME)

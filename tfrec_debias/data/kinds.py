@@ -322,7 +322,8 @@ def _to_time(column: pa.Array, notation: Notation) -> pa.Array:
     if notation.time_format:
         formatted = _formatted_seconds(text, notation)
         seconds = np.where(np.isnan(formatted), seconds, formatted)
-    unread = pc.and_(text.is_valid(), pa.array(~np.isfinite(seconds)))
+    # Years end with 9999, which is within ten times the limit.
+    unread = pc.and_(text.is_valid(), pa.array(~(np.abs(seconds) < 10 * EPOCH_LIMIT)))
     problem = (
         "is not a time. Write it as 2024-05-31 18:30:00, as 20240531 or as epoch seconds; "
         'or give the order of day and month in data.time_format, as in "%d/%m/%Y %H:%M".'
