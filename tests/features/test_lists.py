@@ -60,3 +60,23 @@ def test_without_a_limit_nearly_all_lists_stay_whole_and_one_long_list_adds_no_s
     lists = [RANDOM.choice(200, 80, replace=False) for _ in range(599)] + [range(5_000)]
     assert encoded(lists, max_list_length=None).encoder.vocabulary("h").slots == 80
     assert "540 lists in 'h' are cut to 32" in encoded(lists, max_list_length=32).log.notes[0]
+
+
+@pytest.mark.parametrize(
+    "draw",
+    [
+        lambda random: random.integers(8, size=2),
+        lambda random: random.choice(["view", "cart", "buy"], 2, p=[0.9, 0.05, 0.05]),
+        lambda random: [random.integers(8)] * random.integers(1, 20),
+        lambda random: ["view"] * random.integers(1, 5) + ["cart", "buy"][: random.integers(3)],
+        lambda random: random.choice(30, random.integers(1, 5), replace=False),
+    ],
+    ids=["pairs", "one common entry", "runs", "a funnel", "a true 0"],
+)
+def test_true_entries_are_no_padding(draw):
+    random = np.random.default_rng(0)
+    assert encoded([draw(random) for _ in range(600)]).encoder.vocabulary("h").padding == []
+
+
+def test_lists_that_are_all_empty_have_no_padding():
+    assert encoded([[]] * 600).encoder.vocabulary("h").padding == []

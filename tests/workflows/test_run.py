@@ -9,7 +9,7 @@ from tensorboard.backend.event_processing.event_accumulator import EventAccumula
 import tfrec_debias as td
 from tfrec_debias.config.keywords import to_config
 from tfrec_debias.features.table import encode_config
-from tfrec_debias.workflows.checks import check_features, check_lists, check_rule
+from tfrec_debias.workflows.checks import check_features, check_rule
 
 
 def test_the_run_folder(model, world):
@@ -150,11 +150,11 @@ def test_a_tiny_table_trains(settings):
     assert ((scores >= 0) & (scores <= 1)).all(axis=None)
 
 
-def test_a_list_with_bars_is_noted_with_an_expression_that_splits_it():
+def test_a_list_with_bars_is_refused_with_an_expression_that_splits_it():
     log = pd.DataFrame({"My tags": ["a|b", "b"] * 50, "clicked": [0, 0, 1, 1] * 25})
     settings = {"click": "clicked", "multi_valued": ["My tags"]}
-    (note,) = check_lists(encode_config(to_config(log, settings)))
-    derive = {"My tags": note.partition("the expression ")[2].removesuffix(".")}
+    with pytest.raises(td.InputError) as error:
+        encode_config(to_config(log, settings))
+    derive = json.loads(str(error.value).partition("data.derive: ")[2].partition(". If")[0])
     table = encode_config(to_config(log, {**settings, "derive": derive}))
     assert table.encoder.statistics.multi_valued["My tags"].tokens == ["b", "a"]
-    assert check_lists(table) == []

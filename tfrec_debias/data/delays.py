@@ -109,7 +109,8 @@ def _low_ends(label: np.ndarray, time: np.ndarray) -> Iterator[float]:
 
 def _usual_rate(label: np.ndarray, time: np.ndarray) -> float:
     """A promotion raises the mean, and its end is no sign of a delay. It leaves the quieter stretches of time alone."""
-    edges = np.linspace(*np.quantile(time, [0.01, 0.99]), _STRETCHES + 1)[1:-1]
+    first, last = np.quantile(time, [0.01, 0.99])
+    edges = np.linspace(first, last, _STRETCHES + 1)[1:-1]
     stretch = np.searchsorted(edges, time)
     rows, positives = np.bincount(stretch), np.bincount(stretch, label)
     return float(np.clip(np.quantile(positives[rows > 0] / rows[rows > 0], 0.25), label.mean() / 2, label.mean()))

@@ -10,6 +10,7 @@ from tfrec_debias.data.sampling import spread
 USUAL_PADS = ["0", "-1", "<pad>", "<PAD>", "[PAD]", "PAD", "pad"]
 _MOST_LISTS, _MOST_ENTRIES = 20_000, 2_000_000
 _NEARLY_ALWAYS, _UBIQUITOUS, _LEAST_LISTS = 0.99, 0.8, 10
+_LONG_RUN, _MOST_SUSPECTS = 5, 4
 _USUAL_SLOTS, _MOST_SLOTS = 32, 512
 
 
@@ -35,25 +36,32 @@ class ListSample:
         return self._tokens.filter(self._lists_with > _UBIQUITOUS * self._count).to_pylist()
 
     def padding(self) -> list[str]:
-        """A pad stands only at the ends of lists, and there it repeats or brings them all to one length."""
-        entry, owner = self._entry, self._owner
-        repeats = np.bincount(entry, minlength=len(self._tokens)) - self._lists_with
+        """The suspects are the entry that repeats most, the usual pads, and any entry that all lists have."""
+        repeats = np.bincount(self._entry, minlength=len(self._tokens)) - self._lists_with
         usual = pc.is_in(self._tokens, pa.array(USUAL_PADS)).to_numpy(zero_copy_only=False)
-        lengths = np.unique(owner, return_counts=True)[1]
-        if len(lengths) < _LEAST_LISTS:
-            return []
-        one_length = lengths.min() == lengths.max() > 1
-        suspects = [int(repeats.argmax())] if repeats.max() >= _LEAST_LISTS else []
-        if one_length:
-            suspects += np.flatnonzero(usual | (self._lists_with == len(lengths))).tolist()
-        for token in suspects:
-            if not self._lists_with[token] or _at_the_ends(entry, owner, token).mean() < _NEARLY_ALWAYS:
-                continue
-            # In sorted lists a true entry keeps to one end too, but it repeats no more than others do.
-            repeats_alone = repeats[token] > 20 * np.delete(repeats, token).max(initial=0)
-            if repeats_alone or not _are_sorted(entry[entry != token], owner[entry != token]):
+        in_all = self._lists_with == len(np.unique(self._owner))
+        suspects = (usual | in_all | (repeats == max(repeats.max(initial=0), _LEAST_LISTS))) & (self._lists_with > 0)
+        for token in sorted(np.flatnonzero(suspects).tolist(), key=lambda token: -repeats[token])[:_MOST_SUSPECTS]:
+            if self._pads(token, repeats, has_usual_name=usual[token]):
                 return [self._tokens[token].as_py()]
         return []
+
+    def _pads(self, token: int, repeats: np.ndarray, *, has_usual_name: bool) -> bool:
+        """A pad keeps to one end of the lists, and there it brings them to one length or repeats at length."""
+        entry, owner = self._entry, self._owner
+        first, last = _at_the_ends(entry, owner, token)
+        if (first != last).sum() < _LEAST_LISTS:
+            return False
+        lengths = np.bincount(owner)
+        one_length = np.bincount(lengths[lengths > 0]).max() >= _NEARLY_ALWAYS * (lengths > 0).sum()
+        if repeats[token] >= _LONG_RUN * self._lists_with[token]:
+            fits = (first | last).mean() >= _NEARLY_ALWAYS  # the files of a table may differ in end and in length
+        else:
+            explains = one_length or (has_usual_name and repeats[token] >= _LEAST_LISTS)
+            fits = explains and max(first.mean(), last.mean()) >= _NEARLY_ALWAYS
+        # In sorted lists a true entry keeps to one end too, but it repeats no more than others do.
+        repeats_alone = repeats[token] > 20 * np.delete(repeats, token).max(initial=0)
+        return bool(fits and (repeats_alone or not _are_sorted(entry[entry != token], owner[entry != token])))
 
 
 def _are_sorted(entry: np.ndarray, owner: np.ndarray) -> bool:
@@ -64,8 +72,8 @@ def _are_sorted(entry: np.ndarray, owner: np.ndarray) -> bool:
     return len(first) - len(pairs) >= _LEAST_LISTS and not np.isin(second << 32 | first, pairs).any()
 
 
-def _at_the_ends(entry: np.ndarray, owner: np.ndarray, token: int) -> np.ndarray:
-    """For each time that `token` occurs: whether its list has no other entry before it, or none after it."""
+def _at_the_ends(entry: np.ndarray, owner: np.ndarray, token: int) -> tuple[np.ndarray, np.ndarray]:
+    """For each time that `token` occurs: whether its list has no other entry before it, and whether none after it."""
     others, places = np.append(0, np.cumsum(entry != token)), np.flatnonzero(entry == token)
     start, end = np.searchsorted(owner, owner[places]), np.searchsorted(owner, owner[places], side="right")
-    return (others[places] == others[start]) | (others[places] == others[end])
+    return others[places] == others[start], others[places] == others[end]
