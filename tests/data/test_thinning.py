@@ -46,4 +46,4 @@ def test_the_rates_and_the_region_are_those_of_the_whole_log_also_after_a_warm_s
     for model in (first, td.fit(log, **settings, warm_start=first.path)):
         assert any("rows without a click" in note for note in model.metrics["notes"])
         assert model.metrics["overlap"]["region_share"] == pytest.approx(log["blocked"].mean(), abs=0.03)
-        assert model.predict(new)["ctr"].mean() == pytest.approx(new["true_ctr"].mean(), rel=0.1)
+        assert model.predict(new)["ctr_unblocked"].mean() == pytest.approx(new["true_ctr"].mean(), rel=0.1)

@@ -47,6 +47,6 @@ def test_a_right_order_with_rates_worse_than_a_constant_fails_on_any_number_of_r
 
 
 def test_few_labels_stop_a_model_only_if_no_feature_predicts_the_label():
-    for rows, predictable, ships in [(400, False, False), (400, True, True), (80, False, True), (20_000, True, False)]:
+    for rows, predictable, ships in [(300, False, False), (300, True, True), (80, False, True), (20_000, True, False)]:
         label = np.arange(rows) % 10 == 0
         assert (verdict(label, np.full(rows, 0.1), predictable=predictable) is None) == ships

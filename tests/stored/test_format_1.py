@@ -11,6 +11,7 @@ import pytest
 
 import tfrec_debias as td
 from tfrec_debias.serving import warmup
+from tfrec_debias.serving.manifest import Manifest
 from tfrec_debias.workflows.identity import VERSION
 from tfrec_debias.workflows.run_folder import claim
 
@@ -56,11 +57,22 @@ def test_its_scores_stand(run):
 def test_its_weights_can_be_continued(run):
     new, warm = log(5_000, 5_100), td.fit(log(1_500, 1_800), warm_start=run, refit=False, **SETTINGS)
     assert warm.predict(new)["cvr"].corr(td.load(run).predict(new)["cvr"]) > 0.95
+    assert warm.inputs(new.assign(user="NA"))["user"].iloc[0] == ""
+
+
+def test_it_reads_na_as_missing(run):
+    assert td.load(run).inputs(log(0, 3).assign(user=["NA", "none", "7"]))["user"].tolist() == ["", "", "7"]
+
+
+def test_a_lambda_that_it_passed_over_stays_unused(run):
+    stored = json.loads((run / "saved_model/assets.extra/tfrec_debias.json").read_bytes())
+    stored["config"]["data"]["derive"]["tags"] = "list_filter(tags, lambda tag: tag <> 'a')"
+    assert Manifest.parse(json.dumps(stored), "the test").config.data.derive == SETTINGS["derive"]
 
 
 def test_it_can_be_resumed_and_overwritten_without_loss(run):
     stored = json.loads((run / "run.json").read_text())["identity"]
-    now = stored | {"method.trend": False, VERSION: "9"}
+    now = stored | {"features.max_list_length": None, VERSION: "9"}
     mine = [run / name for name in ("tables/log.csv", "saved_model/notes.txt", "weights/notes.txt")]
     for file in mine:
         file.write_text("mine")

@@ -129,3 +129,13 @@ def test_a_tiny_table_trains(settings):
     log = log.assign(empty=None, constant=1)
     scores = td.fit(log, verbose=False, **settings).predict(log)
     assert ((scores >= 0) & (scores <= 1)).all(axis=None)
+
+
+def test_a_list_with_bars_is_refused_with_an_expression_that_splits_it():
+    log = pd.DataFrame({"My tags": ["a|b", "b"] * 50, "clicked": [0, 0, 1, 1] * 25})
+    settings = {"click": "clicked", "multi_valued": ["My tags"]}
+    with pytest.raises(td.InputError) as error:
+        encode_config(to_config(log, settings))
+    derive = json.loads(str(error.value).partition("data.derive: ")[2].partition(". If")[0])
+    table = encode_config(to_config(log, {**settings, "derive": derive}))
+    assert table.encoder.statistics.multi_valued["My tags"].tokens == ["b", "a"]

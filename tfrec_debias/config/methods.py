@@ -71,7 +71,7 @@ class ExtraDebiasConfig(MethodConfig):
     center: Literal["teacher", "midpoint"] = "teacher"
     """In the region, learn the teacher's logit clipped to the bounds, or the bounds' midpoint."""
     trend: bool = True
-    """Continue each numeric feature's linear trend past its observed range."""
+    """Let the rate follow a slope that the labels show, into blocked rows past a numeric feature's range."""
 
     @field_validator("teacher", mode="before")
     @classmethod

@@ -39,7 +39,7 @@ class NetworkConfig(RatesConfig):
 
 class IPSConfig(NetworkConfig):
     weight_power: Annotated[Share, Between(0.5, 1)] = 1.0
-    """Raise the inverse propensities to this power. Below 1 trades bias for less variance."""
+    """Raise the part of the weights that served features explain to this power. Below 1 gives less variance."""
 
 
 class ASIPSConfig(IPSConfig):

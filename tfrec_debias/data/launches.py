@@ -32,9 +32,9 @@ def without_rows_before_launch(log: Log, config: Config) -> Log:
     if not found:
         return log
     early, features = np.unique(np.concatenate(list(found.values()))), " and ".join(map(repr, found))
-    if data.before_launch == "auto" and len(early) > shown.sum() / 2:
+    if not data.before_launch and len(early) > shown.sum() / 2:
         raise InputError(
-            f"Most rows are from before the first click of their {features}. Set data.before_launch to skip if they "
+            f"Most rows are from before the first click of their {features}. Set data.before_launch to drop if they "
             "could not be clicked yet, or to keep if they could."
         )
     note = (

@@ -4,12 +4,13 @@ from collections.abc import Iterator
 from os import PathLike
 from pathlib import Path
 
+from tfrec_debias.config.paths import local_path
 from tfrec_debias.data.reader import Reader, Rows
 from tfrec_debias.errors import InputError
 
 
 def find(folder: str | PathLike[str], names: list[str]) -> list[Path]:
-    if missing := [name for name in names if not (Path(folder) / name).is_file()]:
+    if missing := [name for name in names if not (local_path(folder) / name).is_file()]:
         raise InputError(f"{folder} must hold {', '.join(missing)}, as the publisher distributes them.")
     return [Path(folder) / name for name in names]
 

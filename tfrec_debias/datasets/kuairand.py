@@ -1,12 +1,12 @@
 """KuaiRand-Pure (Gao et al., CIKM 2022; Kuaishou; CC BY-SA 4.0), and a blocking protocol on it."""
 
 from os import PathLike
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
+from tfrec_debias.config.paths import local_path
 from tfrec_debias.data.sources import connect
 from tfrec_debias.errors import InputError
 
@@ -45,7 +45,7 @@ _HOUR, _DAY = 3_600_000, 86_400_000
 
 def load_kuairand(folder: str | PathLike[str]) -> pd.DataFrame:
     """The standard logs in `folder`, joined with the user and video features, in their own order."""
-    folder = Path(folder)
+    folder = local_path(folder)
     logs = sorted(folder.glob("log_standard_*_pure.csv*"))
     users, videos = folder / "user_features_pure.csv", folder / "video_features_basic_pure.csv"
     if not (logs and users.is_file() and videos.is_file()):

@@ -13,6 +13,7 @@ import pyarrow.compute as pc
 from tfrec_debias._threads import in_threads
 from tfrec_debias.config import Config
 from tfrec_debias.config.keywords import to_config
+from tfrec_debias.config.paths import local_path
 from tfrec_debias.data.columns import require, whole_numbers
 from tfrec_debias.data.kinds import Kind
 from tfrec_debias.data.reader import Rows
@@ -80,7 +81,7 @@ def load_taobao(folder: str | PathLike[str], out: str | PathLike[str], *, drop_m
         locate, side = sides[key]
         whole = side.select(names).to_pandas().notna().all(axis=1)
         kept &= np.append(whole, False)[locate(log[key].to_numpy())]
-    train, test = Path(out) / "train.parquet", Path(out) / "test.parquet"
+    train, test = (local_path(out) / name for name in ("train.parquet", "test.parquet"))
     for path, chosen in ((train, day < day.max()), (test, day == day.max())):
         rows = np.flatnonzero(chosen & kept)
         parts = np.array_split(rows, len(rows) // _BATCH_ROWS + 1)

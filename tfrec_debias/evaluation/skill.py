@@ -11,8 +11,7 @@ from tfrec_debias.evaluation.metrics import cross_entropy, effective_sample_size
 # In standard errors. The weighted AUC is a second chance, for skill that selection hides, so it must show more.
 _PLAIN_Z, _WEIGHTED_Z, _LOSS_Z = 2.33, 3.0, 2.0
 _USEFUL_AUC = 0.6
-# With fewer than about 17 positives the AUC's error exceeds this, and even a good model often looks like chance.
-_BLIND_ERROR = 0.075
+_FEWEST_LABELS = 17  # of either kind; with fewer, even a good model often looks like chance
 
 
 def weighted_validation(task: Task, metrics: Mapping[str, Any]) -> dict[str, Any]:
@@ -56,7 +55,8 @@ def lack_of_skill(task: Task, metrics: Mapping[str, Any]) -> str | None:
     needed = 0.5 + _PLAIN_Z * error
     proven = plain["auc"] > needed or weighted["auc"] > 0.5 + _WEIGHTED_Z * baseline["weighted_auc_error"]
     may_be_useful = plain["auc"] + 2 * error > _USEFUL_AUC
-    if not proven and not (may_be_useful and (error > _BLIND_ERROR or baseline.get("predictable"))):
+    too_few = min(plain["positives"], plain["rows"] - plain["positives"]) < _FEWEST_LABELS
+    if not proven and not (may_be_useful and (too_few or baseline.get("predictable"))):
         return (
             f"{verdict} Its AUC is {plain['auc']:.3f}, and chance reaches {min(needed, 1):.3f} with "
             f"{plain['positives']:,} positives in {plain['rows']:,} rows. "

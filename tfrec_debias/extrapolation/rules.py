@@ -13,6 +13,7 @@ from tfrec_debias.data.expressions import quote
 from tfrec_debias.data.sources import connect
 from tfrec_debias.features.encoder import Encoder
 from tfrec_debias.features.layout import Layout
+from tfrec_debias.features.tokens import is_concealed
 
 MARGIN = 1e-5
 """How far a cut lies past the last event. More than the rounding of scaled values, which varies by CPU."""
@@ -104,7 +105,7 @@ class Among:
         vocabulary = encoder.vocabulary(encoder.layout.fields[self.field].name)
 
         def literal(index: int) -> str:
-            if index < 0:
+            if index < 0 or (vocabulary and is_concealed(vocabulary.tokens[index])):
                 return _UNKNOWN
             return "'" + vocabulary.tokens[index].replace("'", "''") + "'" if vocabulary else str(index)
 

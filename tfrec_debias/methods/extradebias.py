@@ -70,10 +70,10 @@ def _information(problem: Problem) -> float:
 
 
 def _disagreement(problem: Problem, teacher: Ensemble) -> float:
-    """The variance of the members' logits, which is the part of the error that training itself adds."""
+    """The usual variance of the members' logits, which is the part of the error that training itself adds."""
     rows = spread_evenly(problem.observation.open & problem.visible, _GEOMETRY_ROWS)
     logits = [first_logit(problem.bench.scores(member, rows)) for member in teacher.members]
-    return float(np.var(logits, axis=0).mean())
+    return float(np.median(np.var(logits, axis=0)))
 
 
 def _level(problem: Problem, student: Student) -> Level:

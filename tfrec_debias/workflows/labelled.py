@@ -103,8 +103,9 @@ def _gather(
     time = columns.pop("time", None)
     if time is not None and (marked := mark_pending(labels, time, data)).labelled.any():
         labels = marked
-        notes.append(describe_pending(labels, data))
-    elif data.conversion_window:
+        if labels.pending.any():
+            notes.append(describe_pending(labels, data))
+    elif data.window_seconds:
         notes.append("The table has no times that span data.conversion_window, so its conversions are taken as final.")
     if not (labels.labelled & (labels.weight > 0)).any():
         raise InputError(f"The table has no {data.task.observed_rows} row, so there is no label to score against.")
@@ -132,7 +133,7 @@ def labelled_batches(
     # A test table, often from an experiment that showed everything, need not carry training's bookkeeping.
     optional = {role: available(getattr(config.data, role)) for role in ("shown", "weight", "user")}
     data = config.data.model_copy(update={**optional, "propensity": None})
-    blocked, time = data.rule and available(BLOCKED), data.conversion_window and available(data.time)
+    blocked, time = data.rule and available(BLOCKED), data.conversion and available(data.time)
     logged = available(config.data.propensity)  # unlike training's, it may have gaps
     if config.data.weight and not data.weight:
         notes.append(f"{source.name} has no weight column {config.data.weight!r}, so its rows count equally.")

@@ -16,7 +16,7 @@ from tfrec_debias.features.table import EncodedTable
 
 _SAMPLE, _LEAST_OF_EACH_LABEL = 20_000, 20
 _PERFECT_AUC, _NEARLY_ALL, _LEAST_GIVEN_AWAY = 0.98, 0.99, 0.05
-_STRONG_AUC, _MOST_OF_THE_SKILL, _CHANCE = 0.8, 0.85, 0.005
+_STRONG_AUC, _MOST_OF_THE_SKILL, _CHANCE = 0.8, 0.85, 0.001
 _EMPTY = ("", "0", "false")
 
 
@@ -69,7 +69,7 @@ def check_for_leaks(table: EncodedTable) -> StrongestFeature | None:
         return None
     name = max(served, key=served.__getitem__)
     error = auc_error(*(len(side) / 2 for side in sides))
-    return StrongestFeature(name, served[name], bool(served[name] > 0.5 + norm.isf(_CHANCE / len(served)) * error))
+    return StrongestFeature(name, served[name], bool(served[name] > 0.5 + norm.isf(_CHANCE / 2 / len(served)) * error))
 
 
 def cautions(table: EncodedTable, strongest: StrongestFeature | None, auc: float | None) -> list[str]:

@@ -154,8 +154,8 @@ def in_progress(run: Path) -> Path:
 
 def _require_same(run: Path, identity: Identity) -> None:
     stored = RunFile.read(run)
-    if stored.format == 1:  # its checkpoints still fit, though the release and the meaning of `trend` have changed
-        stored.identity |= {key: identity.get(key) for key in (VERSION, "method.trend")}
+    if stored.format == 1:  # its checkpoints still fit, though the release and a default have changed
+        stored.identity |= {key: identity.get(key) for key in (VERSION, "features.max_list_length")}
     if changed := changes(stored.identity, identity):
         raise InputError(
             f"{run} cannot be resumed after a change in {', '.join(changed)}. "
