@@ -19,6 +19,7 @@ SIZE = {"users": 3_000, "shops": 600}
 BASELINES, TUNING_SEED = ["naive", "ips", "dr", "esmm", "escm2-dr"], 100
 OURS = {"teacher alone": TEACHER, "extradebias": "extradebias"}
 ABLATIONS = {
+    "extradebias, flat": {"name": "extradebias", "trend": False},
     "extradebias, midpoint": {"name": "extradebias", "center": "midpoint", "trend": False},
     "extradebias-paper": {"name": "extradebias-paper", "percentile": 16},
 }

@@ -82,3 +82,11 @@ def test_candidates_that_miss_a_join_are_refused(read, log):
     join = [{"table": pd.DataFrame({"i": range(30), "size": range(30)}), "key": "i"}]
     with pytest.raises(InputError, match="No i of"):
         read(log, candidates=pd.DataFrame({"u": [0], "i": ["s1"]}), join=join, **{**SETTINGS, "numeric": ["size"]})
+
+
+def test_a_feature_of_the_pair_is_not_borrowed_from_other_rows(read, world):
+    log = world[0].query("shown == 1")[:8_000]
+    settings = {"click": "clicked", "user": "user_id", "item": "shop_id", "time": "ts", "candidates": "all_pairs"}
+    with pytest.raises(InputError, match=r"'distance_km' has one value for each pair.*data\.derive"):
+        read(log, numeric=["distance_km", "budget"], **settings)
+    assert read(log, numeric=["budget", "price", "position"], **settings).candidate.any()

@@ -17,6 +17,7 @@ from tfrec_debias.data.sources import Batch, Source, concatenate
 from tfrec_debias.errors import InputError
 
 BATCH_ROWS = 1 << 18
+_LEAST_REPEATS = 100
 _MIX = np.uint64(0x9E3779B97F4A7C15)  # makes the sum of two fingerprints depend on their order
 
 
@@ -95,6 +96,7 @@ class Candidates:
         self._from_user = [name for name in borrowed if name not in self._from_item]
         self._shown_pairs = None
         if len(self._keys) == 2:
+            self._refuse_borrowed_pair_features()
             # In a warm start `_log` holds only the recent rows, and the older ones rule out their pairs too.
             unread = logs[1:] if after is None else logs
             others = (rows for other in unread for rows in reader.scan(other, self._keys))
@@ -184,6 +186,23 @@ class Candidates:
             if side.key == [key] and name in side.columns:
                 return fingerprints(side.column(name, Kind.CATEGORY).take(self._log.locate(side)).fill_null(""))
         return fingerprints(self._log.get(name, Kind.CATEGORY))
+
+    def _refuse_borrowed_pair_features(self) -> None:
+        """A distance from another of the user's rows would be wrong. Pairs that were shown again show what is one."""
+        user, item = self._keys
+        names = [name for name in self._from_user if name not in self._keys]
+        if not names or len(self._log) - len((pairs := _Groups(self._pairs(self._log))).keys) < _LEAST_REPEATS:
+            return
+        table = self._log.batch.table
+        changes = {name: pairs.variation(table[name], self._random) for name in names}
+        # If nothing changes between a pair's rows, they may be copies, and prove nothing.
+        for name in names if max(changes.values()) > 0.5 else ():
+            if not changes[name] and self._groups[user].variation(table[name], self._random) > 0.2:
+                raise InputError(
+                    f"{name!r} has one value for each pair of {user} and {item}, so {self.name} cannot take it from "
+                    "other rows of the log. Compute it in data.derive from side tables, or give a data.candidates "
+                    "table that holds it."
+                )
 
     def _describes_items(self, name: str) -> bool:
         item, user = (self._groups.get(key or "") for key in (self._data.item, self._data.user))

@@ -149,7 +149,7 @@ def labelled_batches(
             groups |= {_AGAINST + name: probabilities(rows, name) for name in against}
             for name, is_number in confounders.items():
                 if is_number is None:  # the first batch decides
-                    is_number = confounders[name] = rows.infer_kind(name) is Kind.NUMBER
+                    is_number = confounders[name] = rows.evident_kind(name) is Kind.NUMBER
                 groups[CONFOUNDER + name] = (
                     numbers(rows, name) if is_number else fingerprints(rows.get(name, Kind.CATEGORY))
                 )

@@ -10,6 +10,7 @@ import numpy as np
 from tfrec_debias.config import DataConfig
 from tfrec_debias.features.statistics import Vocabulary
 from tfrec_debias.features.table import EncodedTable
+from tfrec_debias.features.tokens import is_concealed
 
 _MOST_FEATURES = 16  # of each kind
 _NAMED_LEVELS, _MANY_LEVELS = 8, 50
@@ -37,7 +38,7 @@ def _holds_ids(name: str, vocabulary: Vocabulary, data: DataConfig) -> bool:
     """A report is passed around, so it must name no one, however few the users are."""
     if vocabulary.trained > _MANY_LEVELS or name in (data.user, data.item) or _ID_NAME.search(name):
         return True
-    return any("@" in token for token in vocabulary.tokens[:_NAMED_LEVELS])
+    return any("@" in token or is_concealed(token) for token in vocabulary.tokens[:_NAMED_LEVELS])
 
 
 def _by_category(name: str, vocabulary: Vocabulary, token: np.ndarray, data: DataConfig) -> Segments:
