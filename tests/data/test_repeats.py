@@ -117,3 +117,14 @@ def test_rows_that_may_be_copies_stop_unless_the_time_or_the_config_decides(read
 def test_few_distinct_values_never_stop_even_if_they_decide_the_label(read, items):
     log = impressions(6_000, items).assign(click=lambda log: log["city"] < 3)
     assert len(read(log.sort_values("click"), **ROLES)) == 6_000
+
+
+def test_true_repeats_of_blocked_rows_are_no_copies(read):
+    random = np.random.default_rng(0)
+    blocked = np.arange(20_000) < 5_000
+    log = pd.DataFrame(
+        {"x": np.where(blocked, -random.integers(1, 1_500, 20_000), random.integers(10**6, size=20_000))}
+    )
+    log.loc[19_000:, "x"] = random.integers(20, size=1_000)
+    log = log.assign(c=~blocked, y=~blocked & (random.random(20_000) < 0.1))
+    assert len(read(log, click="c", conversion="y", numeric=["x"])) == 20_000

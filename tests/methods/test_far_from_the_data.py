@@ -22,6 +22,15 @@ def test_a_sentinel_scores_as_the_edge_does_with_a_lower_bound_that_falls(model,
     assert far["lower"].mean() < at_edge["lower"].mean() / 2
 
 
+def test_one_click_at_the_largest_distance_moves_no_edge(world):
+    log, new = world
+    stray = log.assign(clicked=log["clicked"] | (log["distance_km"] == log["distance_km"].max()))
+    settings = {"click": "clicked", "conversion": "ordered", "numeric": ["distance_km", "rating"], "refit": False}
+    clean, found = (td.fit(table, **settings, **QUICK).predict(new.query("distance_km > 13")) for table in (log, stray))
+    assert found["extrapolated"].all()
+    assert found["cvr"].mean() == pytest.approx(clean["cvr"].mean(), rel=0.1)
+
+
 @pytest.fixture(scope="module")
 def two_weeks():
     """Both rates double in the last three days. `days_live` is the clock."""

@@ -34,8 +34,8 @@ def test_a_feature_that_is_logged_afterwards_is_refused_unless_vouched_for(world
 
 @pytest.mark.parametrize("hidden", ["price > 30", "tier == 'casual'", "position < 3"])
 def test_an_experiment_that_hides_some_labels_is_no_leak(world, hidden):
-    log = world[0].eval(f"clicked = not ({hidden})").assign(position=lambda log: log["position"] - 1)
-    table = td.features.encode(log, **ROLES, numeric=["price", "position"], categorical=["tier"])
+    log = world[0].eval(f"clicked = not ({hidden})").eval("position = position - 1").eval("cheap = price < 15")
+    table = td.features.encode(log, **ROLES, numeric=["price", "position", "cheap"], categorical=["tier"])
     assert check_for_leaks(table).auc < 0.7
 
 

@@ -17,7 +17,7 @@ from tfrec_debias.errors import InputError
 _LEAST_SHARE = 0.05  # of the rows that look like another; fewer do no harm
 _MOST_SHARE = 0.8  # a log with more has few distinct values, and labels that follow from them
 _NEARLY_ALL = 0.95
-_LEAST_SUMMED_CELLS, _LEAST_TELLING_CELLS, _LEAST_EQUAL_GROUPS = 10, 30, 200
+_LEAST_SUMMED_CELLS, _LEAST_TELLING_CELLS, _LEAST_EQUAL_GROUPS, _LEAST_DIFFERING_CELLS = 10, 30, 200, 10
 
 
 def as_impressions(log: Log, data: DataConfig, seed: int) -> Log:
@@ -66,11 +66,19 @@ def _proven_copies(log: Log, part: np.ndarray, cells: np.ndarray, rows: np.ndarr
 
     # True repeats of a click mostly go without one, while its copies never do.
     alone = np.bincount(cell_of)[cell_of] == 1
-    agreeing, differing = (unusual & alone & (sizes > 1)).sum(), (unusual & ~alone).sum()
+    stage_of = np.empty(len(sizes), int)
+    stage_of[group] = stage
+    agreeing, differing = (
+        np.bincount(stage_of[unusual & each], minlength=stage.max() + 1) for each in (alone & (sizes > 1), ~alone)
+    )
+    # A blocked row always agrees with its true repeats, so any one outcome whose repeats differ speaks against copies.
+    some_differ = (differing >= _LEAST_DIFFERING_CELLS) & (agreeing < _NEARLY_ALL * (agreeing + differing))
     surplus = (sizes[alone] - 1).sum()
-    if agreeing < max(_LEAST_TELLING_CELLS, _NEARLY_ALL * (agreeing + differing)):
-        return np.zeros(len(rows), bool)
-    if not _LEAST_SHARE < surplus / len(rows) <= _MOST_SHARE:
+    if (
+        some_differ.any()
+        or agreeing.sum() < max(_LEAST_TELLING_CELLS, _NEARLY_ALL * (agreeing + differing).sum())
+        or not _LEAST_SHARE < surplus / len(rows) <= _MOST_SHARE
+    ):
         return np.zeros(len(rows), bool)
 
     # Labels that follow from the features agree too. But true repeats come in many sizes, and not within a second.

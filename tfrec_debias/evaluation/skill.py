@@ -10,8 +10,8 @@ from tfrec_debias.evaluation.metrics import cross_entropy, effective_sample_size
 
 # In standard errors. The weighted AUC is a second chance, for skill that selection hides, so it must show more.
 _PLAIN_Z, _WEIGHTED_Z, _LOSS_Z = 2.33, 3.0, 2.0
-_USEFUL_AUC = 0.6
-_FEWEST_LABELS = 17  # of either kind; with fewer, even a good model often looks like chance
+_USEFUL_AUC, _ROUNDING = 0.6, 1e-6
+_FEWEST_LABELS = 30  # of either kind; with fewer, even a good model often looks like chance
 
 
 def weighted_validation(task: Task, metrics: Mapping[str, Any]) -> dict[str, Any]:
@@ -62,7 +62,7 @@ def lack_of_skill(task: Task, metrics: Mapping[str, Any]) -> str | None:
             f"{plain['positives']:,} positives in {plain['rows']:,} rows. "
             "Check the labels and the features, or give more rows."
         )
-    if weighted["log_loss"] >= baseline["log_loss"] + _LOSS_Z * baseline["log_loss_error"]:
+    if weighted["log_loss"] > baseline["log_loss"] + max(_LOSS_Z * baseline["log_loss_error"], _ROUNDING):
         return (
             f"{verdict} Its log loss is {weighted['log_loss']:.4f}, against {baseline['log_loss']:.4f}. "
             "Look for a shift in the latest labels, or try training.calibrate."

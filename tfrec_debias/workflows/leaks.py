@@ -96,10 +96,17 @@ def _refusal(name: str, evidence: str) -> InputError:
 def _set_only_by_label(is_set: np.ndarray, y_true: np.ndarray, rate: float) -> bool:
     """Whether the feature is set in many positive rows, and a row in which it is set is all but surely positive."""
     if_positive, if_negative = is_set[y_true].mean(), is_set[~y_true].mean()
-    many = if_positive >= _LEAST_GIVEN_AWAY and if_positive * (~y_true).sum() >= _LEAST_OF_EACH_LABEL
+    # Where most rows are positive, a feature that is merely rare among the others would be set only in those too.
+    least = _LEAST_GIVEN_AWAY if rate < 0.5 else _NEARLY_ALL
+    many = if_positive >= least and if_positive * (~y_true).sum() >= _LEAST_OF_EACH_LABEL
     # Rows that are merely likely positives would be set in some negatives too.
     precision = rate * if_positive / (rate * if_positive + (1 - rate) * if_negative + 1e-30)
-    return bool(many and is_set[y_true].sum() >= _LEAST_OF_EACH_LABEL and precision >= _NEARLY_ALL)
+    return bool(
+        many
+        and is_set[y_true].sum() >= _LEAST_OF_EACH_LABEL
+        and precision >= _NEARLY_ALL
+        and if_negative < 1 - _NEARLY_ALL
+    )
 
 
 def _features(table: EncodedTable, sample: Arrays, y_true: np.ndarray) -> Iterator[_Feature]:
