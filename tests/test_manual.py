@@ -16,7 +16,7 @@ from tfrec_debias.methods.registry import RECIPES
 
 ROOT = Path(__file__).parents[1]
 PAGE = (ROOT / "docs/methods.md").read_text()
-HIDDEN = ["shown", "blocked", "true_ctr", "true_cvr"]
+HIDDEN = ["shown", "blocked", "true_ctr", "true_cvr", "user_x", "user_y", "shop_x", "shop_y"]  # as in the demo
 
 
 def test_the_guide_describes_every_method():

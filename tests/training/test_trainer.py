@@ -14,6 +14,7 @@ from tfrec_debias.features import encode
 from tfrec_debias.methods.workbench import Workbench
 from tfrec_debias.training.monitor import Monitor
 from tfrec_debias.training.optimizers import Schedule
+from tfrec_debias.training.stage import Judge
 from tfrec_debias.training.trainer import Trainer
 
 
@@ -50,6 +51,22 @@ def test_it_stops_early_restores_the_best_weights_and_refits_as_long(setting):
     bench.trainer.begin_refit()
     refitted = bench.trainer.fit(stage)
     assert log_loss(stage.judge.label[held_out], expit(bench.scores(refitted, held_out))) < min(losses)
+
+
+@pytest.mark.parametrize(("positives", "kept"), [(10, 1), (100, 2)])
+def test_few_labels_keep_a_later_epoch_only_if_it_is_clearly_better(setting, positives, kept):
+    bench, stage = setting
+    judged = np.flatnonzero(bench.trainer.held_out)[:200]
+    label = bench.mask(judged[:positives])
+    # The second epoch is better by a hair, and far less than its noise.
+    losses = iter([np.ones(200), 0.999 + np.resize([0.1, -0.1], 200), np.full(200, 9.0)])
+
+    class Scripted(Judge):
+        def __call__(self, logits, rows):
+            return next(losses), {}
+
+    bench.trainer.fit(replace(stage, judge=Scripted(bench.mask(judged), label, np.ones(len(label)))))
+    assert bench.trainer.best_epochs == {"clicks": kept}
 
 
 def test_a_reused_graph_keeps_nothing_of_the_last_network(setting):

@@ -12,6 +12,7 @@ from tfrec_debias.features.cache import Cache, spread_evenly
 _LEAST_IDS, _MOST_FIELDS, _SAMPLE = 50, 6, 200_000
 _USUAL_EFFECT, _PRIOR_PAIRS = 0.1, 200  # a prior on v whose standard deviation equals its mean
 _REFERENCE_ROWS, _MOST_LEVERAGE = 20_000, 25
+_NETWORK_OVER_REGRESSION = 2  # on the simulator, a network that stops early errs this much more than the exact fit
 _LEAST_VARIANCE = 0.5  # of the logits: a teacher with few labels finds less than there is
 
 
@@ -89,4 +90,4 @@ def variance_of_effects(
         + (1 / (precision + information * share[batch["ids"][:, slots]])).sum(axis=1)
         for batch in cache.batches(rows)
     ]
-    return np.concatenate(parts)
+    return _NETWORK_OVER_REGRESSION * np.concatenate(parts)

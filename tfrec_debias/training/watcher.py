@@ -18,8 +18,8 @@ from tfrec_debias.training.prediction import run_in_batches
 from tfrec_debias.training.stage import Stage
 from tfrec_debias.training.stage_model import copy_weights
 
-_CLEARLY_WORSE = 2.0  # standard errors of the paired difference in validation loss
-_REPORT_STEPS = 16
+_CLEARLY = 2.0  # standard errors of the paired difference in validation loss
+_REPORT_STEPS, _FEW_LABELS = 16, 30
 
 
 @dataclass
@@ -92,11 +92,20 @@ class Watcher(keras.callbacks.Callback):
             )
             progress.curve.append(metrics)
             self.record(stage.label, {f"validation/{name}": value for name, value in metrics.items()}, progress.step)
-        if plan.patience is None or not progress.kept_epoch or losses.mean() < progress.kept_losses.mean():
+        is_kept = plan.patience is None or not progress.kept_epoch
+        if plan.patience and progress.kept_epoch:
+            change = losses - progress.kept_losses
+            noise = _CLEARLY * change.std() / math.sqrt(len(change))
+            # A few labels would often prefer an overfitted epoch by chance, and so must be clear about it.
+            is_kept = change.mean() < (-noise if self._has_few_labels() else 0)
+            has_waited = epoch - progress.kept_epoch >= plan.patience
+            progress.finished = bool(not is_kept and (change.mean() > noise or has_waited))
+        if is_kept:
             progress.kept_epoch, progress.kept_losses = epoch, losses
             copy_weights(self.model.network, self.network)
-        else:
-            change = losses - progress.kept_losses
-            clearly_worse = change.mean() > _CLEARLY_WORSE * change.std() / math.sqrt(len(change))
-            progress.finished = bool(clearly_worse) or epoch - progress.kept_epoch >= plan.patience
         progress.finished = self.cluster.anyone(progress.finished or epoch == plan.epochs)
+
+    def _has_few_labels(self) -> bool:
+        assert self.stage.judge
+        positives = self.stage.judge.label[self.plan.judged].sum()
+        return bool(min(positives, len(self.plan.judged) - positives) < _FEW_LABELS)
