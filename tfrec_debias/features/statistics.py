@@ -42,6 +42,11 @@ class Vocabulary:
     def size(self) -> int:
         return self.buckets or len(self.tokens)
 
+    @property
+    def holds_addresses(self) -> bool:
+        """Whether its commonest values are e-mail addresses, which no rule or report may show."""
+        return any("@" in token for token in self.tokens[:8])
+
 
 @dataclass(frozen=True)
 class Scale:

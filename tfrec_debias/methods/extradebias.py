@@ -15,6 +15,7 @@ from tfrec_debias.extrapolation.uncertainty import Evidence, variance_of_effects
 from tfrec_debias.extrapolation.widening import Widening
 from tfrec_debias.features.cache import spread_evenly
 from tfrec_debias.methods.level import Level
+from tfrec_debias.methods.migrations import information_of_format_1
 from tfrec_debias.methods.problem import Ensemble, Problem
 from tfrec_debias.methods.student import Extrapolator, Student, Targets, student_stage
 from tfrec_debias.methods.workbench import weighted_cross_entropy
@@ -48,7 +49,7 @@ def extradebias(problem: Problem, options: ExtraDebiasConfig) -> Extrapolator:
         given = options.tau or facts.get("tau")
         problem.findings["tau"] = given or _tau_on_hidden_rows(problem, options, teacher, geometry)
     evidence, information = _evidence(problem, teacher, earlier.get("evidence")), _information(problem)
-    total = information + facts.get("information", 0)
+    total = information + facts.get("information", information_of_format_1(bench, information))
     targets = _targets(problem, options, teacher, geometry, evidence, total)
     student = bench.trainer.fit(
         replace(student_stage(problem, targets, start=teacher.members[0]), epochs=_STUDENT_EPOCHS)

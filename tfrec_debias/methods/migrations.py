@@ -20,3 +20,10 @@ def ranges_of_format_1(bench: Workbench) -> Record | None:
     extrapolation = checkpoints.read_earlier("extrapolation")
     known = np.array(extrapolation["range"]) if extrapolation else edges
     return {"known": astuple(Range.between(known, count)), "logged": astuple(Range.between(edges, count))}
+
+
+def information_of_format_1(bench: Workbench, information: float) -> float:
+    """How precise the earlier run's level is, taking each of its rows to say as much as one of this run's."""
+    if not bench.trainer.checkpoints.earlier:
+        return 0.0
+    return information * bench.table.encoder.statistics.rows / bench.table.log.rows_read

@@ -144,6 +144,6 @@ def _propose(table: EncodedTable, event: np.ndarray, among: np.ndarray | None = 
     """Rules may use any feature whose values can be named, except the user: no policy names single people."""
     statistics, layout = table.encoder.statistics, table.encoder.layout
     vocabularies = statistics.categorical | statistics.multi_valued
-    named = {*statistics.calendar, *(name for name, vocabulary in vocabularies.items() if not vocabulary.buckets)}
+    named = {*statistics.calendar, *(name for name, v in vocabularies.items() if not (v.buckets or v.holds_addresses))}
     fields = [index for index, field in enumerate(layout.fields) if field.name in named - {table.config.data.user}]
     return propose_rules(table.cache.restricted(layout), event, fields, among)

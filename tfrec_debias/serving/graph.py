@@ -1,5 +1,6 @@
 """The one scorer: a SavedModel run as TF Serving runs it, through the graph loader."""
 
+import weakref
 from collections.abc import Mapping
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
@@ -32,6 +33,7 @@ class Graph:
             raise InputError(f"{saved_model} is damaged and cannot be loaded: {first_line(error)}") from None
         self.outputs = [name for name in signatures.OUTPUTS if name in self.signatures[signatures.DEFAULT].outputs]
         self._calls: dict[str, tuple[Any, list[str], list[str]]] = {}
+        weakref.finalize(self, self._calls.clear)  # at exit, TensorFlow could no longer release them without an error
 
     def __call__(self, inputs: Mapping[str, np.ndarray], signature: str = signatures.DEFAULT) -> dict[str, np.ndarray]:
         """Each input must have exactly its type in the signature."""

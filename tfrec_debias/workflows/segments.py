@@ -38,7 +38,7 @@ def _holds_ids(name: str, vocabulary: Vocabulary, data: DataConfig) -> bool:
     """A report is passed around, so it must name no one, however few the users are."""
     if vocabulary.trained > _MANY_LEVELS or name in (data.user, data.item) or _ID_NAME.search(name):
         return True
-    return any("@" in token or is_concealed(token) for token in vocabulary.tokens[:_NAMED_LEVELS])
+    return vocabulary.holds_addresses or any(map(is_concealed, vocabulary.tokens[:_NAMED_LEVELS]))
 
 
 def _by_category(name: str, vocabulary: Vocabulary, token: np.ndarray, data: DataConfig) -> Segments:
