@@ -79,3 +79,7 @@ def test_whole_numbers_may_have_a_short_exponent_but_no_fraction_and_no_dropped_
     for cell in ("1.25e+01", "1.23457E+11", "0x1F"):
         with pytest.raises(BadValueError, match="is not a whole number"):
             convert(pa.array(["1", cell]), Kind.INTEGER)
+
+
+def test_a_floats_nan_is_a_missing_category():
+    assert convert(pa.array([1.0, float("nan"), None]), Kind.CATEGORY).to_pylist() == ["1", "", ""]

@@ -128,3 +128,9 @@ def test_true_repeats_of_blocked_rows_are_no_copies(read):
     log.loc[19_000:, "x"] = random.integers(20, size=1_000)
     log = log.assign(c=~blocked, y=~blocked & (random.random(20_000) < 0.1))
     assert len(read(log, click="c", conversion="y", numeric=["x"])) == 20_000
+
+
+def test_dropping_copies_does_not_make_weights_pass_for_counts(read):
+    log = pd.DataFrame({"x": np.arange(2_000) % 40, "c": np.arange(2_000) % 3 == 0}).eval("w = 10 - 9 * c")
+    with pytest.raises(InputError, match="weight_is_count"):
+        read(log, click="c", numeric=["x"], weight="w", copies="drop")

@@ -97,3 +97,14 @@ def test_a_slope_that_the_labels_show_goes_on_as_far_as_rows_were_logged():
 )
 def test_otherwise_the_logit_stays_flat(logit, options):
     assert shifts(logit, [5, 999], **options).tolist() == [0, 0]
+
+
+def test_a_weekday_that_rises_through_a_short_warm_start_is_no_clock():
+    def range_of(first, last):
+        day = np.random.default_rng(0).integers(first, last, ROWS)
+        return Range.of(cache_of(day % 7, day), ALL, day * 86_400)
+
+    joined = range_of(28, 31).after(range_of(0, 28))
+    assert joined.clocks.tolist() == [[False, False], [False, True]]
+    assert joined.edges[1, :2].tolist() == [6, 30]
+    assert range_of(7, 8).after(range_of(0, 4)).clocks.tolist() == [[False, False], [False, True]]

@@ -82,6 +82,18 @@ def test_a_launch_drops_only_the_rows_before_it_in_any_order_and_can_be_kept():
         td.features.encode(without_clicks(log, log["t"] < log["t"].quantile(0.7)), **settings)
 
 
+def test_a_rise_of_all_click_rates_is_no_launch():
+    log = platform(100_000, shops=100)
+    log["c"] &= (log["t"] > log["t"].median()) | (np.arange(len(log)) % 50 == 0)
+    assert len(td.features.encode(log, click="c", time="t", categorical=["shop"]).log) == len(log)
+
+
+def test_dead_inventory_stays_unconfirmed_after_a_warm_start_without_it(dead):
+    earlier = td.fit(dead, time="t", **QUICK)
+    later = dead[:5_000].query("not dead and not far").assign(t=lambda log: log["t"] + 14 * DAY)
+    assert rates(td.fit(later, time="t", warm_start=earlier, **QUICK), dead, "ctr")[1] < 0.01
+
+
 def lists_in(log):
     table = td.features.encode(log, click="c", categorical=["city", "shop"], numeric=["km"])
     rules = propose_rules(table.cache, log["c"].to_numpy(), range(2))

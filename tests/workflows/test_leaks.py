@@ -57,3 +57,9 @@ def test_shuffled_labels_have_no_feature_that_predicts_them(world):
     assert check(log).is_beyond_chance
     log["ordered"] = log.groupby("clicked")["ordered"].transform(np.random.default_rng(0).permutation)
     assert not check(log).is_beyond_chance
+
+
+def test_a_block_of_nearly_all_pairs_is_no_leak(world):
+    log = world[0].assign(leak=np.where(np.arange(30_000) % 40, 50, 0) + world[0]["distance_km"])
+    log.loc[log["leak"] > 50, ["clicked", "ordered"]] = 0
+    assert check(log).auc < 0.8

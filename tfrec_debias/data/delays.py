@@ -13,7 +13,7 @@ from tfrec_debias.errors import InputError
 
 _DAY = 86_400
 _LATEST_SHARES = (0.2, 0.1, 0.05, 0.02)
-_FALLEN_TO, _CHANCE, _STRETCHES = 0.8, 1e-3, 5
+_FALLEN_TO, _CHANCE, _LOWER_BY_CHANCE, _STRETCHES = 0.8, 1e-3, 0.05, 5
 _DELAY_SHARES, _LOG_LIKELIHOOD_RATIO = (0.02, 0.04, 0.08, 0.16, 0.32, 1), 4  # the delays are shares of the log's span
 _MORE_EMPTY, _EMPTY_BY_CHANCE, _MANY_EMPTY = 0.02, 1e-5, 0.1
 
@@ -52,7 +52,8 @@ def _start_of_empty_labels(outcomes: Outcomes, time: np.ndarray) -> float:
     excess = empty - (usual + _MORE_EMPTY * (1 - usual)) * rows
     start = 1 + int(excess[1:].argmax())
     by_chance = hypergeom.sf(empty[start] - 1, rows[0], empty[0], rows[start])
-    return moments[start] if empty[start] == empty[0] or by_chance < _EMPTY_BY_CHANCE else np.inf
+    only_there = empty[start] == empty[0] and empty[start] >= _MORE_EMPTY * rows[start]
+    return moments[start] if only_there or by_chance < _EMPTY_BY_CHANCE else np.inf
 
 
 def describe_pending(outcomes: Outcomes, data: DataConfig) -> str:
@@ -90,12 +91,17 @@ def _describe_fall(label: np.ndarray, time: np.ndarray, task: Task) -> str | Non
         latest, earlier = label[time >= cut], label[time < cut]
         cycles = (cycle for cycle in (_DAY, 7 * _DAY) if end - cut < cycle)
         before = (label[(time >= cut - cycle) & (time <= end - cycle)] for cycle in cycles)
-        if all(latest.mean() < _FALLEN_TO * rows.mean() for rows in (earlier, *before) if rows.any()):
+        if all(_is_lower(latest, rows) for rows in (earlier, *before) if rows.any()):
             return (
                 f"The latest {len(latest):,} {task.observed_rows} rows convert at {latest.mean():.2%}, and the "
                 f"others at {earlier.mean():.2%}."
             )
     return None
+
+
+def _is_lower(latest: np.ndarray, others: np.ndarray) -> bool:
+    by_chance = hypergeom.cdf(latest.sum(), len(latest) + len(others), latest.sum() + others.sum(), len(latest))
+    return bool(latest.mean() < _FALLEN_TO * others.mean() and by_chance < _LOWER_BY_CHANCE)
 
 
 def _low_ends(label: np.ndarray, time: np.ndarray) -> Iterator[float]:

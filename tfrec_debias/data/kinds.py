@@ -10,7 +10,7 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
-_NULL_MARKERS = r"NULL|NaN|NaT|<NA>|\\N"  # only programs write these
+_NULL_MARKERS = r"NULL|NaN|nan|NaT|<NA>|\\N"  # only programs write these
 _MISSING_WORDS = r"(?i:null|nan|none|na|n/a|#n/a|<na>|nat|\\n)"
 _NUMBER = r"^[+-]?((\d+\.?\d*|\.\d+)([eE][+-]?\d+)?|(?i:inf|infinity))$"
 _ISO_TIME = r"^\d{4}[-/]\d\d?[-/]\d\d?([ T].*)?$"

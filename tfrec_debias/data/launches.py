@@ -4,7 +4,6 @@ They could not be clicked, and would bury the click rate that the shop has now.
 """
 
 import numpy as np
-from scipy.stats import hypergeom
 
 from tfrec_debias._threads import in_threads
 from tfrec_debias.config import Config, Task
@@ -12,6 +11,7 @@ from tfrec_debias.data.log import Log
 from tfrec_debias.errors import InputError
 
 _FALSE_ALARMS = 0.005  # the chance that some value of one feature looks launched, though none was
+_PERIODS = 16
 _LEAST_SHARE = 0.2  # of a value's rows; fewer change its rate little
 
 
@@ -25,8 +25,10 @@ def without_rows_before_launch(log: Log, config: Config) -> Log:
     # A person who comes back after a long silence has not been launched.
     names = [name for name in config.features.categorical if name != data.user]
 
+    expected = shown * _rate_of_period(time, shown, clicked)
+
     def early_rows(name: str) -> np.ndarray:
-        return _before_first_click(log.column(name).combine_chunks().indices.to_numpy(), time, shown, clicked)
+        return _before_first_click(log.column(name).combine_chunks().indices.to_numpy(), time, expected, clicked)
 
     found = {name: rows for name, rows in zip(names, in_threads(early_rows, names), strict=True) if len(rows)}
     if not found:
@@ -44,16 +46,20 @@ def without_rows_before_launch(log: Log, config: Config) -> Log:
     return log.take(np.delete(np.arange(len(log)), early), note)
 
 
-def _before_first_click(value: np.ndarray, time: np.ndarray, shown: np.ndarray, clicked: np.ndarray) -> np.ndarray:
-    """The numbers of the shown rows that precede a launch of their value."""
+def _rate_of_period(time: np.ndarray, shown: np.ndarray, clicked: np.ndarray) -> np.ndarray:
+    """The whole log's click rate around each row, so that a rise of all rates is no launch. A total silence is one."""
+    period = np.searchsorted(np.quantile(time, np.arange(1, _PERIODS) / _PERIODS), time)
+    clicks, rows = (np.bincount(period[each], minlength=_PERIODS) for each in (clicked, shown))
+    return np.where(clicks > 0, clicks / np.maximum(rows, 1), clicks.sum() / rows.sum())[period]
+
+
+def _before_first_click(value: np.ndarray, time: np.ndarray, expected: np.ndarray, clicked: np.ndarray) -> np.ndarray:
+    """The numbers of the rows that precede a launch of their value. `expected` is 0 for a row that was not shown."""
     first = np.full(value.max() + 1, np.iinfo(np.int64).max)
     np.minimum.at(first, value[clicked], time[clicked])
-    early = shown & (time < first[value])
-    rows, before, clicks = (np.bincount(value[each], minlength=len(first)) for each in (shown, early, clicked))
-    # Only a value with some clicks and a long silence can raise an alarm, and the bound skips those that cannot.
+    early = (expected > 0) & (time < first[value])
+    total, before, clicks = (np.bincount(value, each) for each in (expected, expected * early, clicked))
+    share = before / np.maximum(total, 1e-30)
     least = _FALSE_ALARMS / max(int((clicks > 1).sum()), 1)
-    bound = (np.maximum(rows - before - clicks + 1, 0) / np.maximum(rows - clicks + 1, 1)) ** clicks
-    tested = np.flatnonzero((clicks > 1) & (before >= _LEAST_SHARE * rows) & (bound < least))
-    launched = np.zeros(len(first), bool)
-    launched[tested] = hypergeom.pmf(0, rows[tested], clicks[tested], before[tested]) < least
+    launched = (clicks > 1) & (share >= _LEAST_SHARE) & ((1 - share) ** clicks < least)
     return np.flatnonzero(early & launched[value])

@@ -22,7 +22,7 @@ _LEAST_SUMMED_CELLS, _LEAST_TELLING_CELLS, _LEAST_EQUAL_GROUPS, _LEAST_DIFFERING
 
 def as_impressions(log: Log, data: DataConfig, seed: int) -> Log:
     """Also takes the scale out of the weights. Rows of `log.validation` are compared only with each other."""
-    may_be_summed = bool(data.weight) and data.weight_is_count is None
+    may_be_summed, rows_before = bool(data.weight) and data.weight_is_count is None, len(log)
     cells = _cells(log, even_if_distinct=data.copies == "drop") if data.copies != "keep" or may_be_summed else None
     if cells is not None and data.copies != "keep":
         rows, copied = log.outcomes.hashes(cells), np.zeros(len(log), bool)
@@ -37,7 +37,13 @@ def as_impressions(log: Log, data: DataConfig, seed: int) -> Log:
                 "skipped. Check for files that overlap, or for a join that repeats rows; or set data.copies to keep."
             )
             log, cells = log.take(np.flatnonzero(~copied), note), cells[~copied]
-    if data.weight_is_count or (may_be_summed and cells is not None and _is_summed(log, cells)):
+    is_summed = may_be_summed and cells is not None and _is_summed(log, cells)
+    if is_summed and data.copies == "drop" and len(log) < rows_before:  # the drop has made the evidence
+        raise InputError(
+            "Without its copies, the table looks summed up. Set data.weight_is_count to true if a weight is the "
+            "number of impressions in its row, or to false if each row is one impression."
+        )
+    if data.weight_is_count or is_summed:
         return unfolded(log, seed, vouched=bool(data.weight_is_count))
     return normalized(log) if data.weight else log
 

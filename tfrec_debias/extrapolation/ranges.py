@@ -65,6 +65,15 @@ class Range:
 
         return type(self)(outer(self.edges, other.edges), outer(self.limits, other.limits))
 
+    def after(self, earlier: Self) -> Self:
+        """Joins an earlier run's range. A clock never runs back, unlike a weekday that rose through a few days."""
+        count = self.limits.shape[1]
+        advance = OUTWARDS * (self.edges[:, :count] - earlier.edges[:, :count])
+        clocks = (self.clocks & (advance > 0)) | (earlier.clocks & (advance >= 0))
+        joined = self | earlier
+        at_edges = self.between(joined.edges, count).limits
+        return replace(joined, limits=np.where(joined.clocks & ~clocks, at_edges, joined.limits))
+
     def with_clocks_at(self, cache: Cache, rows: np.ndarray) -> Self:
         """Stops each clock at the latest of `rows`, for a network that has learned from no later ones."""
         if not self.clocks.any():

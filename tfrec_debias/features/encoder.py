@@ -25,7 +25,7 @@ Features = dict[str, tf.Tensor]
 """`ids` and `dense`, as `Layout` describes them."""
 
 _CROSS_PRIME, _CROSS_BINS, _MOST_CROSS_ROWS = 2_147_483_647, 10, 2_000_000
-_WORDS_FOR_MISSING = ["NA", "N/A", "n/a", "#N/A", "None", "null", "nan"]
+_WORDS_FOR_MISSING = ["NA", "N/A", "n/a", "#N/A", "None", "null"]
 
 
 @serializable

@@ -101,7 +101,10 @@ class Observation:
             self.logged = self.known | Range.of(cache, self.population)
         earlier = slot.read_earlier() or ranges_of_format_1(bench)
         if earlier:
-            self.known, self.logged = self.known | Range(*earlier["known"]), self.logged | Range(*earlier["logged"])
+            self.known, self.logged = (
+                self.known.after(Range(*earlier["known"])),
+                self.logged | Range(*earlier["logged"]),
+            )
 
         rows = self.clickable & bench.training
         trend, self.unblocked = Trend.flat(self.known.with_clocks_at(cache, rows), self.logged), None

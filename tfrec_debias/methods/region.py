@@ -68,14 +68,15 @@ class Region:
             parts.append((lambda features: network(features) > 0, self.rows & ~ruled))
 
         unconfirmed, doubtful = [], np.zeros(len(ruled), bool)
-        if table.config.data.task is Task.CONVERSIONS and not self.is_given:
+        if table.config.data.task is Task.CONVERSIONS and not (self.is_given or table.config.data.shown):
             for part, rows in parts:
-                if (outcomes.shown & rows).sum() > _SELDOM_SHOWN * outcomes.shown.mean() * rows.sum():
+                if (outcomes.shown & rows).sum() >= _SELDOM_SHOWN * outcomes.shown.mean() * rows.sum():
                     unconfirmed.append(part)
                     doubtful |= rows & outcomes.shown
         # Half a click keeps the rate above 0, at which a log loss would be infinite.
         clicks, rows = (weight[each].sum(dtype=np.float64) for each in (doubtful & outcomes.observed, doubtful))
-        return ServedRegion([part for part, _ in parts], unconfirmed, float((clicks + 0.5) / (rows + 1)))
+        rows = max(rows, SURPRISE / outcomes.observed.mean())  # an earlier run's rule may have no rows in this log
+        return ServedRegion([part for part, _ in parts], unconfirmed, float((clicks + 0.5) / rows))
 
 
 def find_region(learner: PropensityLearner, percentile: float | None) -> Region:

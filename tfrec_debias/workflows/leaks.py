@@ -15,7 +15,7 @@ from tfrec_debias.features.cache import Arrays, spread_evenly
 from tfrec_debias.features.table import EncodedTable
 
 _SAMPLE, _LEAST_OF_EACH_LABEL = 20_000, 20
-_PERFECT_AUC, _NEARLY_ALL, _LEAST_GIVEN_AWAY = 0.98, 0.99, 0.05
+_PERFECT_AUC, _NEARLY_ALL, _MOSTLY, _LEAST_GIVEN_AWAY = 0.98, 0.99, 0.8, 0.05
 _STRONG_AUC, _MOST_OF_THE_SKILL, _CHANCE = 0.8, 0.85, 0.001
 _EMPTY = ("", "0", "false")
 
@@ -62,7 +62,7 @@ def check_for_leaks(table: EncodedTable) -> StrongestFeature | None:
                 continue
             if _set_only_by_label(feature.is_set, y_true, rate):
                 raise _refusal(feature.name, f"is empty or 0 whenever {column!r} is 0, and not otherwise")
-            if label is outcomes.observed and rate < 0.5 and aucs[feature.name] > _PERFECT_AUC:
+            if label is outcomes.observed and rate < 0.5 and _separates(feature.score, auc, y_true[1::2], rate):
                 raise _refusal(feature.name, f"alone predicts {column!r} almost perfectly")
     served = {name: auc for name, auc in aucs.items() if name not in table.config.features.propensity_only}
     if not served:
@@ -93,6 +93,19 @@ def _refusal(name: str, evidence: str) -> InputError:
     )
 
 
+def _separates(score: np.ndarray, auc: float, y_true: np.ndarray, rate: float) -> bool:
+    """A wide block gives a high AUC too, but the rows on its open side are not nearly all positive."""
+    score = score.astype(np.float32) * (1 if auc > 0.5 else -1)
+    likeliest = score >= np.median(score[y_true])
+    return max(auc, 1 - auc) > _PERFECT_AUC and _precision(likeliest, y_true, rate) > _MOSTLY
+
+
+def _precision(chosen: np.ndarray, y_true: np.ndarray, rate: float) -> float:
+    """The share of positives among such rows of the log, whose `rate` the sample does not have."""
+    positive, negative = rate * chosen[y_true].mean(), (1 - rate) * chosen[~y_true].mean()
+    return float(positive / (positive + negative + 1e-30))
+
+
 def _set_only_by_label(is_set: np.ndarray, y_true: np.ndarray, rate: float) -> bool:
     """Whether the feature is set in many positive rows, and a row in which it is set is all but surely positive."""
     if_positive, if_negative = is_set[y_true].mean(), is_set[~y_true].mean()
@@ -100,7 +113,7 @@ def _set_only_by_label(is_set: np.ndarray, y_true: np.ndarray, rate: float) -> b
     least = _LEAST_GIVEN_AWAY if rate < 0.5 else _NEARLY_ALL
     many = if_positive >= least and if_positive * (~y_true).sum() >= _LEAST_OF_EACH_LABEL
     # Rows that are merely likely positives would be set in some negatives too.
-    precision = rate * if_positive / (rate * if_positive + (1 - rate) * if_negative + 1e-30)
+    precision = _precision(is_set, y_true, rate)
     return bool(
         many
         and is_set[y_true].sum() >= _LEAST_OF_EACH_LABEL
