@@ -170,7 +170,7 @@ def clicks_alone(confounded):
 @pytest.mark.parametrize("method", ["ips", {"name": "ips", "weight_power": 0.5}, "extradebias"], ids=str)
 def test_row_weights_multiply_the_propensity_weights(clicks_alone, confounded, method):
     scores = clicks_alone.score(clicks_alone.train(parse_method(method)), confounded)
-    assert "ctr" not in scores
+    assert list(scores) == ["cvr", *["lower", "upper", "extrapolated"] * (method == "extradebias")]
     assert scores["cvr"].mean() == pytest.approx(0.5, abs=0.02)
 
 

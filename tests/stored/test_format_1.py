@@ -2,12 +2,10 @@
 
 import json
 import shutil
-import tarfile
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
-import pytest
 
 import tfrec_debias as td
 from tfrec_debias.serving import warmup
@@ -16,6 +14,7 @@ from tfrec_debias.workflows.identity import VERSION
 from tfrec_debias.workflows.run_folder import claim
 
 SHOPS = pd.DataFrame({"shop": np.arange(10), "km": np.arange(10) * 1.5})
+FORMAT = 1
 SETTINGS = {
     "click": "c",
     "conversion": "y",
@@ -39,13 +38,6 @@ def log(first, last):
         {"user": row % 13, "shop": row % 10, "tags": np.where(row % 3, "a,b", "b"), "t": 1_700_000_000 + 600 * row}
     )
     return table.assign(c=(row % 7 < 3) & (row % 10 < 8), y=(row % 7 < 3) & (row % 10 < 8) & (row % 3 == 0))
-
-
-@pytest.fixture
-def run(tmp_path):
-    with tarfile.open(Path(__file__).with_name("format_1.tar.xz")) as archive:
-        archive.extractall(tmp_path, filter="data")
-    return tmp_path / "run"
 
 
 def test_its_scores_stand(run):

@@ -1,14 +1,13 @@
 """A run that was stored in format 2 opens, scores as it did, and can be continued. Never write the fixture again."""
 
-import tarfile
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
-import pytest
 
 import tfrec_debias as td
 
+FORMAT = 2
 SETTINGS = {
     "click": "c",
     "conversion": "y",
@@ -30,13 +29,6 @@ def log(first, last):
     table["history"] = [f"{1 + n % 17},{1 + n % 5},0,0,0,0,0,0" for n in row]
     clicked = (row % 7 < 3) & (row % 10 < 8)
     return table.assign(c=clicked, y=clicked & (row % 11 < 8 - row % 10))
-
-
-@pytest.fixture
-def run(tmp_path):
-    with tarfile.open(Path(__file__).with_name("format_2.tar.xz")) as archive:
-        archive.extractall(tmp_path, filter="data")
-    return tmp_path / "run"
 
 
 def test_its_scores_stand_and_it_holds_no_id(run):
