@@ -24,7 +24,7 @@ def embed(queries: int, anchors: int, path: Path) -> None:
     from tfrec_debias.extrapolation.geometry import Geometry
     from tfrec_debias.features.table import encode_config
     from tfrec_debias.training.monitor import Monitor
-    from tfrec_debias.workflows.experiment import Experiment
+    from tfrec_debias.workflows.training.training_run import Experiment
 
     world = {"seed": 1, "users": 10_000, "shops": 2_000, "blocked_share": 0.12}
     with closing(

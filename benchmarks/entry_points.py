@@ -10,7 +10,7 @@ from measure import command
 
 import tfrec_debias as td
 from tfrec_debias.config.keywords import to_config
-from tfrec_debias.data.inputs import to_arrays
+from tfrec_debias.data.tables.inputs import to_arrays
 from tfrec_debias.datasets import simulator
 from tfrec_debias.evaluation.comparison import markdown_table
 from tfrec_debias.serving.graph import Graph

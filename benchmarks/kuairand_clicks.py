@@ -16,8 +16,8 @@ from tfrec_debias.datasets import kuairand
 from tfrec_debias.features.table import encode_config
 from tfrec_debias.methods.boosted import QUICK, Columns
 from tfrec_debias.stacking import boosting
-from tfrec_debias.workflows.compare import METHODS_FILE
-from tfrec_debias.workflows.labelled import Labelled, stack
+from tfrec_debias.workflows.evaluating.labelled import Labelled, stack
+from tfrec_debias.workflows.studies.compare import METHODS_FILE
 
 VALIDATION_DATE = 20220504
 SETTINGS = {

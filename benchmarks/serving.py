@@ -18,7 +18,7 @@ from tensorflow_serving.apis import predict_pb2, prediction_service_pb2_grpc
 
 import tfrec_debias as td
 from tfrec_debias._keras import keras
-from tfrec_debias.data.inputs import to_arrays
+from tfrec_debias.data.tables.inputs import to_arrays
 from tfrec_debias.evaluation.comparison import markdown_table
 from tfrec_debias.serving import tensors
 from tfrec_debias.serving.graph import Graph

@@ -9,7 +9,7 @@ import yaml
 import tfrec_debias as td
 from tfrec_debias.config.methods import parse_method
 from tfrec_debias.evaluation.comparison import markdown_table
-from tfrec_debias.workflows.compare import METHODS_FILE, result_path
+from tfrec_debias.workflows.studies.compare import METHODS_FILE, result_path
 
 SETTINGS = Path(__file__).with_name("settings")
 TEACHER = parse_method("extradebias").teacher

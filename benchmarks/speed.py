@@ -20,7 +20,7 @@ from tfrec_debias._keras import keras
 from tfrec_debias._memory import reuse_freed_memory
 from tfrec_debias.evaluation.comparison import markdown_table
 from tfrec_debias.features.cache import Cache
-from tfrec_debias.methods.workbench import Workbench
+from tfrec_debias.fitting.fitter import Workbench
 from tfrec_debias.training.monitor import Monitor
 from tfrec_debias.training.trainer import Trainer
 

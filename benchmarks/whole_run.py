@@ -19,7 +19,7 @@ from stock import BATCH, STEPS, compiled, stock_dcn, stock_rate
 import tfrec_debias as td
 from tfrec_debias._keras import keras
 from tfrec_debias.config.model import DCNConfig
-from tfrec_debias.data.inputs import to_arrays
+from tfrec_debias.data.tables.inputs import to_arrays
 from tfrec_debias.evaluation.comparison import markdown_table
 from tfrec_debias.serving.graph import Graph
 

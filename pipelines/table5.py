@@ -15,9 +15,9 @@ from scipy.special import expit, logit
 import tfrec_debias as td
 from tfrec_debias.cli import plain_messages
 from tfrec_debias.config.methods import parse_method
-from tfrec_debias.data.columns import seconds
-from tfrec_debias.workflows.compare import result_path
-from tfrec_debias.workflows.experiment import check_installed
+from tfrec_debias.data.tables.columns import seconds
+from tfrec_debias.workflows.studies.compare import result_path
+from tfrec_debias.workflows.training.training_run import check_installed
 
 
 def contestants(stack):
@@ -51,7 +51,7 @@ def draw_log(config):
     times = pd.to_datetime(np.append(log.time, tested), unit="s", utc=True).tz_convert(data.time_zone)
     observed, hourly, daily = log.outcomes.labelled, new_axes(), new_axes()
     rates = pd.Series(log.outcomes.label[observed]).groupby(times[: len(log)][observed].hour).mean()
-    rates.plot(ax=hourly, marker="o", xlabel="hour", ylabel=data.task.output)
+    rates.plot(ax=hourly, marker="o", xlabel="hour", ylabel=data.target.output)
     part = np.append(np.where(log.validation, "validation", "train"), ["test"] * len(tested))
     logged = np.append(~log.candidate, np.ones(len(tested), bool))
     counts = pd.crosstab(times[logged].date, part[logged])[["train", "validation", "test"]]
@@ -93,7 +93,7 @@ def main(config, out, seeds):
     runs = {label: json.loads(path.read_bytes()) for label, path in paths.items()}
     figures = [*draw_log(config), draw_curves(runs)]
     for label in ("IPS-NCF", "CatBoost"):
-        rates = pd.read_parquet(paths[label].with_suffix(".parquet"))[config.data.task.output].to_numpy()
+        rates = pd.read_parquet(paths[label].with_suffix(".parquet"))[config.data.target.output].to_numpy()
         figures.append(draw_calibration(label, rates, runs["Stacking"]["bases"][methods[label].name]["platt"]))
     for number, figure in enumerate(figures, 1):
         figure.savefig(out / f"figure{number}.png", dpi=100)

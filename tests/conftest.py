@@ -5,8 +5,8 @@ import pytest
 
 import tfrec_debias as td
 from tfrec_debias.config.keywords import to_config
-from tfrec_debias.data.loading import read_log
-from tfrec_debias.data.reader import Reader
+from tfrec_debias.data.logs.loading import read_log
+from tfrec_debias.data.tables.reader import Reader
 from tfrec_debias.datasets import simulator
 
 

@@ -10,8 +10,8 @@ if TYPE_CHECKING:
     from tfrec_debias.config import Config
     from tfrec_debias.errors import DataWarning, InputError, ServerError, TrainingError
     from tfrec_debias.evaluation.abtest import assign
-    from tfrec_debias.workflows.abtest import abtest
-    from tfrec_debias.workflows.estimate import estimate
+    from tfrec_debias.workflows.evaluating.abtest import abtest
+    from tfrec_debias.workflows.evaluating.estimate import estimate
 
 __all__ = [
     "Client",
@@ -39,9 +39,9 @@ _HOMES = {
     "Client": "client",
     "Config": "config",
     "ServerError": "errors",
-    "abtest": "workflows.abtest",
+    "abtest": "workflows.evaluating.abtest",
     "assign": "evaluation.abtest",
-    "estimate": "workflows.estimate",
+    "estimate": "workflows.evaluating.estimate",
     "DataWarning": "errors",
     "InputError": "errors",
     "TrainingError": "errors",

@@ -12,22 +12,22 @@ from tfrec_debias.config import Config
 from tfrec_debias.config.contestants import Contestants, parse_contestants
 from tfrec_debias.config.keywords import to_config
 from tfrec_debias.config.paths import local_path
-from tfrec_debias.data.columns import column_names
-from tfrec_debias.data.inputs import read_features
-from tfrec_debias.data.writing import copy_folder
+from tfrec_debias.data.files.writing import copy_folder
+from tfrec_debias.data.tables.columns import column_names
+from tfrec_debias.data.tables.inputs import read_features
 from tfrec_debias.errors import InputError
 from tfrec_debias.evaluation.comparison import Comparison
 from tfrec_debias.evaluation.populations import Report
 from tfrec_debias.serving.graph import Graph
 from tfrec_debias.serving.publish import publish
-from tfrec_debias.workflows import run_folder
-from tfrec_debias.workflows.labelled import evaluate
-from tfrec_debias.workflows.scoring import Scoring, warned
-from tfrec_debias.workflows.stored import Stored, open_reader
-from tfrec_debias.workflows.whatif import whatif
+from tfrec_debias.storage import run_folder
+from tfrec_debias.storage.stored import Stored, open_reader
+from tfrec_debias.workflows.evaluating.labelled import evaluate
+from tfrec_debias.workflows.scoring.tables import Scoring, warned
+from tfrec_debias.workflows.scoring.whatif import whatif
 
 if TYPE_CHECKING:
-    from tfrec_debias.workflows.tune import Tuned
+    from tfrec_debias.workflows.studies.tune import Tuned
 
 StrPath = str | PathLike[str]
 Table = pd.DataFrame | StrPath
@@ -143,7 +143,7 @@ def fit(
             `click="clicked"` or `seed=1`; or a whole section, such as `method="ips"`.
     """
     config = _config(table, settings)
-    from tfrec_debias.workflows.train import train  # selects Keras 2, which scoring alone must not
+    from tfrec_debias.workflows.training.train import train  # selects Keras 2, which scoring alone must not
 
     owner = None if out else TemporaryDirectory(prefix="tfrec-debias-")
     run = local_path(owner.name if owner else out or "")
@@ -175,7 +175,7 @@ def compare(
     config = _config(table, settings)
     contestants = parse_contestants(config, methods)
     _require_at_least(seeds=(seeds, 1), trials=(trials, 0))
-    from tfrec_debias.workflows.compare import compare
+    from tfrec_debias.workflows.studies.compare import compare
 
     return compare(config, contestants, local_path(out), seeds=seeds, trials=trials, verbose=verbose)
 
@@ -204,7 +204,7 @@ def tune(
     _require_at_least(seeds=(seeds, 1), trials=(trials, 1))
     if criterion not in ("log_loss", "auc"):
         raise InputError(f"criterion must be 'log_loss' or 'auc', got {criterion!r}.")
-    from tfrec_debias.workflows.tune import tune
+    from tfrec_debias.workflows.studies.tune import tune
 
     return tune(config, local_path(out), trials=trials, seeds=seeds, criterion=criterion, verbose=verbose)
 

@@ -8,14 +8,14 @@ from typing import Any, NamedTuple, Self, TypeVar
 import pandas as pd
 
 from tfrec_debias.config.paths import local_path
-from tfrec_debias.data.kinds import Kind
-from tfrec_debias.data.reader import Reader, parse_notation
+from tfrec_debias.data.cells.kinds import Kind
+from tfrec_debias.data.tables.reader import Reader, parse_notation
 from tfrec_debias.errors import InputError, ServerError, suggest
 from tfrec_debias.serving.manifest import Manifest
 from tfrec_debias.serving.remote.endpoint import Endpoint, Version
 from tfrec_debias.serving.remote.transport import Address
-from tfrec_debias.workflows.scoring import Scoring, warned
-from tfrec_debias.workflows.stored import Stored, open_reader
+from tfrec_debias.storage.stored import Stored, open_reader
+from tfrec_debias.workflows.scoring.tables import Scoring, warned
 
 Result = TypeVar("Result")
 _KINDS = {"DT_STRING": Kind.CATEGORY, "DT_FLOAT": Kind.NUMBER, "DT_INT64": Kind.INTEGER}

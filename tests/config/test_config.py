@@ -4,7 +4,7 @@ from pathlib import Path
 import pytest
 
 from tfrec_debias import Config, InputError
-from tfrec_debias.config import BACKBONES, METHODS, DataConfig, EvaluationConfig, FeaturesConfig, Task, TrainingConfig
+from tfrec_debias.config import BACKBONES, METHODS, DataConfig, EvaluationConfig, FeaturesConfig, TrainingConfig
 from tfrec_debias.config.keywords import to_config
 
 MINIMAL = "data: {train: logs/a.csv, click: c, conversion: y}\nfeatures: {numeric: [x]}\n"
@@ -61,16 +61,16 @@ def test_an_option_of_the_default_teacher_keeps_its_other_options(load):
 @pytest.mark.parametrize(
     ("labels", "task", "method"),
     [
-        ({"click": "c", "conversion": "y"}, Task.CONVERSIONS, "extradebias"),
-        ({"conversion": "y", "user": "u", "item": "i"}, Task.RATINGS, "extradebias"),
-        ({"click": "c"}, Task.CLICKS, "naive"),
-        ({"click": "c", "categorical": ["slot"], "exposure": {"of": "slot"}}, Task.CLICKS, "snips"),
-        ({"click": "c", "candidates": "pairs.csv"}, Task.CLICKS, "extradebias"),
+        ({"click": "c", "conversion": "y"}, "conversions", "extradebias"),
+        ({"conversion": "y", "user": "u", "item": "i"}, "ratings", "extradebias"),
+        ({"click": "c"}, "clicks", "naive"),
+        ({"click": "c", "categorical": ["slot"], "exposure": {"of": "slot"}}, "clicks", "snips"),
+        ({"click": "c", "candidates": "pairs.csv"}, "clicks", "extradebias"),
     ],
 )
 def test_the_labels_decide_the_task_and_the_method(labels, task, method):
     config = to_config("log.csv", {"numeric": ["x"], **labels})
-    assert (config.data.task, config.method.name) == (task, method)
+    assert (config.data.target.task, config.method.name) == (task, method)
 
 
 @pytest.mark.parametrize(

@@ -5,7 +5,7 @@ from uuid import UUID
 import pyarrow as pa
 import pytest
 
-from tfrec_debias.data.kinds import BadValueError, Kind, Notation, convert, infer_kind
+from tfrec_debias.data.cells.kinds import BadValueError, Kind, Notation, convert, infer_kind
 
 NOON = 1_717_156_800  # 2024-05-31 12:00 UTC
 

@@ -4,8 +4,8 @@ import pytest
 
 from tfrec_debias import InputError
 from tfrec_debias.config.keywords import to_config
-from tfrec_debias.data.kinds import Kind
-from tfrec_debias.data.reader import Reader
+from tfrec_debias.data.cells.kinds import Kind
+from tfrec_debias.data.tables.reader import Reader
 
 LOG = pd.DataFrame({"u": [3, 1, 2, 1, 9], "x": ["1", "2", "3", "4", "5"], "c": [1, 0, 1, 0, 0]})
 USERS = pd.DataFrame({"u": ["1.0", "2.0", "3.0"], "age": [10, 20, 30], "city": ["a", "b", "c"]})

@@ -3,7 +3,7 @@ import pandas as pd
 import pytest
 
 from tfrec_debias import InputError
-from tfrec_debias.data import weights
+from tfrec_debias.data.logs import weights
 
 ROLES = {"click": "click", "categorical": ["item", "city"]}
 

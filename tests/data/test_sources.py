@@ -4,7 +4,7 @@ import pandas as pd
 import pytest
 
 from tfrec_debias import InputError
-from tfrec_debias.data.sources import Source
+from tfrec_debias.data.files.sources import Source
 
 CLEAN = "id,price,c\n7,1.5,1\n007,,0\né,3,1\n8,4,0\n"
 SETTINGS = {"click": "c", "categorical": ["id"], "numeric": ["price"]}

@@ -4,7 +4,7 @@ import pytest
 
 import tfrec_debias as td
 from tfrec_debias.config.keywords import to_config
-from tfrec_debias.data import thinning
+from tfrec_debias.data.logs import thinning
 from tfrec_debias.datasets import simulator
 
 ROW = np.arange(20_000)

@@ -5,7 +5,7 @@ from sklearn.metrics import roc_auc_score
 
 from tfrec_debias.config import EvaluationConfig
 from tfrec_debias.config.keywords import to_config
-from tfrec_debias.data.outcomes import Outcomes
+from tfrec_debias.data.logs.outcomes import Outcomes
 from tfrec_debias.evaluation.calibration import fit_intercept, fit_platt
 from tfrec_debias.evaluation.metrics import effective_sample_size, interval_score, summarize, user_auc
 from tfrec_debias.evaluation.populations import report

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 from scipy.special import expit
 
-from tfrec_debias.config import Task
+from tfrec_debias.config.targets import CONVERSION
 from tfrec_debias.evaluation.metrics import summarize
 from tfrec_debias.evaluation.skill import lack_of_skill, measure_baseline
 
@@ -17,7 +17,7 @@ def verdict(label, rate, weight=None, *, stored=True, predictable=False):
         if stored
         else {}
     )
-    return lack_of_skill(Task.CONVERSIONS, metrics | baseline)
+    return lack_of_skill(CONVERSION, metrics | baseline)
 
 
 def draw(seed, rows):

@@ -3,10 +3,10 @@ import pandas as pd
 import pytest
 from scipy.special import expit
 
-from tfrec_debias.extrapolation.emptiness import confirm, empty_tail
-from tfrec_debias.extrapolation.rule_search import propose_rules
-from tfrec_debias.extrapolation.rules import describe, matches
 from tfrec_debias.features import encode
+from tfrec_debias.propensity.rule_search import propose_rules
+from tfrec_debias.propensity.rules import describe, matches
+from tfrec_debias.propensity.zero_propensity import confirm, empty_tail
 
 ROWS = 40_000
 

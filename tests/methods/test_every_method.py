@@ -15,8 +15,8 @@ from tfrec_debias.datasets import simulator
 from tfrec_debias.features.table import encode_config
 from tfrec_debias.methods.registry import RECIPES
 from tfrec_debias.training.monitor import Monitor
-from tfrec_debias.workflows.experiment import Experiment
-from tfrec_debias.workflows.train import export_model
+from tfrec_debias.workflows.training.train import export_model
+from tfrec_debias.workflows.training.training_run import Experiment
 
 
 def encode(table, **settings):

@@ -7,8 +7,8 @@ import yaml
 from scipy.special import expit
 
 import tfrec_debias as td
-from tfrec_debias.extrapolation.rule_search import propose_rules
-from tfrec_debias.extrapolation.rules import describe, matches
+from tfrec_debias.propensity.rule_search import propose_rules
+from tfrec_debias.propensity.rules import describe, matches
 
 DAY = 86_400
 ROLES = {"click": "c", "conversion": "y", "verbose": False}

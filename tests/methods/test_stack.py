@@ -10,8 +10,8 @@ import tfrec_debias as td
 from tfrec_debias.config.methods import parse_method
 from tfrec_debias.config.model import Exposure
 from tfrec_debias.features import encode
-from tfrec_debias.methods.exposure import exposure_weights
 from tfrec_debias.methods.stack import fit_meta
+from tfrec_debias.propensity.exposure import exposure_weights
 from tfrec_debias.stacking import boosting
 
 ROLES = {

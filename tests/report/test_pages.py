@@ -12,7 +12,7 @@ from tensorboard.util.tensor_util import make_ndarray
 import tfrec_debias as td
 from tfrec_debias.evaluation.comparison import winner
 from tfrec_debias.evaluation.report import render_comparison, render_run
-from tfrec_debias.evaluation.report.attention import attention
+from tfrec_debias.evaluation.report.checks import attention
 from tfrec_debias.evaluation.report.numbers import rates_by_group
 
 

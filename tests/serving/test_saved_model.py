@@ -20,8 +20,8 @@ from tfrec_debias.features.table import encode_config
 from tfrec_debias.serving import warmup
 from tfrec_debias.serving.graph import Graph
 from tfrec_debias.training.monitor import Monitor
-from tfrec_debias.workflows.experiment import Experiment
-from tfrec_debias.workflows.train import export_model
+from tfrec_debias.workflows.training.train import export_model
+from tfrec_debias.workflows.training.training_run import Experiment
 
 SERVER = """
 import pickle, sys, tensorflow as tf

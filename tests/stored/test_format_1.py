@@ -10,8 +10,8 @@ import pandas as pd
 import tfrec_debias as td
 from tfrec_debias.serving import warmup
 from tfrec_debias.serving.manifest import Manifest
-from tfrec_debias.workflows.identity import VERSION
-from tfrec_debias.workflows.run_folder import claim
+from tfrec_debias.storage.identity import VERSION
+from tfrec_debias.storage.run_folder import claim
 
 SHOPS = pd.DataFrame({"shop": np.arange(10), "km": np.arange(10) * 1.5})
 FORMAT = 1

@@ -9,11 +9,11 @@ from tensorflow.python.framework.kernels import get_registered_kernels_for_op
 
 import tfrec_debias as td
 from tfrec_debias.datasets import simulator
-from tfrec_debias.methods.workbench import Workbench
+from tfrec_debias.fitting.fitter import Workbench
 from tfrec_debias.training.monitor import Monitor
 from tfrec_debias.training.stage_model import StageModel
 from tfrec_debias.training.trainer import Trainer
-from tfrec_debias.workflows.experiment import Experiment
+from tfrec_debias.workflows.training.training_run import Experiment
 
 LOG = simulator.simulate(2_000, users=60, shops=30, ctr=0.4, cvr=0.3).assign(tags="a,b")
 

@@ -11,7 +11,7 @@ from sklearn.linear_model import LogisticRegression
 from tfrec_debias import TrainingError
 from tfrec_debias.evaluation.metrics import log_loss
 from tfrec_debias.features import encode
-from tfrec_debias.methods.workbench import Workbench
+from tfrec_debias.fitting.fitter import Workbench
 from tfrec_debias.training.monitor import Monitor
 from tfrec_debias.training.optimizers import Schedule
 from tfrec_debias.training.stage import Judge

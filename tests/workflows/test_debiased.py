@@ -12,9 +12,9 @@ from typer.testing import CliRunner
 import tfrec_debias as td
 from tfrec_debias.cli import app
 from tfrec_debias.config.keywords import to_config
-from tfrec_debias.data.outcomes import Outcomes
+from tfrec_debias.data.logs.outcomes import Outcomes
 from tfrec_debias.evaluation.metrics import log_loss
-from tfrec_debias.workflows.debiased import CONFOUNDER, estimate_model, weigh
+from tfrec_debias.workflows.evaluating.debiased import CONFOUNDER, estimate_model, weigh
 
 CONVERSIONS, CLICKS = {"click": "c", "conversion": "y"}, {"click": "c"}
 RATINGS = {"conversion": "y", "user": "u", "item": "i"}

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 import tfrec_debias as td
-from tfrec_debias.workflows.leaks import check_for_leaks
+from tfrec_debias.workflows.training.leaks import check_for_leaks
 
 ROLES = {"click": "clicked", "conversion": "ordered"}
 

@@ -13,7 +13,7 @@ import tfrec_debias as td
 from tfrec_debias.cli import app
 from tfrec_debias.config.keywords import to_config
 from tfrec_debias.serving.local.server import serving
-from tfrec_debias.workflows import identity, study_folder
+from tfrec_debias.storage import identity, study_folder
 
 
 def invoke(*arguments):

@@ -8,7 +8,7 @@ import tensorflow as tf
 
 import tfrec_debias as td
 from tfrec_debias.datasets import simulator
-from tfrec_debias.training.watcher import Watcher
+from tfrec_debias.training.callback import Watcher
 
 LOG = simulator.simulate(3_000, users=60, shops=30, ctr=0.4, cvr=0.3)
 ROLES = {**simulator.COLUMNS, "verbose": False, "max_epochs": 3}

@@ -9,7 +9,7 @@ from tensorboard.backend.event_processing.event_accumulator import EventAccumula
 import tfrec_debias as td
 from tfrec_debias.config.keywords import to_config
 from tfrec_debias.features.table import encode_config
-from tfrec_debias.workflows.checks import check_rule
+from tfrec_debias.workflows.training.checks import check_rule
 
 
 def test_the_run_folder(model, world):

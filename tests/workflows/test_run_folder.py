@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 
 from tfrec_debias import InputError
-from tfrec_debias.workflows.run_folder import claim, saving
+from tfrec_debias.storage.run_folder import claim, saving
 
 SAME = {"training.seed": 0, "the contents of data.train": "abc"}
 

@@ -14,8 +14,8 @@ from tfrec_debias.cli import app
 from tfrec_debias.config import METHODS, Between
 from tfrec_debias.config.methods import parse_method
 from tfrec_debias.config.search import search_space
-from tfrec_debias.methods.observation import Observation
-from tfrec_debias.workflows.experiment import Experiment
+from tfrec_debias.propensity.propensities import Observation
+from tfrec_debias.workflows.training.training_run import Experiment
 
 
 @pytest.fixture

@@ -6,7 +6,7 @@ from scipy.special import logit
 import tfrec_debias as td
 from tfrec_debias.config import METHODS
 from tfrec_debias.config.keywords import to_config
-from tfrec_debias.data.inputs import to_arrays
+from tfrec_debias.data.tables.inputs import to_arrays
 from tfrec_debias.datasets import simulator
 from tfrec_debias.features.history import History
 from tfrec_debias.features.table import encode_config

@@ -23,7 +23,7 @@ def export(
     force: Annotated[bool, typer.Option("--force", help="Publish it whatever the checks say.")] = False,
 ) -> None:
     """Publish a model as the next version, unless it shows no skill or would break the live version's callers."""
-    from tfrec_debias.workflows.stored import Stored
+    from tfrec_debias.storage.stored import Stored
 
     saved_model = Stored(run).saved_model
     from tfrec_debias.serving.publish import publish
@@ -71,8 +71,8 @@ def abtest(
         shares = {name: float(value) for name, value in (each.rsplit("=", 1) for each in share or ())}
     except ValueError:
         raise InputError("--share must have the form ARM=SHARE, as in canary=0.1.") from None
-    from tfrec_debias.data.reader import parse_notation
-    from tfrec_debias.workflows.abtest import abtest
+    from tfrec_debias.data.tables.reader import parse_notation
+    from tfrec_debias.workflows.evaluating.abtest import abtest
 
     notation = parse_notation({"time_zone": time_zone, **reading_settings(overrides)})
     result = abtest(

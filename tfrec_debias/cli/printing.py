@@ -10,7 +10,7 @@ if TYPE_CHECKING:
 
     from tfrec_debias.config import EvaluationConfig
     from tfrec_debias.evaluation.comparison import Comparison
-    from tfrec_debias.workflows.abtest import Readout
+    from tfrec_debias.workflows.evaluating.abtest import Readout
 
 
 def _number(value: float) -> str:
@@ -114,7 +114,7 @@ def readout(result: "Readout") -> None:
 
 
 def run(metrics: dict[str, Any], evaluation: "EvaluationConfig") -> None:
-    from tfrec_debias.evaluation.report.attention import gravest
+    from tfrec_debias.evaluation.report.checks import gravest
 
     overlap = metrics["overlap"]
     print(f"Zero-propensity region: {overlap['region_share']:.1%} of the population")

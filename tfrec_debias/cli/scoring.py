@@ -30,7 +30,7 @@ def predict(
     overrides: Reading = None,
 ) -> None:
     """Score a table: one row of outputs for each of its rows, in order."""
-    from tfrec_debias.data.writing import check_destination
+    from tfrec_debias.data.files.writing import check_destination
     from tfrec_debias.serving.remote.transport import is_url
 
     check_destination(out)

@@ -29,7 +29,8 @@ def demo(
     from tfrec_debias.serving.fitness import objections
     from tfrec_debias.serving.publish import publish
     from tfrec_debias.serving.versions import versions
-    from tfrec_debias.workflows import demo, run_folder
+    from tfrec_debias.storage import run_folder
+    from tfrec_debias.workflows import demo
 
     results, run = demo.demo(out, rows, seed)
     print("Conversion rates against the simulator's true ones, on new pairs:")
@@ -55,8 +56,8 @@ def init(
     """Guess the labels and features of a table, and write a config to check."""
     if out.exists() and not overwrite:
         raise InputError(f"{out} already exists. Choose another name, or pass --overwrite.")
-    from tfrec_debias.data.sources import list_files
-    from tfrec_debias.workflows.destinations import require_config, require_no_input
+    from tfrec_debias.data.files.sources import list_files
+    from tfrec_debias.storage.destinations import require_config, require_no_input
     from tfrec_debias.workflows.init import guess_config
 
     require_no_input(out, list_files(table), "the table to read")
@@ -82,7 +83,8 @@ def train(
     from tfrec_debias.config import Config
 
     settings = Config.load(config, overrides or ())
-    from tfrec_debias.workflows import run_folder, train
+    from tfrec_debias.storage import run_folder
+    from tfrec_debias.workflows.training import train
 
     train.train(settings, out, overwrite=overwrite, resume=resume, warm_start=warm_start)
     printing.run(run_folder.read_metrics(out), settings.evaluation)
@@ -107,8 +109,8 @@ def compare(
 
     settings = Config.load(config, overrides or ())
     contestants = parse_contestants(settings, methods)
-    from tfrec_debias.workflows.compare import compare
-    from tfrec_debias.workflows.run_folder import REPORT
+    from tfrec_debias.storage.run_folder import REPORT
+    from tfrec_debias.workflows.studies.compare import compare
 
     result = compare(settings, contestants, out, seeds=seeds, trials=trials)
     if as_json:
@@ -131,8 +133,8 @@ def tune(
     from tfrec_debias.config import Config
 
     settings = Config.load(config, overrides or ())
-    from tfrec_debias.workflows.study_folder import BEST
-    from tfrec_debias.workflows.tune import tune
+    from tfrec_debias.storage.study_folder import BEST
+    from tfrec_debias.workflows.studies.tune import tune
 
     tuned = tune(settings, out, trials=trials, seeds=seeds, criterion=criterion)
     print(f"Validation {criterion}: {tuned.untuned_score:.5f} as given, {tuned.score:.5f} after {tuned.trials} trials")

@@ -1,11 +1,12 @@
 """The config models. They import neither TensorFlow nor pandas, so that mistakes show at once."""
 
-from tfrec_debias.config.data import DataConfig, FeaturesConfig, Join, Task
+from tfrec_debias.config.data import DataConfig, FeaturesConfig, Join
 from tfrec_debias.config.loading import Config
 from tfrec_debias.config.methods import METHODS, ExtraDebiasConfig, PaperConfig
 from tfrec_debias.config.model import BACKBONES, BackboneConfig, EvaluationConfig, TrainingConfig
 from tfrec_debias.config.options import IPSConfig, MethodConfig, NetworkConfig
 from tfrec_debias.config.search import Among, Between
+from tfrec_debias.config.targets import Target
 
 __all__ = [
     "BACKBONES",
@@ -23,6 +24,6 @@ __all__ = [
     "MethodConfig",
     "NetworkConfig",
     "PaperConfig",
-    "Task",
+    "Target",
     "TrainingConfig",
 ]

@@ -6,7 +6,6 @@ from collections import Counter
 from collections.abc import Iterable
 from contextlib import suppress
 from datetime import UTC, datetime
-from enum import StrEnum
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 from zoneinfo import ZoneInfo, ZoneInfoNotFoundError
@@ -25,6 +24,7 @@ from pydantic import (
 
 from tfrec_debias.config.paths import local_path
 from tfrec_debias.config.section import Section
+from tfrec_debias.config.targets import CLICK, CONVERSION, RATING, Target
 
 ALL_PAIRS = "all_pairs"
 _TABLES = ("train", "validation", "unbiased_validation", "test", "candidates")
@@ -56,24 +56,6 @@ def _as_list(names: Any) -> Any:
 
 
 Names = Annotated[list[str], BeforeValidator(_as_list)]
-
-
-class Task(StrEnum):
-    """What the labels make of a table."""
-
-    CONVERSIONS = "conversions"
-    RATINGS = "ratings"
-    CLICKS = "clicks"
-
-    @property
-    def output(self) -> str:
-        """The name of the predicted rate."""
-        return "ctr" if self is Task.CLICKS else "cvr"
-
-    @property
-    def observed_rows(self) -> str:
-        """The name of the rows whose label is known."""
-        return {Task.CONVERSIONS: "clicked", Task.RATINGS: "rated", Task.CLICKS: "shown"}[self]
 
 
 class Join(Section):
@@ -222,20 +204,21 @@ class DataConfig(Section):
         return self.blocked or self.hide
 
     @property
-    def task(self) -> Task:
-        if self.click and self.conversion:
-            return Task.CONVERSIONS
-        return Task.CLICKS if self.click else Task.RATINGS
+    def target(self) -> Target:
+        """What the model predicts, which the label columns decide."""
+        if self.conversion:
+            return (CONVERSION if self.click else RATING).in_column(self.conversion)
+        return CLICK.in_column(self.click or "")
 
     @property
     def all_observed(self) -> bool:
         """Whether this is a plain click log, in which every row has its label."""
-        return self.task is Task.CLICKS and self.candidates is None and not (self.shown or self.rule)
+        return self.target.is_click and self.candidates is None and not (self.shown or self.rule)
 
     @property
     def all_pairs(self) -> bool:
         if self.candidates is None:
-            return self.task is Task.RATINGS and not (self.shown or self.propensity)
+            return self.target.is_rating and not (self.shown or self.propensity)
         return isinstance(self.candidates, str)
 
 

@@ -5,7 +5,7 @@ from os import PathLike
 from pathlib import Path
 
 from tfrec_debias.config.paths import local_path
-from tfrec_debias.data.reader import Reader, Rows
+from tfrec_debias.data.tables.reader import Reader, Rows
 from tfrec_debias.errors import InputError
 
 

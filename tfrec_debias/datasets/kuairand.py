@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 
 from tfrec_debias.config.paths import local_path
-from tfrec_debias.data.sources import connect
+from tfrec_debias.data.files.sources import connect
 from tfrec_debias.errors import InputError
 
 FIRST_TEST_DATE = 20220505

@@ -13,8 +13,8 @@ from sklearn.utils.extmath import randomized_svd
 
 from tfrec_debias.config import Config
 from tfrec_debias.config.keywords import to_config
-from tfrec_debias.data.columns import require, whole_numbers
-from tfrec_debias.data.kinds import Kind
+from tfrec_debias.data.cells.kinds import Kind
+from tfrec_debias.data.tables.columns import require, whole_numbers
 from tfrec_debias.datasets.files import find, scan
 from tfrec_debias.errors import InputError
 

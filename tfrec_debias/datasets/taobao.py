@@ -14,10 +14,10 @@ from tfrec_debias._threads import in_threads
 from tfrec_debias.config import Config
 from tfrec_debias.config.keywords import to_config
 from tfrec_debias.config.paths import local_path
-from tfrec_debias.data.columns import require, whole_numbers
-from tfrec_debias.data.kinds import Kind
-from tfrec_debias.data.reader import Rows
-from tfrec_debias.data.writing import write_table
+from tfrec_debias.data.cells.kinds import Kind
+from tfrec_debias.data.files.writing import write_table
+from tfrec_debias.data.tables.columns import require, whole_numbers
+from tfrec_debias.data.tables.reader import Rows
 from tfrec_debias.datasets.files import find, scan
 from tfrec_debias.errors import InputError
 

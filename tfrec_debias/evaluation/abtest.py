@@ -8,8 +8,8 @@ import numpy as np
 import pandas as pd
 from scipy import stats
 
-from tfrec_debias.data.kinds import Kind, convert
-from tfrec_debias.data.sources import to_arrow
+from tfrec_debias.data.cells.kinds import Kind, convert
+from tfrec_debias.data.files.sources import to_arrow
 from tfrec_debias.errors import InputError
 from tfrec_debias.evaluation.metrics import effective_sample_size
 

@@ -5,8 +5,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from tfrec_debias.config import Config, Task
-from tfrec_debias.data.outcomes import Outcomes
+from tfrec_debias.config import Config, Target
+from tfrec_debias.data.logs.outcomes import Outcomes
 from tfrec_debias.evaluation.metrics import summarize
 
 Report = dict[str, dict[str, Any]]
@@ -14,7 +14,7 @@ Report = dict[str, dict[str, Any]]
 DEBIASED = "debiased"
 
 
-class Target(NamedTuple):
+class LabelledRows(NamedTuple):
     """The rows on which an output is judged, and its label."""
 
     population: str
@@ -31,18 +31,18 @@ def region_of(scores: Mapping[str, np.ndarray], blocked: np.ndarray | None) -> n
     return blocked
 
 
-def targets_of(task: Task, outcomes: Outcomes, blocked: np.ndarray | None) -> dict[str, Target]:
-    targets = {task.output: Target(task.observed_rows, outcomes.labelled, outcomes.label)}
-    if task is Task.CONVERSIONS:
+def labelled_rows(target: Target, outcomes: Outcomes, blocked: np.ndarray | None) -> dict[str, LabelledRows]:
+    by_output = {target.output: LabelledRows(target.observed_rows, outcomes.labelled, outcomes.label)}
+    if target.needs_click:
         # A blocked row without a click was probably never shown, whatever the table says.
         open_rows = outcomes.shown if blocked is None else outcomes.shown & ~blocked
         name = "shown" if blocked is None else "shown_outside_region"
         if (open_rows & ~outcomes.observed).any():
-            targets |= {
-                "ctr": Target(name, open_rows, outcomes.observed),
-                "ctcvr": Target(name, open_rows & ~outcomes.pending, outcomes.label),
+            by_output |= {
+                "ctr": LabelledRows(name, open_rows, outcomes.observed),
+                "ctcvr": LabelledRows(name, open_rows & ~outcomes.pending, outcomes.label),
             }
-    return targets
+    return by_output
 
 
 def report(
@@ -54,11 +54,11 @@ def report(
     blocked: np.ndarray | None = None,
 ) -> Report:
     """Scores each output on the rows that have its label, and on both sides of the region's edge."""
-    task, blocked = config.data.task, region_of(scores, blocked)
+    target, blocked = config.data.target, region_of(scores, blocked)
     result: Report = {}
-    for output, (name, rows, label) in targets_of(task, outcomes, blocked).items():
+    for output, (name, rows, label) in labelled_rows(target, outcomes, blocked).items():
         populations = {name: rows & (outcomes.weight > 0)}
-        if output == task.output and blocked is not None:
+        if output == target.output and blocked is not None:
             populations[f"{name}_outside_region"] = populations[name] & ~blocked
             populations[f"{name}_inside_region"] = populations[name] & blocked
         for population, members in populations.items():

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from tfrec_debias.config import Task
+from tfrec_debias.config import Target
 from tfrec_debias.evaluation.metrics import cross_entropy, effective_sample_size, log_loss
 
 # In standard errors. The weighted AUC is a second chance, for skill that selection hides, so it must show more.
@@ -14,8 +14,8 @@ _USEFUL_AUC, _ROUNDING = 0.6, 1e-6
 _FEWEST_LABELS = 30  # of either kind; with fewer, even a good model often looks like chance
 
 
-def weighted_validation(task: Task, metrics: Mapping[str, Any]) -> dict[str, Any]:
-    return metrics["validation"][task.output][f"{task.observed_rows}_propensity_weighted"]
+def weighted_validation(target: Target, metrics: Mapping[str, Any]) -> dict[str, Any]:
+    return metrics["validation"][target.output][f"{target.observed_rows}_propensity_weighted"]
 
 
 def measure_baseline(
@@ -41,12 +41,12 @@ def measure_baseline(
     }
 
 
-def lack_of_skill(task: Task, metrics: Mapping[str, Any]) -> str | None:
+def lack_of_skill(target: Target, metrics: Mapping[str, Any]) -> str | None:
     """Why the model must not ship, if so. `metrics` are those of a run or of a manifest.
 
     Few validation labels prove nothing either way. They stop a model only if no feature predicts the label either.
     """
-    plain, weighted = metrics["validation"][task.output][task.observed_rows], weighted_validation(task, metrics)
+    plain, weighted = metrics["validation"][target.output][target.observed_rows], weighted_validation(target, metrics)
     if plain["auc"] is None or weighted["auc"] is None:
         return None
     baseline = metrics.get("baseline") or _baseline_from_counts(plain, weighted)

@@ -7,8 +7,8 @@ from typing import Any, Self
 import numpy as np
 import tensorflow as tf
 
-from tfrec_debias.extrapolation.rules import MARGIN
 from tfrec_debias.features.cache import Cache, spread_evenly
+from tfrec_debias.propensity.rules import MARGIN
 
 OUTWARDS = np.array([[-1], [1]], np.float32)
 """Turns the low and the high end of a range into distances that both grow outwards."""

@@ -12,7 +12,7 @@ import tensorflow as tf
 
 from tfrec_debias._memory import reuse_freed_memory, scoring_rows
 from tfrec_debias._threads import in_threads
-from tfrec_debias.data.log import Log
+from tfrec_debias.data.logs.log import Log
 from tfrec_debias.data.sampling import spread
 from tfrec_debias.features.encoder import Encoder
 from tfrec_debias.features.layout import PADDING, Field, Layout

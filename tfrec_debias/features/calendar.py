@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 import tensorflow as tf
 
-from tfrec_debias.data.kinds import EPOCH_LIMIT
+from tfrec_debias.data.cells.kinds import EPOCH_LIMIT
 
 SIZES = {"hour": 24, "weekday": 7}
 _DAY = 86_400

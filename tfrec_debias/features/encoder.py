@@ -12,7 +12,7 @@ import pyarrow as pa
 import tensorflow as tf
 
 from tfrec_debias._keras import keras, serializable
-from tfrec_debias.data.kinds import spellings
+from tfrec_debias.data.cells.kinds import spellings
 from tfrec_debias.features import calendar
 from tfrec_debias.features.layout import PADDING, Field, Layout
 from tfrec_debias.features.lists import USUAL_PADS

@@ -7,10 +7,10 @@ from typing import Self
 
 import numpy as np
 
-from tfrec_debias.data.frontier import Frontier
-from tfrec_debias.data.kinds import Kind
-from tfrec_debias.data.log import Log
-from tfrec_debias.data.writing import read_arrays, write_arrays, write_text
+from tfrec_debias.data.cells.kinds import Kind
+from tfrec_debias.data.files.writing import read_arrays, write_arrays, write_text
+from tfrec_debias.data.logs.frontier import Frontier
+from tfrec_debias.data.logs.log import Log
 from tfrec_debias.features.encoder import Encoder
 from tfrec_debias.features.layout import PADDING
 from tfrec_debias.features.rates import Tally

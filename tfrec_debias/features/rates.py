@@ -7,7 +7,7 @@ import pandas as pd
 from scipy.special import logit
 
 from tfrec_debias.config import Config
-from tfrec_debias.data.log import Log
+from tfrec_debias.data.logs.log import Log
 from tfrec_debias.errors import InputError
 from tfrec_debias.features.statistics import UNSEEN_GROUP, GroupRates
 

@@ -9,7 +9,7 @@ import pandas as pd
 import pyarrow as pa
 
 from tfrec_debias._threads import in_threads
-from tfrec_debias.data.log import Log
+from tfrec_debias.data.logs.log import Log
 from tfrec_debias.features.cache import spread_evenly
 from tfrec_debias.features.encoder import Encoder
 

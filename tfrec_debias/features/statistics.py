@@ -9,12 +9,12 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from tfrec_debias._threads import in_threads
-from tfrec_debias.config import Config, Task
-from tfrec_debias.data.drift import Profile
-from tfrec_debias.data.kinds import Kind, convert
-from tfrec_debias.data.log import Log
-from tfrec_debias.data.reader import notation_of
+from tfrec_debias.config import Config
+from tfrec_debias.data.cells.kinds import Kind, convert
+from tfrec_debias.data.logs.log import Log
 from tfrec_debias.data.sampling import spread
+from tfrec_debias.data.tables.drift import Profile
+from tfrec_debias.data.tables.reader import notation_of
 from tfrec_debias.features.lists import ListSample, count_slots
 from tfrec_debias.features.tokens import conceal, resolve
 
@@ -167,7 +167,7 @@ def fit_statistics(
 def _user_crosses(log: Log, config: Config, categorical: dict[str, Vocabulary]) -> list[list[str]]:
     """One weight for each user's taste in each item attribute, which a few ratings teach better than a network."""
     wanted, user = config.features.user_crosses, config.data.user
-    if not (config.data.task is Task.RATINGS if wanted is None else wanted) or user not in categorical:
+    if not (config.data.target.is_rating if wanted is None else wanted) or user not in categorical:
         return []
     assert user and log.user is not None
     rows = np.flatnonzero(log.outcomes.observed)

@@ -7,10 +7,10 @@ import tensorflow as tf
 
 from tfrec_debias._keras import keras
 from tfrec_debias.config.options import AKBConfig
+from tfrec_debias.fitting.problem import Ensemble, Problem
+from tfrec_debias.fitting.team import in_team
 from tfrec_debias.losses import IPSLoss, kernels, risks
 from tfrec_debias.methods.doubly_robust import joint_losses
-from tfrec_debias.methods.problem import Ensemble, Problem
-from tfrec_debias.methods.team import in_team
 from tfrec_debias.training.stage import Batch, Terms
 
 

@@ -11,8 +11,8 @@ import tensorflow as tf
 from tfrec_debias.config.stacking import CatBoostConfig
 from tfrec_debias.features.cache import spread_evenly
 from tfrec_debias.features.layout import Layout
-from tfrec_debias.methods.problem import Problem
-from tfrec_debias.methods.workbench import unit_mean
+from tfrec_debias.fitting.fitter import unit_mean
+from tfrec_debias.fitting.problem import Problem
 from tfrec_debias.stacking.trees import Trees
 
 _LIST_ENTRIES, _JUDGED_ROWS = 2, 200_000

@@ -7,10 +7,10 @@ import tensorflow as tf
 from scipy.special import logit
 
 from tfrec_debias.config.options import CVIBConfig, DIBConfig
+from tfrec_debias.fitting.fitter import unit_mean
+from tfrec_debias.fitting.problem import Ensemble, Problem
+from tfrec_debias.fitting.team import in_team
 from tfrec_debias.losses import penalties, risks
-from tfrec_debias.methods.problem import Ensemble, Problem
-from tfrec_debias.methods.team import in_team
-from tfrec_debias.methods.workbench import unit_mean
 from tfrec_debias.training.stage import Batch, Terms
 
 

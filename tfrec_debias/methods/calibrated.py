@@ -11,11 +11,11 @@ from scipy.special import logit
 from tfrec_debias._keras import keras
 from tfrec_debias.backbones import Backbone
 from tfrec_debias.config.options import DCEConfig
+from tfrec_debias.fitting.fitter import unit_mean
+from tfrec_debias.fitting.problem import Ensemble, Problem
+from tfrec_debias.fitting.team import in_team
 from tfrec_debias.losses import penalties, risks
 from tfrec_debias.methods.doubly_robust import joint_losses
-from tfrec_debias.methods.problem import Ensemble, Problem
-from tfrec_debias.methods.team import in_team
-from tfrec_debias.methods.workbench import unit_mean
 from tfrec_debias.training.stage import Batch, Stage, Terms
 
 _HELD_OUT = 0.1

@@ -7,10 +7,10 @@ import tensorflow as tf
 
 from tfrec_debias.config import IPSConfig
 from tfrec_debias.config.options import DRMSEConfig
+from tfrec_debias.fitting.initializers import continued
+from tfrec_debias.fitting.problem import Ensemble, Problem
+from tfrec_debias.fitting.team import Team, in_team
 from tfrec_debias.losses import DRLoss, risks
-from tfrec_debias.methods.problem import Ensemble, Problem
-from tfrec_debias.methods.starts import continued
-from tfrec_debias.methods.team import Team, in_team
 from tfrec_debias.methods.weighting import ips_stage
 from tfrec_debias.training.stage import Batch, Stage, Terms
 

@@ -14,11 +14,11 @@ from tfrec_debias.extrapolation.trend import Trend
 from tfrec_debias.extrapolation.uncertainty import Evidence, variance_of_effects, weigh_evidence
 from tfrec_debias.extrapolation.widening import Widening
 from tfrec_debias.features.cache import spread_evenly
+from tfrec_debias.fitting.fitter import weighted_cross_entropy
+from tfrec_debias.fitting.problem import Ensemble, Problem
 from tfrec_debias.methods.level import Level
-from tfrec_debias.methods.migrations import information_of_format_1
-from tfrec_debias.methods.problem import Ensemble, Problem
 from tfrec_debias.methods.student import Extrapolator, Student, Targets, student_stage
-from tfrec_debias.methods.workbench import weighted_cross_entropy
+from tfrec_debias.training.migrations import information_of_format_1
 
 # The most rows that each part reads. Fewer anchors can only widen the bounds.
 _OBSERVED_ROWS, _UNOBSERVED_ROWS, _REGION_ROWS, _PROBE_ROWS = 2_000_000, 300_000, 150_000, 10_000

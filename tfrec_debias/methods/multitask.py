@@ -5,10 +5,10 @@ from functools import partial
 import tensorflow as tf
 
 from tfrec_debias.config.options import ESCM2Config, ESMMConfig, V2Config
+from tfrec_debias.fitting.fitter import mean_label, unit_mean
+from tfrec_debias.fitting.problem import Ensemble, Problem
 from tfrec_debias.losses import IPSLoss, penalties, risks
 from tfrec_debias.methods.doubly_robust import joint_losses
-from tfrec_debias.methods.problem import Ensemble, Problem
-from tfrec_debias.methods.workbench import mean_label, unit_mean
 from tfrec_debias.training.stage import Batch, Terms
 
 _HIGHEST_PROPENSITY = 0.99  # V2 divides by 1 - p

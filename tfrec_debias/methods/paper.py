@@ -13,7 +13,7 @@ from tfrec_debias.errors import UnsuitableMethodError
 from tfrec_debias.extrapolation.bounds import search
 from tfrec_debias.extrapolation.geometry import CLOSED_FORM
 from tfrec_debias.features.cache import spread_evenly
-from tfrec_debias.methods.problem import Ensemble, Problem
+from tfrec_debias.fitting.problem import Ensemble, Problem
 from tfrec_debias.methods.student import Student, Targets, student_stage
 
 _ANCHOR_CELLS = 1 << 28

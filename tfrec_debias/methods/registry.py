@@ -4,6 +4,7 @@ from collections.abc import Callable
 from typing import Any
 
 from tfrec_debias.config import METHODS, MethodConfig, NetworkConfig
+from tfrec_debias.fitting.problem import Problem, Recipe
 from tfrec_debias.methods import (
     balancing,
     boosted,
@@ -18,7 +19,6 @@ from tfrec_debias.methods import (
     tri_training,
     weighting,
 )
-from tfrec_debias.methods.problem import Problem, Recipe
 
 RECIPES: dict[str, Recipe] = {
     "naive": weighting.naive,

@@ -6,9 +6,9 @@ from functools import partial
 import tensorflow as tf
 
 from tfrec_debias.config.options import StableDRConfig
+from tfrec_debias.fitting.problem import Ensemble, Problem
+from tfrec_debias.fitting.team import in_team
 from tfrec_debias.losses import penalties, risks
-from tfrec_debias.methods.problem import Ensemble, Problem
-from tfrec_debias.methods.team import in_team
 from tfrec_debias.training.stage import Batch, Terms
 
 

@@ -13,9 +13,9 @@ from tfrec_debias.errors import UnsuitableMethodError
 from tfrec_debias.evaluation.calibration import fit_blend
 from tfrec_debias.evaluation.metrics import summarize
 from tfrec_debias.features.cache import spread_evenly
+from tfrec_debias.fitting.fitter import unit_mean
+from tfrec_debias.fitting.problem import Problem
 from tfrec_debias.losses import risks
-from tfrec_debias.methods.problem import Problem
-from tfrec_debias.methods.workbench import unit_mean
 from tfrec_debias.stacking.trees import Trees
 
 _MOST_ROWS, _FEWEST_OF_EACH_LABEL = 1_000_000, 10

@@ -12,9 +12,9 @@ from tfrec_debias._keras import keras
 from tfrec_debias.backbones import Backbone
 from tfrec_debias.extrapolation.trend import Trend
 from tfrec_debias.extrapolation.widening import Widening
+from tfrec_debias.fitting.problem import Ensemble, Problem
 from tfrec_debias.losses import ExtraDebiasLoss
 from tfrec_debias.methods.level import Level
-from tfrec_debias.methods.problem import Ensemble, Problem
 from tfrec_debias.training.stage import Batch, Stage, Terms
 
 _GENTLE = 0.1

@@ -6,12 +6,12 @@ from functools import partial
 import tensorflow as tf
 
 from tfrec_debias.config.options import ASIPSConfig
+from tfrec_debias.fitting.fitter import unit_mean
+from tfrec_debias.fitting.initializers import continued
+from tfrec_debias.fitting.problem import Ensemble, Problem
+from tfrec_debias.fitting.team import in_team, learners_of
 from tfrec_debias.losses import risks
-from tfrec_debias.methods.problem import Ensemble, Problem
-from tfrec_debias.methods.starts import continued
-from tfrec_debias.methods.team import in_team, learners_of
 from tfrec_debias.methods.weighting import naive_stage, snips_stage
-from tfrec_debias.methods.workbench import unit_mean
 from tfrec_debias.training.stage import Batch, Terms
 
 

@@ -3,9 +3,9 @@
 import tensorflow as tf
 
 from tfrec_debias.config import IPSConfig, NetworkConfig
+from tfrec_debias.fitting.fitter import unit_mean, weighted_cross_entropy
+from tfrec_debias.fitting.problem import Ensemble, Problem
 from tfrec_debias.losses import IPSLoss, risks
-from tfrec_debias.methods.problem import Ensemble, Problem
-from tfrec_debias.methods.workbench import unit_mean, weighted_cross_entropy
 from tfrec_debias.training.stage import Batch, Stage, Terms
 
 

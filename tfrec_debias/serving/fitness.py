@@ -17,7 +17,7 @@ from tfrec_debias.serving.versions import versions
 
 def objections(saved_model: Path, base: Path) -> list[str]:
     manifest = Manifest.read(saved_model)
-    found = [lack_of_skill(manifest.config.data.task, manifest.metrics)]
+    found = [lack_of_skill(manifest.config.data.target, manifest.metrics)]
     # A server passes over a version that it cannot load, so the live one is the newest that can be read.
     readable = ((folder, live) for folder in reversed(versions(base).values()) if (live := _signature(folder)))
     folder, live = next(readable, (None, None))

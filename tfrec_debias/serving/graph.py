@@ -14,7 +14,7 @@ from tensorflow.core.protobuf import config_pb2
 from tensorflow.python.saved_model.loader_impl import SavedModelLoader
 
 from tfrec_debias._memory import reuse_freed_memory, scoring_rows
-from tfrec_debias.data.inputs import to_arrays
+from tfrec_debias.data.tables.inputs import to_arrays
 from tfrec_debias.errors import InputError, first_line
 from tfrec_debias.serving import signatures, warmup
 

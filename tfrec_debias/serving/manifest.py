@@ -6,9 +6,9 @@ from typing import Any, Self
 from pydantic import BaseModel, ValidationError, model_validator
 
 from tfrec_debias.config import Config
-from tfrec_debias.data.drift import Profile
-from tfrec_debias.data.expressions import Expression
-from tfrec_debias.data.kinds import Kind
+from tfrec_debias.data.cells.kinds import Kind
+from tfrec_debias.data.tables.drift import Profile
+from tfrec_debias.data.tables.expressions import Expression
 from tfrec_debias.errors import InputError
 
 FORMAT = 2

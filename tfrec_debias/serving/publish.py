@@ -8,7 +8,7 @@ from contextlib import suppress
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
-from tfrec_debias.data.writing import sync
+from tfrec_debias.data.files.writing import sync
 from tfrec_debias.errors import DataWarning, InputError, TrainingError
 from tfrec_debias.serving import signatures, warmup
 from tfrec_debias.serving.fitness import objections

@@ -6,7 +6,7 @@ from typing import Any, Protocol
 
 import tensorflow as tf
 
-from tfrec_debias.config import Task
+from tfrec_debias.config import Target
 
 Network = Callable[[Mapping[str, Any]], tf.Tensor]
 """From encoded features to one value for each row."""
@@ -33,7 +33,7 @@ class Region(Protocol):
 
 @dataclass(frozen=True)
 class Scorer:
-    task: Task
+    target: Target
     predictor: Predictor
     in_region: Region
     observed: Network | None = None
@@ -48,19 +48,19 @@ class Scorer:
         if self.platt:
             slope, intercept = self.platt
             logits |= {name: slope * logits[name] + intercept for name in ("rate", "lower", "upper") if name in logits}
-        outputs = {self.task.output: tf.sigmoid(logits["rate"])}
+        outputs = {self.target.output: tf.sigmoid(logits["rate"])}
         observed = logits.get("observed", self.observed(features) if self.observed else None)
         if observed is not None:
             rate = tf.sigmoid(observed)
-            if self.task is Task.CONVERSIONS:
+            if self.target.needs_click:
                 ctr = self.in_region.as_logged(features, rate)
                 outputs |= {"ctr": ctr, "ctcvr": ctr * outputs["cvr"], "ctr_unblocked": rate}
             outputs["propensity"] = tf.where(in_region, 0.0, rate)
-        if self.task is Task.CLICKS:  # its region is never shown, so nothing is left to confirm
+        if self.target.is_click:  # its region is never shown, so nothing is left to confirm
             outputs["ctr_unblocked"] = tf.identity(outputs["ctr"])
         if "lower" in logits:
             # The float32 sigmoid is not monotonic in its last digit.
-            outputs["lower"] = tf.minimum(tf.sigmoid(logits["lower"]), outputs[self.task.output])
-            outputs["upper"] = tf.maximum(tf.sigmoid(logits["upper"]), outputs[self.task.output])
+            outputs["lower"] = tf.minimum(tf.sigmoid(logits["lower"]), outputs[self.target.output])
+            outputs["upper"] = tf.maximum(tf.sigmoid(logits["upper"]), outputs[self.target.output])
             outputs["extrapolated"] = tf.cast(in_region | logits["outside"], tf.float32)
         return outputs

@@ -11,7 +11,7 @@ import numpy as np
 import pandas as pd
 
 from tfrec_debias.config.stacking import TreesConfig
-from tfrec_debias.data.writing import replacing
+from tfrec_debias.data.files.writing import replacing
 from tfrec_debias.errors import TrainingError
 from tfrec_debias.stacking.trees import Trees
 

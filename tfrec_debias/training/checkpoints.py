@@ -11,7 +11,7 @@ from urllib.parse import quote
 
 import numpy as np
 
-from tfrec_debias.data.writing import read_arrays, write_arrays, write_text
+from tfrec_debias.data.files.writing import read_arrays, write_arrays, write_text
 
 Record = dict[str, Any]
 """Lists of arrays, and under `facts` whatever fits JSON."""

@@ -16,6 +16,7 @@ from tfrec_debias.config import Config
 from tfrec_debias.errors import InputError
 from tfrec_debias.evaluation.metrics import Metrics
 from tfrec_debias.features.cache import spread_evenly
+from tfrec_debias.training.callback import Plan, Progress, Watcher
 from tfrec_debias.training.checkpoints import Checkpoints, Record, Slot
 from tfrec_debias.training.cluster import open_cluster
 from tfrec_debias.training.monitor import Monitor, Values
@@ -23,7 +24,6 @@ from tfrec_debias.training.optimizers import INITIAL_ACCUMULATOR
 from tfrec_debias.training.signals import deferred_signals
 from tfrec_debias.training.stage import Stage
 from tfrec_debias.training.stage_model import StageModel, assign, id_tables
-from tfrec_debias.training.watcher import Plan, Progress, Watcher
 
 _JUDGED_ROWS = 200_000
 _FEWEST_STEPS = 16

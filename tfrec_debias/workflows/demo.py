@@ -12,10 +12,10 @@ from tfrec_debias.config.methods import parse_method
 from tfrec_debias.datasets import simulator
 from tfrec_debias.evaluation.truth import against_truth
 from tfrec_debias.features.table import encode_config
+from tfrec_debias.storage import run_folder
 from tfrec_debias.training.monitor import Monitor
-from tfrec_debias.workflows import run_folder
-from tfrec_debias.workflows.experiment import Experiment
-from tfrec_debias.workflows.train import save_run
+from tfrec_debias.workflows.training.train import save_run
+from tfrec_debias.workflows.training.training_run import Experiment
 
 METHODS = ("naive", "ips", "dr", "extradebias")
 _NEW_ROWS = 20_000

@@ -9,8 +9,8 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import yaml
 
-from tfrec_debias.data.kinds import BadValueError, Kind, Notation, convert, infer_kind
-from tfrec_debias.data.sources import Source
+from tfrec_debias.data.cells.kinds import BadValueError, Kind, Notation, convert, infer_kind
+from tfrec_debias.data.files.sources import Source
 from tfrec_debias.errors import InputError
 
 _ROLE_WORDS = {

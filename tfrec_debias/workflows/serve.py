@@ -13,7 +13,7 @@ from urllib.parse import quote
 
 from tfrec_debias.errors import InputError, ServerError
 from tfrec_debias.serving.versions import versions
-from tfrec_debias.workflows.stored import find_saved_model
+from tfrec_debias.storage.stored import find_saved_model
 
 BINARY, LOOPBACK = "tensorflow_model_server", "127.0.0.1"
 

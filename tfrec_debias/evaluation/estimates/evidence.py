@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from tfrec_debias.data.outcomes import Outcomes
+from tfrec_debias.data.logs.outcomes import Outcomes
 from tfrec_debias.errors import InputError
 from tfrec_debias.evaluation.estimates import nuisance
 from tfrec_debias.evaluation.estimates.bootstrap import LEAST_USERS, Bootstrap

@@ -3,7 +3,7 @@
 from itertools import cycle
 from typing import Any
 
-from tfrec_debias.config import Task
+from tfrec_debias.config import Target
 from tfrec_debias.evaluation.metrics import heading
 from tfrec_debias.evaluation.report.chart import BLUE, GREEN, GREY, ORANGE, PURPLE, Axis, Chart, Series
 from tfrec_debias.evaluation.report.numbers import Columns
@@ -12,8 +12,8 @@ _SHARE = Axis("Share", percent=True, from_zero=True)
 
 
 def figures(metrics: dict[str, Any]) -> dict[str, Chart | None]:
-    charts, task = metrics["charts"], Task(metrics["task"])
-    rows, rate = task.observed_rows, f"Predicted {task.output}"
+    charts, target = metrics["charts"], Target.of_task(metrics["task"])
+    rows, rate = target.observed_rows, f"Predicted {target.output}"
     return {
         "propensity": _histogram(
             "Propensities outside the blocked region",

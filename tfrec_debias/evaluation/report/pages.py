@@ -5,12 +5,12 @@ from typing import Any
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
-from tfrec_debias.config import EvaluationConfig, Task
+from tfrec_debias.config import EvaluationConfig, Target
 from tfrec_debias.evaluation.comparison import Cell, Comparison, winner
 from tfrec_debias.evaluation.estimates.estimators import most_trusted
 from tfrec_debias.evaluation.metrics import heading
-from tfrec_debias.evaluation.report.attention import attention, is_off, weighted_validation
 from tfrec_debias.evaluation.report.chart import Axis, Chart, Scale
+from tfrec_debias.evaluation.report.checks import attention, is_off, weighted_validation
 from tfrec_debias.evaluation.report.figures import figures
 from tfrec_debias.evaluation.report.verdicts import decisive_pairs, leaders
 
@@ -24,7 +24,7 @@ def render_run(metrics: dict[str, Any]) -> str:
     return _render(
         "run.html",
         run=metrics,
-        task=Task(metrics["task"]),
+        target=Target.of_task(metrics["task"]),
         weighted=weighted_validation(metrics),
         constant=metrics.get("baseline", {}).get("log_loss"),
         attention=attention(metrics),
@@ -50,7 +50,7 @@ def render_comparison(stored: dict[str, Any], run: dict[str, Any] | None = None)
         decisive=decisive_pairs(pairs),
         run=run,
         convention=run and _convention(run),
-        task=run and Task(run["task"]),
+        target=run and Target.of_task(run["task"]),
     )
 
 

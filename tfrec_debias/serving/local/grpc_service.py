@@ -11,7 +11,7 @@ from tensorflow_serving.apis import model_service_pb2_grpc, predict_pb2, predict
 
 from tfrec_debias.errors import ServerError
 from tfrec_debias.serving import signatures, tensors
-from tfrec_debias.serving.local.shelf import MAX_ROWS, Shelf, invalid
+from tfrec_debias.serving.local.model_manager import MAX_ROWS, Shelf, invalid
 
 
 def _answered(method: Callable[[Any, Any], Any]) -> Callable[[Any, Any, grpc.ServicerContext], Any]:

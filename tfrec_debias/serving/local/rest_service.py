@@ -12,7 +12,7 @@ from tensorflow_serving.apis import model_pb2
 from tfrec_debias.errors import ServerError
 from tfrec_debias.serving import signatures
 from tfrec_debias.serving.local import rest_tensors
-from tfrec_debias.serving.local.shelf import Shelf, invalid
+from tfrec_debias.serving.local.model_manager import Shelf, invalid
 
 _ROUTE = re.compile(
     r"/v1/models/(?P<name>[^/:]+)(/versions/(?P<version>[0-9]+)|/labels/(?P<label>[^/:]+))?"

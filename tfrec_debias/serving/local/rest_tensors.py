@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
-from tfrec_debias.serving.local.shelf import invalid
+from tfrec_debias.serving.local.model_manager import invalid
 
 Arrays = dict[str, np.ndarray]
 _ACCEPTED: dict[str, set[type]] = {"f": {int, float}, "i": {int}, "u": {int}, "b": {bool}, "O": {str, dict}}

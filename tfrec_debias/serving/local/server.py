@@ -11,8 +11,8 @@ from cheroot import wsgi
 
 from tfrec_debias.errors import InputError
 from tfrec_debias.serving.local.grpc_service import GrpcService
+from tfrec_debias.serving.local.model_manager import MAX_REQUEST_BYTES, Shelf
 from tfrec_debias.serving.local.rest_service import RestService
-from tfrec_debias.serving.local.shelf import MAX_REQUEST_BYTES, Shelf
 
 _THREADS, _POLL_SECONDS, _GRACE_SECONDS = 8, 1.0, 10
 

@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from tfrec_debias.data.inputs import to_arrays
+from tfrec_debias.data.tables.inputs import to_arrays
 from tfrec_debias.errors import InputError, ServerError
 from tfrec_debias.serving import signatures
 from tfrec_debias.serving.manifest import Manifest

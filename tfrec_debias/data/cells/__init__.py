@@ -1,0 +1,1 @@
+"""Converts columns, however they were stored, to the kinds that their roles need."""

@@ -1,0 +1,1 @@
+"""Builds the training log from its tables: labels, candidates, repairs and the validation split."""

@@ -1,0 +1,47 @@
+"""The inputs of the served model, read from rows."""
+
+import numpy as np
+import pyarrow as pa
+
+from tfrec_debias.config import Config
+from tfrec_debias.data.cells.kinds import Kind
+from tfrec_debias.data.tables.columns import numbers, require, seconds, whole_numbers
+from tfrec_debias.data.tables.reader import Rows
+
+
+def feature_kinds(config: Config) -> dict[str, Kind]:
+    """The kind of each input, in the order of the config."""
+    features = config.features
+    return {
+        **dict.fromkeys(features.categorical, Kind.CATEGORY),
+        **dict.fromkeys(features.numeric, Kind.NUMBER),
+        **dict.fromkeys(features.multi_valued, Kind.LIST),
+        **({config.data.time: Kind.TIME} if features.calendar and config.data.time else {}),
+    }
+
+
+def read_features(rows: Rows, kinds: dict[str, Kind]) -> pa.Table:
+    """The columns in the types of the serving signature."""
+    readers = {Kind.NUMBER: numbers, Kind.TIME: _calendar_seconds, Kind.INTEGER: whole_numbers}
+    return pa.table({name: readers[k](rows, name) if k in readers else rows.get(name, k) for name, k in kinds.items()})
+
+
+def _calendar_seconds(rows: Rows, name: str) -> np.ndarray:
+    """A day number or a spreadsheet's serial date can order rows, but would give a wrong hour."""
+    times = seconds(rows, name)
+    require(rows, name, times > 1e8, "is too small for epoch seconds. Write the time as 2024-05-31 18:30:00.")
+    return times
+
+
+def to_arrays(table: pa.Table) -> dict[str, np.ndarray]:
+    """Text becomes bytes, one object for each distinct value, which TensorFlow converts fastest."""
+
+    def to_array(column: pa.Array) -> np.ndarray:
+        if pa.types.is_string(column.type) or pa.types.is_dictionary(column.type):
+            encoded = column.dictionary_encode()
+            return encoded.dictionary.cast(pa.binary()).to_numpy(zero_copy_only=False)[encoded.indices.to_numpy()]
+        return column.to_numpy(zero_copy_only=False)
+
+    return {
+        name: to_array(column.combine_chunks()) for name, column in zip(table.column_names, table.columns, strict=True)
+    }

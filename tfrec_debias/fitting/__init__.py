@@ -1,0 +1,1 @@
+"""The framework that methods are written in: the training data, the fitter, and the problem that joins them."""

@@ -1,0 +1,149 @@
+"""Finds the zero-propensity region: short rules first, and then whatever else a network can see."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from functools import partial, reduce
+from typing import Any
+
+import numpy as np
+import tensorflow as tf
+from scipy.special import expit
+
+from tfrec_debias.features.table import EncodedTable
+from tfrec_debias.fitting.fitter import Workbench
+from tfrec_debias.propensity.click_model import EXPOSURE, PROPENSITY, PropensityLearner
+from tfrec_debias.propensity.rule_search import LEAK, SURPRISE, propose_rules
+from tfrec_debias.propensity.rules import Rule, Threshold, from_json, matches, to_json
+from tfrec_debias.propensity.zero_propensity import confirm, empty_tail
+from tfrec_debias.serving.scorer import Network
+
+_UNEXPLAINED = 0.01
+"""If the rules leave more than this share of the region unexplained, a network learns the rest."""
+_SELDOM_SHOWN = 0.05
+"""The log confirms a block if the rows there are shown at most this often, relative to all rows."""
+
+
+@dataclass(frozen=True)
+class ServedRegion:
+    """Tells the region from the served features: by its rules, and by a network if they do not cover it.
+
+    Attributes:
+        unconfirmed: The parts that only a lack of clicks points to. They may be shown, and never clicked.
+        click_rate: What the log has in those parts.
+    """
+
+    parts: list[Network]
+    unconfirmed: list[Network]
+    click_rate: float
+
+    def __call__(self, features: Mapping[str, Any]) -> tf.Tensor:
+        return _in_any(self.parts, features)
+
+    def as_logged(self, features: Mapping[str, Any], ctr: tf.Tensor) -> tf.Tensor:
+        """The click rate, which in the unconfirmed parts is no higher than the log's."""
+        return tf.where(_in_any(self.unconfirmed, features), tf.minimum(ctr, self.click_rate), ctr)
+
+
+def _in_any(parts: list[Network], features: Mapping[str, Any]) -> tf.Tensor:
+    return reduce(tf.logical_or, (part(features) for part in parts), tf.zeros(tf.shape(features["ids"])[:1], tf.bool))
+
+
+@dataclass(frozen=True)
+class Region:
+    rows: np.ndarray  # with the few observed rows that may lie among the others
+    rules: list[Rule]
+    propensity_logits: np.ndarray | None = None  # if the search has already had to learn them
+    is_given: bool = False  # by `data.blocked`
+
+    def fit_served(self, bench: Workbench, population: np.ndarray, weight: np.ndarray) -> ServedRegion:
+        table, outcomes = bench.table, bench.table.log.outcomes
+        parts: list[tuple[Network, np.ndarray]] = [
+            (partial(matches, [rule], layout=table.encoder.layout), rows_matching([rule], table)) for rule in self.rules
+        ]
+        ruled = rows_matching(self.rules, table)
+        if (self.rows & ~ruled).sum() > _UNEXPLAINED * self.rows.sum():
+            stage = bench.classifier("region", bench.cache(), population & ~ruled, self.rows, np.ones(len(ruled)))
+            network = bench.trainer.fit(stage)
+            parts.append((lambda features: network(features) > 0, self.rows & ~ruled))
+
+        unconfirmed, doubtful = [], np.zeros(len(ruled), bool)
+        if table.config.data.target.needs_click and not (self.is_given or table.config.data.shown):
+            for part, rows in parts:
+                if (outcomes.shown & rows).sum() >= _SELDOM_SHOWN * outcomes.shown.mean() * rows.sum():
+                    unconfirmed.append(part)
+                    doubtful |= rows & outcomes.shown
+        # Half a click keeps the rate above 0, at which a log loss would be infinite.
+        clicks, rows = (weight[each].sum(dtype=np.float64) for each in (doubtful & outcomes.observed, doubtful))
+        rows = max(rows, SURPRISE / outcomes.observed.mean())  # an earlier run's rule may have no rows in this log
+        return ServedRegion([part for part, _ in parts], unconfirmed, float((clicks + 0.5) / rows))
+
+
+def find_region(learner: PropensityLearner, percentile: float | None) -> Region:
+    """A warm start keeps the earlier run's rules while their rows stay empty: one day may be too few to find them."""
+    slot, layout = learner.bench.trainer.next_slot("rules"), learner.bench.table.encoder.layout
+    earlier = slot.read_earlier()
+    stored = earlier["facts"]["rules"] if earlier else []
+    region = _search(learner, percentile, [from_json(rule, layout) for rule in stored])
+    slot.write({"rules": [to_json(rule, layout) for rule in region.rules]})
+    return region
+
+
+def _search(learner: PropensityLearner, percentile: float | None, earlier: list[Rule]) -> Region:
+    table = learner.bench.table
+    log, outcomes, data = table.log, table.log.outcomes, table.config.data
+    if log.blocked is not None and log.blocked.any():
+        return Region(log.blocked, _propose(table, ~log.blocked), is_given=True)
+    # Being shown is the sharper evidence, where the log records it.
+    event = outcomes.shown if data.shown else outcomes.observed
+    standing = [rule for rule in earlier if not percentile and _still_empty(rows_matching([rule], table), event)]
+    proposed = [] if percentile else standing + _propose(table, event, ~rows_matching(standing, table))
+    # The network does not see the boxes, so that it can say how many events they should have held.
+    steps = _staircase(proposed)
+    rest = ~rows_matching([rule for rule in proposed if rule not in steps], table)
+
+    logits, is_propensity = np.zeros((2, len(log))), False
+    if (rest & ~event & learner.bench.training).any():
+        is_propensity = not data.target.needs_click or not (data.shown or log.candidate.any())
+        logits = learner.cross_fit(PROPENSITY if is_propensity else EXPOSURE, rest, event)
+
+    probability = expit(logits[0])
+    rules = [
+        rule
+        for rule in proposed
+        if rule in steps or rule in standing or confirm(rows_matching([rule], table), event, probability, log.user)
+    ]
+    rows = rows_matching(rules, table)
+    if percentile:
+        stands_for = np.where(outcomes.observed | log.candidate, 1, 1 / log.unobserved_rate)
+        cut = np.percentile(probability, percentile, weights=stands_for, method="inverted_cdf")
+        # Rows that tie with the cut are taken too, but never all: where every row is observed, all tie.
+        rows = (probability <= cut) & (probability < probability.max())
+    elif logits.any():
+        rows[rest] |= empty_tail(probability[rest], event[rest], None if log.user is None else log.user[rest])
+    rows |= outcomes.logged_propensity == 0
+    return Region(rows, rules or _propose(table, ~rows), logits if is_propensity else None)
+
+
+def rows_matching(rules: list[Rule], table: EncodedTable) -> np.ndarray:
+    return matches(rules, {"ids": table.cache.ids, "dense": table.cache.dense}, table.encoder.layout)
+
+
+def _still_empty(inside: np.ndarray, event: np.ndarray) -> bool:
+    """One stray event is allowed for, since the rule's edge was drawn at the last event of other rows."""
+    expected = inside.sum() * event.mean()
+    return bool(event[inside].sum() <= LEAK * expected + (expected >= SURPRISE))
+
+
+def _staircase(rules: list[Rule]) -> list[Rule]:
+    """The boxes that only approximate a slanted edge. A network must see them to follow that edge."""
+    cut = [frozenset(c.feature for c in rule if isinstance(c, Threshold)) for rule in rules]
+    return [rule for rule, features in zip(rules, cut, strict=True) if len(features) > 1 and cut.count(features) > 2]
+
+
+def _propose(table: EncodedTable, event: np.ndarray, among: np.ndarray | None = None) -> list[Rule]:
+    """Rules may use any feature whose values can be named, except the user: no policy names single people."""
+    statistics, layout = table.encoder.statistics, table.encoder.layout
+    vocabularies = statistics.categorical | statistics.multi_valued
+    named = {*statistics.calendar, *(name for name, v in vocabularies.items() if not (v.buckets or v.holds_addresses))}
+    fields = [index for index, field in enumerate(layout.fields) if field.name in named - {table.config.data.user}]
+    return propose_rules(table.cache.restricted(layout), event, fields, among)

@@ -1,0 +1,1 @@
+"""Evaluates models, score columns and online experiments on tables with labels."""

@@ -1,0 +1,165 @@
+"""A table to evaluate on: its features, its labels, and how its rows group."""
+
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING, Any, Self
+
+import numpy as np
+import pyarrow as pa
+import tensorflow as tf
+
+from tfrec_debias.config import Config
+from tfrec_debias.data.cells.kinds import Kind
+from tfrec_debias.data.logs.delays import describe_pending, mark_pending
+from tfrec_debias.data.logs.outcomes import Outcomes
+from tfrec_debias.data.tables.columns import fingerprints, matches_rule, numbers, probabilities, seconds
+from tfrec_debias.data.tables.inputs import feature_kinds, read_features, to_arrays
+from tfrec_debias.data.tables.reader import BLOCKED, Reader, describe_counts, describe_misses
+from tfrec_debias.errors import InputError
+from tfrec_debias.evaluation.estimates.evidence import NoEvidenceError
+from tfrec_debias.evaluation.populations import DEBIASED, Report, labelled_rows, region_of, report
+from tfrec_debias.serving.scorer import Network, Scorer
+from tfrec_debias.workflows.evaluating.against import check_rival, parse_rivals, plain_pairs
+from tfrec_debias.workflows.evaluating.debiased import CONFOUNDER, estimate_model
+from tfrec_debias.workflows.scoring.tables import Scores, Scoring
+
+if TYPE_CHECKING:  # importing it selects Keras 2, which scoring alone must not
+    from tfrec_debias.features.table import EncodedTable
+
+_BATCH_ROWS = 4096
+_AGAINST = "against "  # keeps a column of the table apart from the outputs, whose name it may share
+
+
+@dataclass(frozen=True)
+class Labelled:
+    """Encoded once and kept in memory, for methods that are only being compared."""
+
+    config: Config
+    batches: list[dict[str, tf.Tensor]]
+    outcomes: Outcomes
+    groups: Scores
+    notes: list[str]
+
+    @classmethod
+    def encode(cls, training: "EncodedTable", table: Any) -> Self:
+        notes: list[str] = []
+        features, outcomes, groups = zip(*labelled_batches(training.config, training.reader, table, notes), strict=True)
+        batches = [batch for part in features for batch in encoded_batches(training, part)]
+        return cls(training.config, batches, *_gather(training.config, outcomes, groups, notes), notes)
+
+    def score(self, scorer: Scorer, in_region: Network) -> tuple[Scores, Report]:
+        """`in_region` marks the region, unless the config has a rule for it."""
+        scores = stack([scorer(batch) for batch in self.batches])
+        groups = self._with_region(in_region)
+        return scores, report(self.config, scores, self.outcomes, user=groups.get("user"), blocked=groups["blocked"])
+
+    def selection(self, in_region: Network, observed: Network | None) -> Scores:
+        """Each row's groups and, from the logit of being `observed`, its propensity."""
+        learned = stack([{"propensity": tf.sigmoid(observed(batch))} for batch in self.batches]) if observed else {}
+        return self._with_region(in_region) | learned
+
+    def _with_region(self, in_region: Network) -> Scores:
+        if "blocked" in self.groups:
+            return self.groups
+        return self.groups | stack([{"blocked": in_region(batch)} for batch in self.batches])
+
+
+def evaluate(config: Config, scoring: Scoring, table: Any, notes: list[str], against: Sequence[str] = ()) -> Report:
+    """`against` names columns with the scores of other models, each bare or as `OUTPUT=COLUMN`."""
+    target = config.data.target
+    rivals = parse_rivals(target, scoring.graph.outputs, against)
+    columns = list(dict.fromkeys(rival.column for rival in rivals))
+    outcomes, arrays, drift = [], [], scoring.drift()
+    for features, labels, groups in labelled_batches(config, scoring.reader, table, notes, columns):
+        drift.add(features)
+        outcomes.append(labels)
+        arrays.append(scoring.graph.score(features) | groups)
+    notes += drift.notes("the table")
+    labels, scores = _gather(config, outcomes, arrays, notes)
+    groups = {name: scores[name] for name in scores if name in ("user", "blocked") or name.startswith(CONFOUNDER)}
+    by_output, others = labelled_rows(target, labels, region_of(scores, groups.get("blocked"))), dict[str, Scores]()
+    for rival in rivals:
+        check_rival(rival, scores[_AGAINST + rival.column], by_output, labels.weight)
+        others.setdefault(rival.output, {})[rival.column] = scores[_AGAINST + rival.column]
+    result = report(config, scores, labels, user=groups.get("user"), blocked=groups.get("blocked"))
+    try:
+        estimates = result[DEBIASED] = estimate_model(config, labels, scores, groups, others.pop(target.output, {}))
+    except NoEvidenceError as error:
+        notes.append(str(error))
+        return result
+    if rivals:
+        pairs = {target.output: estimates.get("pairs", [])}
+        pairs |= {
+            name: plain_pairs(by_output[name], labels, scores[name], each, groups) for name, each in others.items()
+        }
+        estimates["pairs"] = [{"output": output, **pair} for output, each in pairs.items() for pair in each]
+    return result
+
+
+def _gather(
+    config: Config, outcomes: Sequence[Outcomes], arrays: Sequence[Scores], notes: list[str]
+) -> tuple[Outcomes, Scores]:
+    """Joins the batches of a table. Only the whole of it shows which rows are too young to count."""
+    labels, columns, data = Outcomes.concatenate(outcomes), stack(arrays), config.data
+    time = columns.pop("time", None)
+    if time is not None and (marked := mark_pending(labels, time, data)).labelled.any():
+        labels = marked
+        if labels.pending.any():
+            notes.append(describe_pending(labels, data))
+    elif data.window_seconds:
+        notes.append("The table has no times that span data.conversion_window, so its conversions are taken as final.")
+    if not (labels.labelled & (labels.weight > 0)).any():
+        raise InputError(f"The table has no {data.target.observed_rows} row, so there is no label to score against.")
+    return labels, columns
+
+
+def encoded_batches(training: "EncodedTable", features: pa.Table) -> Iterator[dict[str, tf.Tensor]]:
+    for start in range(0, len(features), _BATCH_ROWS):
+        yield training.encoder(tf.nest.map_structure(tf.constant, to_arrays(features.slice(start, _BATCH_ROWS))))
+
+
+def stack(batches: Any) -> Scores:
+    return {name: np.concatenate([batch[name] for batch in batches]) for name in batches[0]}
+
+
+def labelled_batches(
+    config: Config, reader: Reader, table: Any, notes: list[str], against: Sequence[str] = ()
+) -> Iterator[tuple[pa.Table, Outcomes, Scores]]:
+    """The features and labels of a table to evaluate on, and any `user`, `blocked`, `time` and confounders."""
+    source, kinds = reader.open(table, against), feature_kinds(config)
+
+    def available(name: str | None) -> str | None:
+        return name if name and reader.can_compute(name, source.columns) else None
+
+    # A test table, often from an experiment that showed everything, need not carry training's bookkeeping.
+    optional = {role: available(getattr(config.data, role)) for role in ("shown", "weight", "user")}
+    data = config.data.model_copy(update={**optional, "propensity": None})
+    blocked, time = data.rule and available(BLOCKED), data.conversion and available(data.time)
+    logged = available(config.data.propensity)  # unlike training's, it may have gaps
+    if config.data.weight and not data.weight:
+        notes.append(f"{source.name} has no weight column {config.data.weight!r}, so its rows count equally.")
+    confounders: dict[str, bool | None] = dict.fromkeys(filter(available, config.features.propensity_only))
+    counts: Counter[str] = Counter()
+    rows, count = None, 0
+    names = [*kinds, *Outcomes.columns(data), *filter(None, [data.user, blocked, time, logged]), *against, *confounders]
+    for batch in reader.scan(source, names):
+        if len(rows := batch.without_blanks()):
+            groups = {"user": fingerprints(rows.get(data.user, Kind.CATEGORY))} if data.user else {}
+            groups |= {"time": seconds(rows, time)} if time else {}
+            groups |= {"blocked": matches_rule(rows)} if blocked else {}
+            groups |= {_AGAINST + name: probabilities(rows, name) for name in against}
+            for name, is_number in confounders.items():
+                if is_number is None:  # the first batch decides
+                    is_number = confounders[name] = rows.evident_kind(name) is Kind.NUMBER
+                groups[CONFOUNDER + name] = (
+                    numbers(rows, name) if is_number else fingerprints(rows.get(name, Kind.CATEGORY))
+                )
+            outcomes = Outcomes.read(rows, data, counts)
+            if logged:
+                outcomes = replace(outcomes, logged_propensity=probabilities(rows, logged, may_be_empty=True))
+            yield read_features(rows, kinds), outcomes, groups
+            count += len(rows)
+    if rows is None or not count:
+        raise source.no_rows_error()
+    notes += describe_counts(counts, source.name) + describe_misses(rows.unmatched, count, source.name)

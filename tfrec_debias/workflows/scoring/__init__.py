@@ -1,0 +1,1 @@
+"""Scores tables with a trained model."""

@@ -1,0 +1,118 @@
+"""Scores tables a batch at a time, with a graph here or on a server."""
+
+import warnings
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from itertools import chain
+from pathlib import Path
+from typing import Any, Protocol, Self
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+
+from tfrec_debias.config import Config
+from tfrec_debias.config.paths import local_path
+from tfrec_debias.data.cells.kinds import Kind
+from tfrec_debias.data.files.sources import Source, list_files
+from tfrec_debias.data.files.writing import check_destination, write_table
+from tfrec_debias.data.tables.columns import column_names
+from tfrec_debias.data.tables.copying import Copier
+from tfrec_debias.data.tables.drift import Drift, Profile
+from tfrec_debias.data.tables.inputs import feature_kinds, read_features
+from tfrec_debias.data.tables.reader import Reader, Rows, describe_misses
+from tfrec_debias.errors import DataWarning, InputError, suggest
+from tfrec_debias.storage import run_folder
+from tfrec_debias.storage.destinations import require_no_input, require_scores
+
+Scores = dict[str, np.ndarray]
+
+
+class TableScorer(Protocol):
+    """A `Graph` of this process, or a `Version` on a server."""
+
+    @property
+    def outputs(self) -> list[str]: ...
+
+    def score(self, table: pa.Table) -> Scores: ...
+
+
+@dataclass(frozen=True)
+class Scoring:
+    """Each call adds to its `notes` what it had to reinterpret, and what looks unlike the `profiles`."""
+
+    reader: Reader
+    kinds: dict[str, Kind]
+    graph: TableScorer
+    profiles: Mapping[str, Profile] = field(default_factory=dict)
+
+    @classmethod
+    def for_config(
+        cls, config: Config, reader: Reader, graph: TableScorer, profiles: Mapping[str, Profile] | None = None
+    ) -> Self:
+        return cls(reader, feature_kinds(config), graph, profiles or {})
+
+    def drift(self) -> Drift:
+        """There are profiles only for a graph of this process."""
+        return Drift(self.profiles, lambda tokens: self.graph.find_unseen(tokens))  # type: ignore[attr-defined]
+
+    def predict(self, table: Any, notes: list[str], columns: Collection[str] = ()) -> Iterator[tuple[Rows, Scores]]:
+        """Each batch with its scores. The batches can also give the other `columns`."""
+        source = self.reader.open(table, columns)
+        for name in columns if self.reader.side_tables else ():
+            known = [*source.columns, *(column for side in self.reader.side_tables for column in side.columns)]
+            if name not in (*known, *self.reader.expressions):
+                raise InputError(
+                    f"{source.name} has no column {name!r}. {suggest(name, known)} A run keeps only the side tables' "
+                    "columns that it uses. For another, give the whole tables, one for each join: "
+                    '--set "side_tables=[FILE]", or td.load(run, side_tables=[FILE]).'
+                )
+        return self._score(source, notes, computed=columns)
+
+    def _score(
+        self, source: Source, notes: list[str], stored: Collection[str] = (), computed: Collection[str] = ()
+    ) -> Iterator[tuple[Rows, Scores]]:
+        rows, count, drift = None, 0, self.drift()
+        for rows in self.reader.scan(source, [*self.kinds, *computed], stored):
+            drift.add(features := read_features(rows, self.kinds))
+            yield rows, self.graph.score(features)
+            count += len(rows)
+        if rows is not None:
+            notes += describe_misses(rows.unmatched, count, source.name) + drift.notes(source.name)
+
+    def to_frame(self, table: Any, notes: list[str]) -> pd.DataFrame:
+        batches, empty = [scores for _, scores in self.predict(table, notes)], np.zeros(0, np.float32)
+        columns = {name: np.concatenate([empty, *(batch[name] for batch in batches)]) for name in self.graph.outputs}
+        return pd.DataFrame(columns, index=table.index if isinstance(table, pd.DataFrame) else None)
+
+    def to_file(
+        self, table: Any, path: Path, notes: list[str], keep: str | Sequence[str] = (), run: Path | None = None
+    ) -> int:
+        """Replaces only earlier scores, and none that this call or the model's `run` has read."""
+        keep, outputs = column_names("keep", keep), self.graph.outputs
+        check_destination(path)
+        if not isinstance(table, pd.DataFrame):
+            require_no_input(path, list_files(local_path(table)), "the table to score")
+        require_no_input(path, (file for side in self.reader.side_tables for file in side.files), "a side table")
+        if run and path.exists():
+            require_no_input(path, run_folder.input_files(run), "a table of the run")
+        source = self.reader.open(table)
+        copy = Copier(source, keep, outputs, to_csv=path.suffix.lower() == ".csv")
+        batches = (
+            pa.table(copy(rows) | {name: scores[name] for name in outputs})
+            for rows, scores in self._score(source, notes, copy.stored.values())
+        )
+        empty = pa.schema(dict.fromkeys(keep, pa.string()) | dict.fromkeys(outputs, pa.float32())).empty_table()
+        first = next(batches, empty)
+        require_scores(path, outputs, keep)
+        return write_table(path, first.schema, chain([first], batches))
+
+
+@contextmanager
+def warned() -> Iterator[list[str]]:
+    """Yields a list of notes, which become warnings for the caller's caller."""
+    notes: list[str] = []
+    yield notes
+    for note in notes:
+        warnings.warn(note, DataWarning, stacklevel=4)

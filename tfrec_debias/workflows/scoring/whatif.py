@@ -1,0 +1,80 @@
+"""What lifting a block is worth: rates, conversions and revenue over a table of blocked pairs."""
+
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from tfrec_debias.config import Config
+from tfrec_debias.data.cells.kinds import Kind
+from tfrec_debias.data.tables.columns import numbers, require
+from tfrec_debias.data.tables.reader import Rows
+from tfrec_debias.errors import InputError
+from tfrec_debias.workflows.scoring.tables import Scoring
+
+TOTAL = "(all)"
+
+
+def whatif(
+    config: Config,
+    scoring: Scoring,
+    table: Any,
+    notes: list[str],
+    *,
+    by: str | None,
+    impressions: str | None,
+    value: str | None,
+) -> pd.DataFrame:
+    """One row for each value of `by`, then the total. See `Model.whatif`."""
+    target = config.data.target
+    if "lower" not in scoring.graph.outputs:
+        raise InputError(f"whatif needs bounds, and {config.method.name} gives none. Train with extradebias.")
+    if value and not impressions:
+        raise InputError("Revenue needs a column of expected impressions as well as one of value.")
+    if impressions and target.needs_click and "ctr" not in scoring.graph.outputs:
+        raise InputError("This model was trained on clicked rows alone, so it cannot turn impressions into clicks.")
+
+    parts, ends = [], {"": target.output, "_lower": "lower", "_upper": "upper"}
+    for rows, scores in scoring.predict(table, notes, list(filter(None, [by, impressions, value]))):
+        # A conversion rate is per click, so a pair counts for as many clicks as it is expected to get.
+        shown = _amounts(rows, impressions)
+        ctr = scores.get("ctr_unblocked", scores.get("ctr", 1))  # in format 1, ctr is as if nothing were blocked
+        trials = shown * ctr if target.needs_click else shown
+        sums = {
+            "pairs": 1,
+            "extrapolated": scores["extrapolated"].astype(np.float64),
+            "impressions": shown,
+            "trials": trials,
+        }
+        sums |= {f"events{end}": trials * scores[output] for end, output in ends.items()}
+        sums |= {f"revenue{end}": sums[f"events{end}"] * _amounts(rows, value) for end in ends}
+        groups = rows.get(by, Kind.CATEGORY).to_numpy(zero_copy_only=False) if by else np.zeros(len(rows))
+        parts.append(pd.DataFrame(sums).groupby(groups).sum())
+    if not parts:
+        raise InputError("The table has no rows. It needs one for each blocked pair.")
+    groups = pd.concat(parts).groupby(level=0).sum()
+    groups = groups.iloc[np.argsort(pd.to_numeric(groups.index.to_numpy(), errors="coerce"), kind="stable")]
+    totals = pd.concat([groups if by else groups[:0], groups.sum().to_frame(TOTAL).T])
+
+    result = pd.DataFrame(
+        {"pairs": totals["pairs"].astype(int), "extrapolated": totals["extrapolated"] / totals["pairs"]}
+    )
+    for end in ends:
+        result[f"{target.output}{end}"] = totals[f"events{end}"] / totals["trials"]
+    if impressions:
+        result["impressions"] = totals["impressions"]
+        if target.needs_click:
+            result["clicks"] = totals["trials"]
+        for end in ends:
+            result[f"{'clicks' if target.is_click else 'conversions'}{end}"] = totals[f"events{end}"]
+    for end in ends if value else ():
+        result[f"revenue{end}"] = totals[f"revenue{end}"]
+    return result.rename_axis(by)
+
+
+def _amounts(rows: Rows, name: str | None) -> np.ndarray:
+    if name is None:
+        return np.ones(len(rows))
+    amounts = numbers(rows, name).astype(np.float64)
+    require(rows, name, np.isfinite(amounts) & (amounts >= 0), "is not an amount of 0 or more.")
+    return amounts

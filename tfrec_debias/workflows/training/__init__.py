@@ -1,0 +1,1 @@
+"""Trains a config's method, and writes the run folder."""

@@ -1,0 +1,160 @@
+"""Gathers what a run's report and TensorBoard's summary show, from samples whose size does not grow with the log."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import tensorflow as tf
+from scipy.special import logit
+
+from tfrec_debias.config import Config
+from tfrec_debias.data.logs.log import Log
+from tfrec_debias.evaluation.report import numbers
+from tfrec_debias.evaluation.report.checks import weighted_validation
+from tfrec_debias.features.cache import Arrays, spread_evenly
+from tfrec_debias.features.layout import Layout
+from tfrec_debias.features.table import EncodedTable
+from tfrec_debias.propensity.propensities import Observation
+from tfrec_debias.serving.scorer import Scorer
+from tfrec_debias.workflows.training.segments import segments
+
+_SCANNED_ROWS, _LABELLED_ROWS, _POPULATION_ROWS = 2_000_000, 100_000, 30_000
+_SCORED_ROWS, _ANCHORS_PER_ROW, _SCORED_CELLS = 1_000, 4, 200_000
+_DISTANCE_LEVELS = 32  # a field with more is an id, in which nearly all rows differ
+
+
+@dataclass(frozen=True)
+class HeldOut:
+    """The labelled validation rows, with their rates from before the refit and their inverse propensities."""
+
+    observation: Observation
+    rows: np.ndarray
+    rate: np.ndarray
+    inverse: np.ndarray
+
+
+def describe_run(config: Config, table: EncodedTable) -> dict[str, Any]:
+    data, log = config.data, table.log
+    return {
+        "label": data.target.column,
+        "backbone": config.backbone.name,
+        "features": config.features.columns,
+        "blocked": data.rule,
+        "rows": log.rows_read,
+        "candidates": int(np.count_nonzero(log.candidate)),
+        "max_epochs": config.training.max_epochs,
+    }
+
+
+def chart_numbers(table: EncodedTable, scorer: Scorer, held_out: HeldOut) -> dict[str, Any]:
+    outcomes, observation = table.log.outcomes, held_out.observation
+    sample = spread_evenly(outcomes.weight[held_out.rows] > 0, _LABELLED_ROWS)
+    rows, rate = held_out.rows[sample], held_out.rate[sample]
+    label, weight = outcomes.label[rows], outcomes.weight[rows] * held_out.inverse[sample]
+    return {
+        **_overlap(table.log, observation),
+        "overall": numbers.rates_by_group(np.zeros(len(rows), int), 1, label, rate, weight),
+        "calibration": numbers.calibration(label, rate, weight),
+        "scores": numbers.score_distributions(label, rate, weight, scorer.platt),
+        "lift": numbers.lift_curves(label, rate, {"weighted": weight, "observed_only": outcomes.weight[rows]}),
+        "sides": _sides(table, scorer, observation),
+        "segments": _segments(table, observation, rows, rate, weight),
+    }
+
+
+def _sample(log: Log, most: int, *masks: np.ndarray, without: np.ndarray | None = None) -> np.ndarray:
+    """Up to `most` rows with weight that are in all `masks`. A long log is read at a stride, unless that finds none."""
+    for step in dict.fromkeys([len(log) // _SCANNED_ROWS + 1, 1]):
+        members = np.logical_and.reduce([log.outcomes.weight[::step] > 0, *(mask[::step] for mask in masks)])
+        if len(rows := spread_evenly(members if without is None else members & ~without[::step], most)):
+            break
+    return rows * step
+
+
+def _overlap(log: Log, observation: Observation) -> dict[str, Any]:
+    observed = _sample(log, _POPULATION_ROWS, log.outcomes.observed)
+    unobserved = _sample(log, _POPULATION_ROWS, observation.open, without=log.outcomes.observed)
+    inverse, weight = observation.inverse_propensity[observed], observation.population_weight
+    sides, relative = {"observed": observed, "unobserved": unobserved}, inverse / inverse.mean()
+    propensities = {name: (observation.floored[rows], weight[rows]) for name, rows in sides.items()}
+    weights = {"rows": (relative, weight[observed]), "weight": (relative, weight[observed] * relative)}
+    return {"propensity": numbers.histograms(propensities, log=True), "weights": numbers.histograms(weights, log=True)}
+
+
+def _sides(table: EncodedTable, scorer: Scorer, observation: Observation) -> dict[str, Any]:
+    """What the shipped model says on either side of the region's edge. That needs no labels."""
+    log, cache = table.log, table.cache.restricted(table.encoder.layout)
+    weight, result = observation.population_weight, {}
+    most = int(np.clip(_SCORED_CELLS // (cache.layout.slots + cache.layout.dense_width), 100, _SCORED_ROWS))
+    # The rows outside are validation rows, so that none of them is its own anchor.
+    anchors = cache.take(_sample(log, most * _ANCHORS_PER_ROW, log.outcomes.observed, without=log.validation))
+    for side, masks in {"outside": [observation.open, log.validation], "inside": [observation.region]}.items():
+        if len(rows := _sample(log, most, *masks)):
+            features = cache.take(rows)
+            scores = {name: each.numpy() for name, each in scorer(tf.nest.map_structure(tf.constant, features)).items()}
+            outputs = {"rate": scorer.target.output} | (
+                {"lower": "lower", "upper": "upper"} if "lower" in scores else {}
+            )
+            means = {name: float(np.average(scores[each], weights=weight[rows])) for name, each in outputs.items()}
+            result[side] = {**means, "width": _width(scores, features, anchors, cache.layout)}
+    return result
+
+
+def _width(scores: Arrays, features: Arrays, anchors: Arrays, layout: Layout) -> numbers.Columns | None:
+    if "lower" not in scores:
+        return None
+    lower, upper = (logit(scores[name].astype(np.float64).clip(1e-9, 1 - 1e-7)) for name in ("lower", "upper"))
+    points = _points(features, layout)
+    return numbers.width_by_distance(points, upper - lower, _points(anchors, layout)) if points.size else None
+
+
+def _points(features: Arrays, layout: Layout) -> np.ndarray:
+    """Rows as points, in which a numeric feature's spread and a change of category each count as 1."""
+    columns = [features["dense"][:, : len(layout.numeric)]]
+    for index, field in enumerate(layout.fields):
+        if field.rows <= _DISTANCE_LEVELS and not (field.is_list or field.is_cross):
+            level = features["ids"][:, [index]] - layout.first_rows[index]
+            columns.append((level == np.arange(field.rows)) * np.float32(np.sqrt(0.5)))
+    return np.hstack(columns)
+
+
+def _segments(
+    table: EncodedTable, observation: Observation, labelled: np.ndarray, rate: np.ndarray, weight: np.ndarray
+) -> list[dict[str, Any]]:
+    log, result = table.log, []
+    population = _sample(log, _POPULATION_ROWS, observation.population, log.validation)
+    stands_for, label = observation.population_weight[population].astype(np.float64), log.outcomes.label[labelled]
+    for each in segments(table, np.append(population, labelled)):
+        group, labelled_group = np.split(each.group, [len(population)])
+        count = len(each.names)
+        size, blocked = (np.bincount(group, stands_for * part, count) for part in (1, observation.region[population]))
+        rates = numbers.rates_by_group(labelled_group, count, label, rate, weight)
+        groups = [
+            {"name": name, "share": round(size[at] / size.sum(), 5), "blocked": round(blocked[at] / size[at], 5)}
+            | {column: values[at] for column, values in rates.items()}
+            for at, name in enumerate(each.names)
+            if size[at]
+        ]
+        if len(groups) > 1:
+            result.append({"feature": each.feature, "groups": groups})
+    return result
+
+
+def hyperparameters(config: Config) -> dict[str, bool | int | float | str]:
+    """The settings that are in effect, by their dotted names."""
+    sections = config.model_dump(mode="json", include={"method", "backbone", "training"}, exclude_none=True)
+    settings = pd.json_normalize(sections).to_dict("records")[0]
+    return {str(name): str(value) if isinstance(value, list) else value for name, value in settings.items()}
+
+
+def key_figures(config: Config, metrics: dict[str, Any]) -> dict[str, float | None]:
+    target, figures = config.data.target, dict[str, float | None]()
+    weighted = weighted_validation(metrics)
+    tested = metrics.get("test", {}).get(target.output, {}).get(target.observed_rows, {})
+    for part, values in {"validation_weighted": weighted, f"test_{target.observed_rows}": tested}.items():
+        figures |= {f"{part}/{name}": values.get(name) for name in ("log_loss", "auc", "predicted_over_actual")}
+    for name, by_estimator in metrics.get("test", {}).get("debiased", {}).get("estimates", {}).items():
+        figures |= {f"test_{estimator}/{name}": each["value"] for estimator, each in by_estimator.items()}
+    overlap = ("region_share", "effective_sample_size", "clipped_share")
+    return figures | {f"overlap/{name}": metrics["overlap"][name] for name in overlap}
