@@ -24,13 +24,13 @@ def embed(queries: int, anchors: int, path: Path) -> None:
     from tfrec_debias.extrapolation.geometry import Geometry
     from tfrec_debias.features.table import encode_config
     from tfrec_debias.training.monitor import Monitor
-    from tfrec_debias.workflows.training.training_run import Experiment
+    from tfrec_debias.workflows.training.training_run import TrainingRun
 
     world = {"seed": 1, "users": 10_000, "shops": 2_000, "blocked_share": 0.12}
     with closing(
         encode_config(to_config(simulator.simulate(1_000_000, **world), {**simulator.COLUMNS, "refit": False}))
     ) as table:
-        teacher = Experiment(table, Monitor(verbose=False)).train(TEACHER).scorer.predictor
+        teacher = TrainingRun.start(table, Monitor(verbose=False)).train(TEACHER).scorer.predictor
         shown = np.flatnonzero(table.log.outcomes.observed)[::40]
         geometry = Geometry(teacher.members, table.cache.restricted(table.encoder.layout).take(shown))
 

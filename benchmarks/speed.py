@@ -20,9 +20,9 @@ from tfrec_debias._keras import keras
 from tfrec_debias._memory import reuse_freed_memory
 from tfrec_debias.evaluation.comparison import markdown_table
 from tfrec_debias.features.cache import Cache
-from tfrec_debias.fitting.fitter import Workbench
+from tfrec_debias.training.data import TrainingData
+from tfrec_debias.training.fitter import Fitter
 from tfrec_debias.training.monitor import Monitor
-from tfrec_debias.training.trainer import Trainer
 
 EPOCHS, CSV_ROWS = 5, 20_000
 ROLES = {"click": "clicked", "categorical": SPARSE, "numeric": DENSE}
@@ -46,10 +46,10 @@ def our_steps(table_rows: int, shape: dict = SHAPE, from_disk: bool = True, **tr
     log = reference_log(BATCH * STEPS)
     table = td.features.encode(log, **ROLES, hashed=hashed, backbone=shape, batch_size=BATCH, **training)
     everything, monitor = np.ones(len(table.log), bool), Rate(verbose=False)
-    bench = Workbench(table, Trainer(table.config, ~everything, monitor))
-    cache = bench.cache() if from_disk else ReadyBatches(**vars(bench.cache()))
-    stage = bench.classifier("clicks", cache, everything, table.log.outcomes.label, np.ones(len(everything)))
-    bench.trainer.fit(replace(stage, epochs=EPOCHS))
+    fitter = Fitter(TrainingData.of(table).for_refit(), table.config.training, table.config.backbone, monitor)
+    cache = fitter.data.features if from_disk else ReadyBatches(**vars(fitter.data.features))
+    stage = fitter.classifier("clicks", cache, everything, table.log.outcomes.label, np.ones(len(everything)))
+    fitter.fit(replace(stage, epochs=EPOCHS))
     return float(np.median(monitor.rates[1:]))
 
 

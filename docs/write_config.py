@@ -7,7 +7,8 @@ from pathlib import Path
 import yaml
 from pydantic import BaseModel
 
-from tfrec_debias.config import METHODS, MethodConfig, NetworkConfig, data, methods, model, stacking
+from tfrec_debias.config import MethodConfig, NetworkConfig, data, methods, model, stacking
+from tfrec_debias.config.methods import method_options
 from tfrec_debias.config.search import Among, Between
 
 PAGE = Path(__file__).with_name("config.md")
@@ -55,9 +56,9 @@ def section_table(section: type[BaseModel]) -> str:
 
 def options_table() -> str:
     """Each option once, with the methods that have it."""
-    baselines = [name for name, options in METHODS.items() if issubclass(options, NetworkConfig)]
+    baselines = [name for name, options in method_options().items() if issubclass(options, NetworkConfig)]
     owners = defaultdict(list)
-    for name, options in METHODS.items():
+    for name, options in method_options().items():
         for key, field in options.model_fields.items() if name not in WITH_OWN_TABLE else ():
             owners[key, default_of(field), field.description, searched(field)].append(name)
     rows = []

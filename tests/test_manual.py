@@ -12,7 +12,6 @@ import yaml
 import tfrec_debias as td
 from tfrec_debias.config import METHODS
 from tfrec_debias.datasets import simulator
-from tfrec_debias.methods.registry import RECIPES
 
 ROOT = Path(__file__).parents[1]
 PAGE = (ROOT / "docs/methods.md").read_text()
@@ -29,7 +28,6 @@ def test_its_new_method_is_short_and_its_model_loads_where_the_method_is_unknown
         exec(code, result)
     finally:
         METHODS.pop("capped-ips", None)
-        RECIPES.pop("capped-ips", None)
     assert len(code.splitlines()) < 40
     scores = td.load(result["model"].path).predict(result["log"])
     assert scores["cvr"].corr(result["log"]["true_cvr"]) > 0.2

@@ -4,8 +4,9 @@ from pathlib import Path
 import pytest
 
 from tfrec_debias import Config, InputError
-from tfrec_debias.config import BACKBONES, METHODS, DataConfig, EvaluationConfig, FeaturesConfig, TrainingConfig
+from tfrec_debias.config import BACKBONES, DataConfig, EvaluationConfig, FeaturesConfig, TrainingConfig
 from tfrec_debias.config.keywords import to_config
+from tfrec_debias.config.methods import method_options
 
 MINIMAL = "data: {train: logs/a.csv, click: c, conversion: y}\nfeatures: {numeric: [x]}\n"
 
@@ -119,15 +120,15 @@ def test_the_manual_lists_every_setting_as_the_models_have_it():
     script = runpy.run_path(str(Path(__file__).parents[2] / "docs/write_config.py"))
     manual = script["PAGE"].read_text()
     assert script["rewritten"](manual) == manual
-    sections = [DataConfig, FeaturesConfig, TrainingConfig, EvaluationConfig, *BACKBONES.values(), *METHODS.values()]
+    sections = [
+        DataConfig,
+        FeaturesConfig,
+        TrainingConfig,
+        EvaluationConfig,
+        *BACKBONES.values(),
+        *method_options().values(),
+    ]
     assert [key for section in sections for key in section.model_fields if f"| `{key}` |" not in manual] == []
-
-
-def test_the_default_learning_rate_falls_for_a_wide_network_and_a_given_one_stands(load):
-    assert [load().rates(1, inputs)["learning_rate"] for inputs in (10, 300, 900)] == pytest.approx(
-        [0.015, 0.015, 0.005]
-    )
-    assert load(MINIMAL, "training.learning_rate=0.1").rates(1, 900)["learning_rate"] == 0.1
 
 
 def test_the_default_method_follows_changed_labels():

@@ -13,27 +13,22 @@ from tfrec_debias.config.keywords import to_config
 from tfrec_debias.config.methods import parse_method
 from tfrec_debias.datasets import simulator
 from tfrec_debias.features.table import encode_config
-from tfrec_debias.methods.registry import RECIPES
 from tfrec_debias.training.monitor import Monitor
 from tfrec_debias.workflows.training.train import export_model
-from tfrec_debias.workflows.training.training_run import Experiment
+from tfrec_debias.workflows.training.training_run import TrainingRun
 
 
 def encode(table, **settings):
     return encode_config(to_config(table, {"refit": False, **settings}))
 
 
-def experiment_on(table, **settings):
-    return Experiment(encode(table, **settings), Monitor(verbose=False))
+def training_on(table, **settings):
+    return TrainingRun.start(encode(table, **settings), Monitor(verbose=False))
 
 
 @pytest.fixture(scope="module")
-def experiment(world):
-    return experiment_on(world[0], **simulator.COLUMNS, max_epochs=1)
-
-
-def test_every_name_has_a_recipe():
-    assert list(RECIPES) == list(METHODS)
+def training(world):
+    return training_on(world[0], **simulator.COLUMNS, max_epochs=1)
 
 
 @pytest.mark.parametrize(
@@ -57,13 +52,13 @@ def test_every_name_has_a_recipe():
     ],
     ids=str,
 )
-def test_it_learns_the_true_ranking_and_exports(experiment, world, method, tmp_path):
-    trained, new = experiment.train(parse_method(method)), world[1].query("not blocked")
-    scores = experiment.score(trained, new)
+def test_it_learns_the_true_ranking_and_exports(training, world, method, tmp_path):
+    trained, new = training.train(parse_method(method)), world[1].query("not blocked")
+    scores = training.score(trained, new)
     assert spearmanr(scores["cvr"], new["true_cvr"]).statistic > 0.6
     assert scores["cvr"].mean() == pytest.approx(new["true_cvr"].mean(), rel=0.25)
     bounds = ["lower", "upper", "extrapolated"] * trained.config.method.name.startswith("extradebias")
-    assert export_model(experiment.table, trained, tmp_path / "model").outputs == [
+    assert export_model(training.table, trained, tmp_path / "model").outputs == [
         "cvr",
         "ctr",
         "ctcvr",
@@ -75,7 +70,7 @@ def test_it_learns_the_true_ranking_and_exports(experiment, world, method, tmp_p
 
 @pytest.fixture(scope="module")
 def twins():
-    """All pairs of a sparse rating table, and two experiments on it that differ in the unobserved rows' labels.
+    """All pairs of a sparse rating table, and two trainings on it that differ in the unobserved rows' labels.
 
     Some pairs have propensity 0, there is no floor, and most batches of eight rows hold no rating.
     """
@@ -87,49 +82,47 @@ def twins():
     table = encode(pairs, **roles, backbone="mf", batch_size=8, max_epochs=1, propensity_floor=0, min_count=1)
     outcomes = replace(table.log.outcomes, label=table.log.outcomes.label | ~table.log.outcomes.observed)
     poisoned = replace(table, log=replace(table.log, outcomes=outcomes))
-    return pairs, [Experiment(twin, Monitor(verbose=False)) for twin in (table, poisoned)]
+    return pairs, [TrainingRun.start(twin, Monitor(verbose=False)) for twin in (table, poisoned)]
 
 
 @pytest.mark.parametrize("method", [name for name in METHODS if name != "stack"])  # it needs more labels
 def test_it_is_finite_repeats_by_seed_and_ignores_unobserved_labels(twins, method):
-    pairs, experiments = twins
-    first, second = (experiment.score(experiment.train(parse_method(method)), pairs) for experiment in experiments)
-    assert experiments[0].observe().region.sum() >= 120
+    pairs, trainings = twins
+    first, second = (training.score(training.train(parse_method(method)), pairs) for training in trainings)
+    assert trainings[0].propensities().region.sum() >= 120
     assert all(((scores >= 0) & (scores <= 1)).all() for scores in first.values())
     assert first["cvr"].std() > 0
     np.testing.assert_equal(first, second)
 
 
-def test_the_papers_loss_over_predicts_in_its_region(experiment, world):
+def test_the_papers_loss_over_predicts_in_its_region(training, world):
     method = {"name": "extradebias-paper", "percentile": 16, "tau": 5}
     blocked = world[1].query("blocked")
-    assert (
-        experiment.score(experiment.train(parse_method(method)), blocked)["cvr"].mean() > 2 * blocked["true_cvr"].mean()
-    )
+    assert training.score(training.train(parse_method(method)), blocked)["cvr"].mean() > 2 * blocked["true_cvr"].mean()
 
 
-def test_the_extrapolation_term_alone_is_a_poor_model(experiment, world):
-    trained = experiment.train(parse_method({"name": "extradebias-paper", "terms": "extrapolation"}))
-    assert spearmanr(experiment.score(trained, world[1])["cvr"], world[1]["true_cvr"]).statistic < 0.6
+def test_the_extrapolation_term_alone_is_a_poor_model(training, world):
+    trained = training.train(parse_method({"name": "extradebias-paper", "terms": "extrapolation"}))
+    assert spearmanr(training.score(trained, world[1])["cvr"], world[1]["true_cvr"]).statistic < 0.6
 
 
 def test_a_percentile_finds_no_region_where_every_row_is_observed(world):
-    clicks = experiment_on(world[0][:2_000], click="clicked", categorical=["tier"], max_epochs=1)
+    clicks = training_on(world[0][:2_000], click="clicked", categorical=["tier"], max_epochs=1)
     assert clicks.train(parse_method("extradebias-paper")).metrics["overlap"]["region_share"] == 0
 
 
-def test_a_teacher_that_was_just_trained_is_reused_and_changes_nothing(experiment, world):
+def test_a_teacher_that_was_just_trained_is_reused_and_changes_nothing(training, world):
     method = parse_method({"name": "extradebias", "teacher": "snips"})
-    teacher, reused = experiment.train(method.teacher), experiment.train(method)
-    experiment.train(parse_method("naive"))
-    fresh = experiment.train(method)
+    teacher, reused = training.train(method.teacher), training.train(method)
+    training.train(parse_method("naive"))
+    fresh = training.train(method)
     assert reused.scorer.predictor.teacher is teacher.scorer.predictor is not fresh.scorer.predictor.teacher
     assert reused.metrics == fresh.metrics
 
 
-def test_dib_ships_only_the_unbiased_network(experiment):
-    (member,) = experiment.train(parse_method("dib")).scorer.predictor.members
-    (naive,) = experiment.train(parse_method("naive")).scorer.predictor.members
+def test_dib_ships_only_the_unbiased_network(training):
+    (member,) = training.train(parse_method("dib")).scorer.predictor.members
+    (naive,) = training.train(parse_method("naive")).scorer.predictor.members
     assert member.count_params() == naive.count_params()
 
 
@@ -153,9 +146,9 @@ def confounded():
     ids=["learned", "logged"],
 )
 def test_propensities_remove_the_bias_that_naive_has(confounded, source, methods):
-    experiment = experiment_on(confounded, click="c", conversion="y", numeric=["x"], max_epochs=1, **source)
+    training = training_on(confounded, click="c", conversion="y", numeric=["x"], max_epochs=1, **source)
     means = {
-        name: experiment.score(experiment.train(parse_method(name)), confounded[["x"]])["cvr"].mean()
+        name: training.score(training.train(parse_method(name)), confounded[["x"]])["cvr"].mean()
         for name in ["naive", "extradebias", *methods]
     }
     assert means == pytest.approx({"naive": 0.52, **dict.fromkeys(["extradebias", *methods], 0.4)}, abs=0.02)
@@ -164,7 +157,7 @@ def test_propensities_remove_the_bias_that_naive_has(confounded, source, methods
 @pytest.fixture(scope="module")
 def clicks_alone(confounded):
     clicks = confounded[confounded["c"]].assign(w=lambda log: np.where(log["top"], 3, 1))
-    return experiment_on(clicks, click="c", conversion="y", numeric=["x"], propensity="p", weight="w")
+    return training_on(clicks, click="c", conversion="y", numeric=["x"], propensity="p", weight="w")
 
 
 @pytest.mark.parametrize("method", ["ips", {"name": "ips", "weight_power": 0.5}, "extradebias"], ids=str)

@@ -56,12 +56,19 @@ def expectation(statistic):
     return sum(chance * float(statistic(observed)) for observed, chance in zip(PATTERNS, CHANCES, strict=True))
 
 
-def trained_by(objective, width):
-    """For each term, the columns of the outputs that its gradient reaches."""
-    outputs = tf.Variable(floats(OUTPUTS[:, :width]))
+def named(*names, values=OUTPUTS):
+    """The first column as the rate, and the next ones under `names`. A `head` takes all that are left."""
+    columns = enumerate(["rate", *names])
+    return {name: tf.Variable(floats(values[:, at:] if name == "head" else values[:, at])) for at, name in columns}
+
+
+def trained_by(objective, *names):
+    """For each term, the outputs that its gradient reaches."""
+    outputs = named(*names)
     with tf.GradientTape(persistent=True) as tape:
         terms = objective(outputs)
-    return {name: np.flatnonzero(np.any(tape.gradient(term, outputs), axis=0)).tolist() for name, term in terms.items()}
+    gradients = {term: tape.gradient(loss, outputs, unconnected_gradients="zero") for term, loss in terms.items()}
+    return {term: [name for name in outputs if np.any(each[name])] for term, each in gradients.items()}
 
 
 def test_ips_is_the_ideal_loss_if_all_is_observed_and_naive_under_a_constant_propensity():
@@ -87,7 +94,7 @@ def test_cvib_is_naive_without_its_terms_and_with_them_reads_the_unobserved_rows
 
 
 def test_dib_by_hand_and_naive_without_its_terms():
-    outputs, rows, biased = floats(OUTPUTS[:, :2]), batch(base=0 * ONES), OUTPUTS[:, 1]
+    outputs, rows, biased = named("biased"), batch(base=0 * ONES), OUTPUTS[:, 1]
     expected = 0.8 * error(LABEL) - 0.1 * error(LABEL, biased) + 0.2 * error(LABEL, LOGITS + biased)
     weighted = options("dib", mixed_weight=0.2, biased_weight=0.1)
     assert total(dib_losses(outputs, rows, weighted)) == pytest.approx(expected.mean())
@@ -97,7 +104,7 @@ def test_dib_by_hand_and_naive_without_its_terms():
 
 def test_asips_keeps_the_rows_on_which_the_teachers_agree():
     def student(first, second, agreement):
-        outputs = floats(np.column_stack([LOGITS, logit(second)]))
+        outputs = named("teacher", values=np.column_stack([LOGITS, logit(second)]))
         return float(agreement_losses(outputs, batch(taught=first), agreement)["student"])
 
     kept = np.abs(IMPUTED - PROPENSITY) <= 0.25
@@ -106,12 +113,12 @@ def test_asips_keeps_the_rows_on_which_the_teachers_agree():
     assert student(IMPUTED, PROPENSITY, 0.25) == pytest.approx(error(IMPUTED)[kept].mean())
     assert student(PROPENSITY, IMPUTED, 0.25) == pytest.approx(error(PROPENSITY)[kept].mean())
     assert student(IMPUTED, PROPENSITY, 1e-9) == 0
-    gradients = trained_by(lambda outputs: agreement_losses(outputs, batch(taught=IMPUTED), 1), 2)
-    assert gradients == {"student": [0], "teacher": [1]}
+    gradients = trained_by(lambda outputs: agreement_losses(outputs, batch(taught=IMPUTED), 1), "teacher")
+    assert gradients == {"student": ["rate"], "teacher": ["teacher"]}
 
 
 def test_esmm_ignores_unobserved_labels_and_blocked_rows_and_is_least_at_the_true_rate():
-    outputs, esmm, clickable = floats(OUTPUTS[:, :2]), options("esmm"), np.arange(8) < 7
+    outputs, esmm, clickable = named("observed"), options("esmm"), np.arange(8) < 7
     terms = multitask_losses(outputs, batch(clickable=1.0 * clickable), esmm, 0)
     assert float(terms["click"]) == pytest.approx(error(OBSERVED, OUTPUTS[:, 1])[clickable].sum() / 8)
     flipped = batch(label=np.where(OBSERVED, LABEL, 1 - LABEL), clickable=1.0 * clickable)
@@ -121,17 +128,20 @@ def test_esmm_ignores_unobserved_labels_and_blocked_rows_and_is_least_at_the_tru
     assert rates[np.argmin(expected)] == pytest.approx(0.2)
 
 
-@pytest.mark.parametrize(("escm2", "v2", "towers"), [("escm2-ips", "ips-v2", 2), ("escm2-dr", "dr-v2", 3)])
+@pytest.mark.parametrize(
+    ("escm2", "v2", "towers"),
+    [("escm2-ips", "ips-v2", ["observed"]), ("escm2-dr", "dr-v2", ["observed", "imputation"])],
+)
 def test_v2_reduces_to_escm2_and_that_to_esmm(escm2, v2, towers):
     def loss(name, **values):
-        return total(multitask_losses(floats(OUTPUTS[:, :towers]), batch(), options(name, **values), 0.01))
+        return total(multitask_losses(named(*towers), batch(), options(name, **values), 0.01))
 
     assert loss(v2, balance=0) == pytest.approx(loss(escm2))
     assert loss(escm2, risk_weight=0) == pytest.approx(loss("esmm"))
     assert len({loss(v2), loss(escm2), loss("esmm")}) == 3
-    risk = {"ips": [0]} if towers == 2 else {"dr": [0], "imputation": [2]}
-    gradients = trained_by(lambda outputs: multitask_losses(outputs, batch(), options(v2), 0.01), towers)
-    assert gradients == {"click": [1], "joint": [0, 1], **risk, "balance": [0, 1]}
+    risk = {"dr": ["rate"], "imputation": ["imputation"]} if "imputation" in towers else {"ips": ["rate"]}
+    gradients = trained_by(lambda outputs: multitask_losses(outputs, batch(), options(v2), 0.01), *towers)
+    assert gradients == {"click": ["observed"], "joint": ["rate", "observed"], **risk, "balance": ["rate", "observed"]}
 
 
 def test_the_balance_error_has_the_expectation_of_its_variance():
@@ -142,12 +152,12 @@ def test_the_balance_error_has_the_expectation_of_its_variance():
 
 
 def test_without_balance_uniform_weights_are_best_and_akbips_is_naive():
-    outputs = tf.Variable(floats(OUTPUTS * [1, 0, 1, 1, 1, 1, 1, 1]))
+    outputs = named("weight", "head", values=OUTPUTS * [1, 0, 1, 1, 1, 1, 1, 1])
     with tf.GradientTape() as tape:
-        terms = balanced_losses(outputs, batch(weight=ONES * 3 / 8), options("akbips", balance=0), imputes=False)
+        terms = balanced_losses(outputs, batch(weight=ONES * 3 / 8), options("akbips", balance=0))
     assert float(terms["ips"]) == pytest.approx(NAIVE * 3 / 8)
-    np.testing.assert_allclose(tape.gradient(terms["entropy"], outputs), 0, atol=1e-7)
-    uneven = balanced_losses(floats(OUTPUTS), batch(), options("akbips", balance=0), imputes=False)
+    np.testing.assert_allclose(tape.gradient(terms["entropy"], outputs["weight"]), 0, atol=1e-7)
+    uneven = balanced_losses(named("weight", "head"), batch(), options("akbips", balance=0))
     assert uneven["entropy"] > terms["entropy"]
 
 
@@ -165,8 +175,10 @@ def test_weights_that_balance_the_functions_of_the_error_make_ips_exact(kernel):
 
 
 def test_each_term_of_akbdr_trains_its_own_network():
-    gradients = trained_by(lambda outputs: balanced_losses(outputs, batch(), options("akbdr"), imputes=True), 8)
-    assert gradients == {"dr": [0], "imputation": [1], "entropy": [2], "imbalance": [2]}
+    gradients = trained_by(
+        lambda outputs: balanced_losses(outputs, batch(), options("akbdr")), "imputation", "weight", "head"
+    )
+    assert gradients == {"dr": ["rate"], "imputation": ["imputation"], "entropy": ["weight"], "imbalance": ["weight"]}
 
 
 def test_dr_jl_by_hand_and_ips_if_the_imputed_error_is_zero():
@@ -222,18 +234,28 @@ def test_the_imputation_of_stabledr_reaches_the_prediction_only_through_the_prop
         stabledr = options("stabledr", stabilization=stabilization)
         return stable_losses(outputs, batch(untempered=PROPENSITY, target=OBSERVED), stabledr, 0.01)
 
-    assert trained_by(objective, 3) == {"snips": [0], "imputation": [1], "propensity": [2], "stabilization": [2]}
-    first, second = (objective(floats(OUTPUTS[:, columns]), stabilization=0) for columns in ([0, 1, 2], [0, 3, 2]))
+    assert trained_by(objective, "imputation", "change") == {
+        "snips": ["rate"],
+        "imputation": ["imputation"],
+        "propensity": ["change"],
+        "stabilization": ["change"],
+    }
+    first, second = (
+        objective(named("imputation", "change", values=OUTPUTS[:, columns]), stabilization=0)
+        for columns in ([0, 1, 2], [0, 3, 2])
+    )
     assert [name for name in first if first[name] != second[name]] == ["imputation"]
 
 
 def test_dce_dr_with_identity_experts_is_dr_jl():
-    outputs = floats(np.column_stack([OUTPUTS[:, :4], ONES, ONES, 0 * ONES, 0 * ONES]))
+    outputs = named("imputation", "head", values=np.column_stack([OUTPUTS[:, :4], ONES, ONES, 0 * ONES, 0 * ONES]))
     terms = calibrated_losses(outputs, batch(held_out=0 * ONES))
     plain = joint_losses(floats(LOGITS), floats(IMPUTED), floats(PROPENSITY), floats(1 / PROPENSITY), batch())
     assert {name: float(terms[name]) for name in plain} == pytest.approx({name: float(plain[name]) for name in plain})
-    gradients = trained_by(lambda outputs: calibrated_losses(outputs, batch(held_out=1 - OBSERVED)), 8)
-    assert gradients == {"dr": [0], "imputation": [1], "calibration": [2, 3, 4, 5, 6, 7]}
+    gradients = trained_by(
+        lambda outputs: calibrated_losses(outputs, batch(held_out=1 - OBSERVED)), "imputation", "head"
+    )
+    assert gradients == {"dr": ["rate"], "imputation": ["imputation"], "calibration": ["head"]}
 
 
 def test_one_expert_is_platt_scaling_and_of_several_the_likeliest_serves():

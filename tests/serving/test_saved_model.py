@@ -21,7 +21,7 @@ from tfrec_debias.serving import warmup
 from tfrec_debias.serving.graph import Graph
 from tfrec_debias.training.monitor import Monitor
 from tfrec_debias.workflows.training.train import export_model
-from tfrec_debias.workflows.training.training_run import Experiment
+from tfrec_debias.workflows.training.training_run import TrainingRun
 
 SERVER = """
 import pickle, sys, tensorflow as tf
@@ -49,9 +49,9 @@ def test_the_graph_loader_alone_matches_the_keras_model(world, tmp_path):
     }
     settings = {**simulator.COLUMNS, **features, "refit": False, "method": {"teacher": "naive"}}
     table = encode_config(to_config(log, settings))
-    experiment = Experiment(table, Monitor(verbose=False))
-    trained = experiment.train(table.config.method)
-    export_model(experiment.table, trained, tmp_path / "model")
+    training = TrainingRun.start(table, Monitor(verbose=False))
+    trained = training.train(table.config.method)
+    export_model(training.table, trained, tmp_path / "model")
 
     kinds = {tf.string: str, tf.float32: np.float32, tf.int64: np.int64}
     request = {name: new[name].astype(kinds[kind]).tolist() for name, kind in table.encoder.input_types.items()}

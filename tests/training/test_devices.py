@@ -9,11 +9,11 @@ from tensorflow.python.framework.kernels import get_registered_kernels_for_op
 
 import tfrec_debias as td
 from tfrec_debias.datasets import simulator
-from tfrec_debias.fitting.fitter import Workbench
+from tfrec_debias.training.data import TrainingData
+from tfrec_debias.training.fitter import Fitter
 from tfrec_debias.training.monitor import Monitor
 from tfrec_debias.training.stage_model import StageModel
-from tfrec_debias.training.trainer import Trainer
-from tfrec_debias.workflows.training.training_run import Experiment
+from tfrec_debias.workflows.training.training_run import TrainingRun
 
 LOG = simulator.simulate(2_000, users=60, shops=30, ctr=0.4, cvr=0.3).assign(tags="a,b")
 
@@ -41,7 +41,7 @@ def test_every_op_of_every_training_step_has_a_gpu_kernel(backbone, monkeypatch)
     monkeypatch.setattr(StageModel, "train_step", tf.autograph.experimental.do_not_convert(recorded))
     settings = {"method": {"teacher": {"members": 1}, "tau": 1}, "max_epochs": 1, "refit": False}
     table = td.features.encode(LOG, **simulator.COLUMNS, **settings, multi_valued=["tags"], backbone=backbone)
-    Experiment(table, Monitor(verbose=False)).train(table.config.method)
+    TrainingRun.start(table, Monitor(verbose=False)).train(table.config.method)
     assert {"ResourceSparseApplyAdagradV2", "ResourceApplyAdam", "Softplus"} <= {op.type for op in ops.values()}
     assert {op.type for op in ops.values() if not has_gpu_kernel(op)} == set()
 
@@ -50,8 +50,8 @@ def test_xla_and_bfloat16_learn_what_plain_steps_do():
     table, logits = td.features.encode(LOG, **simulator.COLUMNS), []
     for option in ({}, {"xla": True}, {"bfloat16": True}):
         config, outcomes = table.config.replace(training=option), table.log.outcomes
-        bench = Workbench(table, Trainer(config, table.log.validation, Monitor(verbose=False)))
-        stage = bench.classifier("clicks", bench.cache(), outcomes.shown, outcomes.observed, outcomes.weight)
-        logits.append(bench.scores(bench.trainer.fit(replace(stage, epochs=1)), np.arange(len(LOG))))
+        fitter = Fitter(TrainingData.of(table), config.training, config.backbone, Monitor(verbose=False))
+        stage = fitter.classifier("clicks", fitter.data.features, outcomes.shown, outcomes.observed, outcomes.weight)
+        logits.append(fitter.data.scores(fitter.fit(replace(stage, epochs=1)), np.arange(len(LOG))))
     assert np.corrcoef(logits).min() > 0.99
     assert not tf.config.optimizer.get_experimental_options()["auto_mixed_precision_onednn_bfloat16"]

@@ -8,7 +8,7 @@ import tensorflow as tf
 
 import tfrec_debias as td
 from tfrec_debias.datasets import simulator
-from tfrec_debias.training.callback import Watcher
+from tfrec_debias.training.callback import StageCallback
 
 LOG = simulator.simulate(3_000, users=60, shops=30, ctr=0.4, cvr=0.3)
 ROLES = {**simulator.COLUMNS, "verbose": False, "max_epochs": 3}
@@ -29,10 +29,10 @@ def steps(monkeypatch):
 
     taken, after_step, handler = (
         Steps(),
-        Watcher.on_train_batch_end,
+        StageCallback.on_train_batch_end,
         signal.signal(signal.SIGINT, signal.default_int_handler),
     )
-    monkeypatch.setattr(Watcher, "on_train_batch_end", counted)
+    monkeypatch.setattr(StageCallback, "on_train_batch_end", counted)
     yield taken
     signal.signal(signal.SIGINT, handler)
 

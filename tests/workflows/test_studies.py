@@ -14,8 +14,8 @@ from tfrec_debias.cli import app
 from tfrec_debias.config import METHODS, Between
 from tfrec_debias.config.methods import parse_method
 from tfrec_debias.config.search import search_space
-from tfrec_debias.propensity.propensities import Observation
-from tfrec_debias.workflows.training.training_run import Experiment
+from tfrec_debias.workflows.training import training_run
+from tfrec_debias.workflows.training.training_run import TrainingRun
 
 
 @pytest.fixture
@@ -44,7 +44,7 @@ def spy(monkeypatch):
     class Spy:
         calls, limit = [], None
 
-    train, observe = Experiment.train, Observation.__init__
+    train, observe = TrainingRun.train, training_run.estimate_propensities
 
     def counted(self, method):
         if Spy.limit and len(Spy.calls) >= Spy.limit:
@@ -52,8 +52,10 @@ def spy(monkeypatch):
         Spy.calls.append(method.name)
         return train(self, method)
 
-    monkeypatch.setattr(Experiment, "train", counted)
-    monkeypatch.setattr(Observation, "__init__", lambda *args: Spy.calls.append("propensity") or observe(*args))
+    monkeypatch.setattr(TrainingRun, "train", counted)
+    monkeypatch.setattr(
+        training_run, "estimate_propensities", lambda *args: Spy.calls.append("propensity") or observe(*args)
+    )
     return Spy
 
 

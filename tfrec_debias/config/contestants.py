@@ -8,7 +8,7 @@ from typing import Any
 from pydantic import TypeAdapter
 
 from tfrec_debias.config.loading import Config, one_message, read_yaml
-from tfrec_debias.config.methods import METHODS, Method
+from tfrec_debias.config.methods import METHODS, AnyMethod
 from tfrec_debias.config.options import MethodConfig
 from tfrec_debias.errors import InputError
 
@@ -23,7 +23,9 @@ def parse_contestants(config: Config, methods: Contestants) -> dict[str, MethodC
     """
     if isinstance(methods, Mapping):
         with one_message("methods"):
-            parsed = TypeAdapter(dict[str, Method]).validate_python({str(key): value for key, value in methods.items()})
+            parsed = TypeAdapter(dict[str, AnyMethod]).validate_python(
+                {str(key): value for key, value in methods.items()}
+            )
     else:
         if isinstance(methods, str | PathLike):
             methods = methods.split(",") if isinstance(methods, str) else [methods]

@@ -1,6 +1,6 @@
 """The whole config, and its way from and to YAML."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from os import PathLike
 from pathlib import Path
@@ -10,7 +10,7 @@ import yaml
 from pydantic import Field, ValidationError, ValidationInfo, field_validator, model_validator
 
 from tfrec_debias.config.data import DataConfig, FeaturesConfig
-from tfrec_debias.config.methods import METHODS, Method, StackConfig
+from tfrec_debias.config.methods import AnyMethod, StackConfig, method_options
 from tfrec_debias.config.model import (
     BACKBONES,
     AnyBackbone,
@@ -23,12 +23,10 @@ from tfrec_debias.config.paths import local_path
 from tfrec_debias.config.section import Section
 from tfrec_debias.errors import InputError
 
-_FAMILIES: dict[str, Mapping[str, type[Section]]] = {
-    "method": METHODS,
-    "teacher": METHODS,
-    "bases": METHODS,
-    "meta": {},
-    "backbone": BACKBONES,
+_FAMILIES: dict[str, Callable[[], Mapping[str, type[Section]]]] = {
+    **dict.fromkeys(["method", "teacher", "bases"], method_options),
+    "meta": dict,
+    "backbone": BACKBONES.copy,
 }
 """The sections whose `name` decides their other keys."""
 
@@ -46,7 +44,7 @@ class Config(Section):
     data: DataConfig
     features: FeaturesConfig
     training: TrainingConfig = TrainingConfig()
-    method: Method = Field(None, validate_default=True)
+    method: AnyMethod = Field(None, validate_default=True)
     backbone: AnyBackbone = Field(None, validate_default=True)
     evaluation: EvaluationConfig = EvaluationConfig()
 
@@ -120,17 +118,6 @@ class Config(Section):
             del settings[name]  # its default depends on the other sections
         return type(self)(**settings)
 
-    def rates(self, labels: int, inputs: int) -> dict[str, float]:
-        """The optimizers' settings for a stage with that many labels and inputs, with the defaults filled in."""
-        training, backbone = self.training, self.backbone
-        decay = backbone.prior_precision / max(labels, 1) if training.weight_decay is None else training.weight_decay
-        return {
-            # Adam moves every weight alike, so a unit's noise grows with the number of its inputs.
-            "learning_rate": training.learning_rate or 0.015 * min(300 / max(inputs, 1), 1),
-            "embedding_learning_rate": training.embedding_learning_rate or backbone.embedding_learning_rate,
-            "weight_decay": decay,
-        }
-
     def to_yaml(self) -> str:
         return yaml.safe_dump(self.model_dump(mode="json"), sort_keys=False, allow_unicode=True)
 
@@ -165,7 +152,7 @@ class _UniqueKeyLoader(yaml.SafeLoader):
 
 def _updated(section: dict[str, Any], changes: Mapping[str, Any], heading: str) -> dict[str, Any]:
     """Naming another method or backbone keeps only the options that mean the same for both."""
-    family = _FAMILIES.get(heading, {})
+    family = _FAMILIES.get(heading, dict)()
     if new := family.get(str(changes.get("name"))):
         old = family.get(str(section.get("name")), new)
         shared = next(base for base in new.__mro__ if issubclass(old, base) and issubclass(base, Section))

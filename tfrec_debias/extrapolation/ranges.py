@@ -8,8 +8,9 @@ import numpy as np
 import tensorflow as tf
 
 from tfrec_debias.features.cache import Cache, spread_evenly
-from tfrec_debias.propensity.rules import MARGIN
 
+MARGIN = 1e-5
+"""How far a limit lies past the last row. This is more than the rounding of scaled values, which varies by CPU."""
 OUTWARDS = np.array([[-1], [1]], np.float32)
 """Turns the low and the high end of a range into distances that both grow outwards."""
 
@@ -85,6 +86,17 @@ class Range:
     def clip(self, features: Mapping[str, Any]) -> dict[str, Any]:
         low, high = self.edges
         return {"ids": features["ids"], "dense": tf.minimum(tf.maximum(features["dense"], low), high)}
+
+
+@dataclass(frozen=True)
+class Ranges:
+    """`known` is the range of the rows whose labels can be observed, and `logged` that of the whole population."""
+
+    known: Range
+    logged: Range
+
+    def after(self, earlier: Self) -> Self:
+        return type(self)(self.known.after(earlier.known), self.logged | earlier.logged)
 
 
 def _extremes(cache: Cache, rows: np.ndarray) -> np.ndarray:

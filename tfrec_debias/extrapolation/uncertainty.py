@@ -1,8 +1,8 @@
 """How far the teacher itself may be off: the part of the interval that no anchor can remove."""
 
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
-from typing import Any
+from dataclasses import dataclass, field
+from typing import Any, Self
 
 import numpy as np
 from scipy.special import expit
@@ -27,7 +27,11 @@ class Evidence:
     """
 
     effects: np.ndarray  # v for each field, or 0
-    information: np.ndarray  # h for each row of the embedding table
+    information: np.ndarray = field(metadata={"by_id": True})  # h for each row of the embedding table
+
+    def after(self, earlier: Self) -> Self:
+        """Information adds up. The earlier effects stand, since they rest on more rows."""
+        return type(self)(earlier.effects, earlier.information + self.information)
 
     def variance(self, cache: Cache, rows: np.ndarray) -> np.ndarray:
         """For each of `rows`, the variance of its logit that is due to ids with too few labels."""
@@ -41,15 +45,13 @@ def weigh_evidence(
     cache: Cache,
     observed: np.ndarray,
     label: np.ndarray,
-    earlier: Evidence | None = None,
 ) -> Evidence:
-    """The labels add to an `earlier` run's information. Its effects stand, since they rest on more rows."""
     layout, labelled = cache.layout, spread_evenly(observed, _SAMPLE)
-    sizes = np.array([0 if field.is_list else field.rows for field in layout.fields], int)
+    sizes = np.array([0 if each.is_list else each.rows for each in layout.fields], int)
     effects, known = np.zeros(len(sizes)), np.zeros(layout.table_rows)
     largest = np.argsort(-sizes, kind="stable")[: min(_MOST_FIELDS, (sizes >= _LEAST_IDS).sum())]
-    for field in np.flatnonzero(earlier.effects) if earlier else largest:
-        slot, unknown = layout.first_slots[field], layout.first_rows[field]
+    for index in largest:
+        slot, unknown = layout.first_slots[index], layout.first_rows[index]
         ids, logits = [], []
         for batch in cache.batches(labelled):
             ids.append(batch["ids"][:, slot] - unknown)
@@ -58,15 +60,15 @@ def weigh_evidence(
         level, rate = np.concatenate(ids), expit(np.concatenate(logits).astype(np.float64))
         rate = np.minimum(rate * label[labelled].mean() / rate.mean(), 1)
         residual, information = (label[labelled] - rate) * (level > 0), rate * (1 - rate) * (level > 0)
-        totals = [np.bincount(level, x, sizes[field]) for x in (residual, information)]
+        totals = [np.bincount(level, x, sizes[index]) for x in (residual, information)]
         agreement, pairs = (
             np.square(total).sum() - np.square(x).sum()
             for total, x in zip(totals, (residual, information), strict=True)
         )
         # Effects multiply a small rate, so their variance v shows as exp(v) - 1. Few pairs of labels show it poorly.
-        effects[field] = np.log1p(max((agreement + _PRIOR_PAIRS * _USUAL_EFFECT) / (pairs + _PRIOR_PAIRS), 1e-6))
-        known[unknown : unknown + sizes[field]] = totals[1] * observed.sum() / len(labelled)
-    return Evidence(earlier.effects, earlier.information + known) if earlier else Evidence(effects, known)
+        effects[index] = np.log1p(max((agreement + _PRIOR_PAIRS * _USUAL_EFFECT) / (pairs + _PRIOR_PAIRS), 1e-6))
+        known[unknown : unknown + sizes[index]] = totals[1] * observed.sum() / len(labelled)
+    return Evidence(effects, known)
 
 
 def variance_of_effects(

@@ -7,21 +7,22 @@ import tensorflow as tf
 
 from tfrec_debias._keras import keras
 from tfrec_debias.config.options import AKBConfig
-from tfrec_debias.fitting.problem import Ensemble, Problem
-from tfrec_debias.fitting.team import in_team
+from tfrec_debias.framework.ensemble import Ensemble
+from tfrec_debias.framework.problem import Problem
+from tfrec_debias.framework.team import in_team
 from tfrec_debias.losses import IPSLoss, kernels, risks
 from tfrec_debias.methods.doubly_robust import joint_losses
-from tfrec_debias.training.stage import Batch, Terms
+from tfrec_debias.training.stage import Batch, Logits, Terms
 
 
 def kernel_balancing(problem: Problem, options: AKBConfig, *, imputes: bool) -> Ensemble:
     problem.require_unobserved(options)
-    weight = problem.observation.population_weight
+    weight = problem.propensities.population_weight
     weight = weight * problem.observed.sum() / weight[problem.population].sum()  # an observed row counts as 1
-    objective = partial(balanced_losses, options=options, imputes=imputes)
+    objective = partial(balanced_losses, options=options)
     stage = replace(problem.stage(options.name, problem.population, objective, weight=weight), batch_labels=64)
-    weigher = problem.bench.backbone(stage.cache, 0.5)
-    team = in_team(stage, learners=2 if imputes else 1, helpers=[weigher], head=lambda *_: keras.layers.Identity())
+    weigher = problem.fitter.network(stage.cache, 0.5)
+    team = in_team(stage, *["imputation"] * imputes, weight=weigher, head=lambda *_: keras.layers.Identity())
     return problem.fit(team, options)
 
 
@@ -29,15 +30,13 @@ akbips = partial(kernel_balancing, imputes=False)
 akbdr = partial(kernel_balancing, imputes=True)
 
 
-def balanced_losses(outputs: tf.Tensor, batch: Batch, options: AKBConfig, imputes: bool) -> Terms:
-    """`outputs` holds the prediction, the imputation if there is one, the weight's logit, and the embedding."""
-    learners = 2 if imputes else 1
-    logits, weight_logits, embedded = outputs[:, 0], outputs[:, learners], outputs[:, learners + 1 :]
+def balanced_losses(outputs: Logits, batch: Batch, options: AKBConfig) -> Terms:
+    logits, weight_logits, embedded = outputs["rate"], outputs["weight"], outputs["head"]
     label, observed, weight = batch["label"], batch["observed"], batch["weight"]
     inverse = kernels.balancing_weights(weight_logits, observed, weight)
     propensity, error = tf.math.reciprocal_no_nan(inverse), risks.observed_error(logits, label, observed)
-    if imputes:
-        imputed = tf.sigmoid(outputs[:, 1])
+    if "imputation" in outputs:
+        imputed = tf.sigmoid(outputs["imputation"])
         terms = joint_losses(logits, imputed, propensity, inverse, batch)
         error -= risks.cross_entropy(logits, imputed)
     else:

@@ -7,17 +7,18 @@ import tensorflow as tf
 from scipy.special import logit
 
 from tfrec_debias.config.options import CVIBConfig, DIBConfig
-from tfrec_debias.fitting.fitter import unit_mean
-from tfrec_debias.fitting.problem import Ensemble, Problem
-from tfrec_debias.fitting.team import in_team
+from tfrec_debias.framework.ensemble import Ensemble
+from tfrec_debias.framework.problem import Problem
+from tfrec_debias.framework.team import in_team
 from tfrec_debias.losses import penalties, risks
-from tfrec_debias.training.stage import Batch, Terms
+from tfrec_debias.training.data import unit_mean
+from tfrec_debias.training.stage import Batch, Logits, Terms
 
 
 def cvib(problem: Problem, options: CVIBConfig) -> Ensemble:
     """Wang et al., NeurIPS 2020: naive, with the mean rates of observed and of all rows pulled together."""
     problem.require_unobserved(options)
-    weight = unit_mean(problem.observation.population_weight, problem.observed)
+    weight = unit_mean(problem.propensities.population_weight, problem.observed)
     stage = problem.stage("cvib", problem.population, partial(cvib_losses, options=options), weight=weight)
     return problem.fit(stage, options)
 
@@ -37,12 +38,12 @@ def dib(problem: Problem, options: DIBConfig) -> Ensemble:
     base = np.broadcast_to(logit(np.clip(problem.mean_rate, 1e-6, 1 - 1e-6)), problem.label.shape)
     weight = unit_mean(problem.weight, problem.observed)
     stage = problem.stage("dib", problem.observed, partial(dib_losses, options=options), weight=weight, base=base)
-    return problem.fit(in_team(stage, helpers=[problem.bench.backbone(stage.cache, 0.5)]), options)
+    return problem.fit(in_team(stage, biased=problem.fitter.network(stage.cache, 0.5)), options)
 
 
-def dib_losses(outputs: tf.Tensor, batch: Batch, options: DIBConfig) -> Terms:
+def dib_losses(outputs: Logits, batch: Batch, options: DIBConfig) -> Terms:
     """The absorbing logit is measured from the `base` rate. From 0.5, it would drag a rare label's rate down."""
-    unbiased, biased = tf.unstack(outputs, axis=1)
+    unbiased, biased = outputs["rate"], outputs["biased"]
 
     def risk(logits: tf.Tensor) -> tf.Tensor:
         return tf.reduce_mean(batch["weight"] * risks.cross_entropy(logits, batch["label"]))

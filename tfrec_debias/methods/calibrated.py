@@ -11,12 +11,13 @@ from scipy.special import logit
 from tfrec_debias._keras import keras
 from tfrec_debias.backbones import Backbone
 from tfrec_debias.config.options import DCEConfig
-from tfrec_debias.fitting.fitter import unit_mean
-from tfrec_debias.fitting.problem import Ensemble, Problem
-from tfrec_debias.fitting.team import in_team
+from tfrec_debias.framework.ensemble import Ensemble
+from tfrec_debias.framework.problem import Problem
+from tfrec_debias.framework.team import in_team
 from tfrec_debias.losses import penalties, risks
 from tfrec_debias.methods.doubly_robust import joint_losses
-from tfrec_debias.training.stage import Batch, Stage, Terms
+from tfrec_debias.training.data import unit_mean
+from tfrec_debias.training.stage import Batch, Logits, Stage, Terms
 
 _HELD_OUT = 0.1
 _EPOCHS = 2  # of the propensity's calibrator, and over which a choice of experts hardens
@@ -59,8 +60,8 @@ def calibration_error(logits: tf.Tensor, experts: tf.Tensor, label: tf.Tensor, e
     return risks.cross_entropy(penalties.log_odds(calibrate(logits, experts, epoch)), label)
 
 
-def calibrated_losses(outputs: tf.Tensor, batch: Batch) -> Terms:
-    logits, imputed_logits, experts = outputs[:, 0], outputs[:, 1], outputs[:, 2:]
+def calibrated_losses(outputs: Logits, batch: Batch) -> Terms:
+    logits, imputed_logits, experts = outputs["rate"], outputs["imputation"], outputs["head"]
     inverse, propensity = 1 / batch["propensity"], batch["propensity"]
     error = calibration_error(imputed_logits, experts, batch["label"], batch["epoch"])
     return {
@@ -73,14 +74,14 @@ def calibrated_losses(outputs: tf.Tensor, batch: Batch) -> Terms:
 def dce_dr(problem: Problem, options: DCEConfig) -> Ensemble:
     """A tenth of the labels train only the imputation's calibrator. Logged propensities need none."""
     problem.require_unobserved(options)
-    config = problem.bench.table.config
-    experts = partial(Experts, count=options.experts, user=config.data.user)
-    columns = problem.weighting(options, None if config.data.propensity else _calibrated_propensity(problem, experts))
+    experts = partial(Experts, count=options.experts, user=problem.data.pair[0])
+    propensity = None if problem.data.logs_propensity else _calibrated_propensity(problem, experts)
+    columns = problem.weighting(options, propensity)
     columns["propensity"] *= 1 - _HELD_OUT
-    held_out = np.random.default_rng([config.training.seed, 3]).random(len(problem.label)) < _HELD_OUT
+    held_out = np.random.default_rng([problem.fitter.training.seed, 3]).random(len(problem.label)) < _HELD_OUT
     columns |= {"observed": problem.observed & ~held_out, "held_out": problem.observed & held_out}
     stage = problem.stage(options.name, problem.population, calibrated_losses, **columns)
-    return problem.fit(in_team(stage, learners=2, head=experts), options)
+    return problem.fit(in_team(stage, "imputation", head=experts), options)
 
 
 class _ClickExperts(keras.Model):
@@ -100,19 +101,19 @@ def _calibrated_propensity(problem: Problem, experts: partial[Experts]) -> np.nd
         error = calibration_error(batch["logit"], outputs, batch["observed"], batch["epoch"])
         return {"calibration": tf.reduce_mean(batch["weight"] * error)}
 
-    observation, clicks = problem.observation, problem.observation.network
+    propensities, clicks = problem.propensities, problem.propensities.network
     assert clicks is not None
-    rows, logits = observation.clickable & problem.visible, logit(observation.floored.clip(1e-6, 1 - 1e-6))
-    columns = {"logit": logits, "observed": problem.observed, "weight": unit_mean(observation.population_weight, rows)}
+    rows, logits = propensities.clickable & problem.visible, logit(propensities.floored.clip(1e-6, 1 - 1e-6))
+    columns = {"logit": logits, "observed": problem.observed, "weight": unit_mean(propensities.population_weight, rows)}
     stage = Stage(
         "calibration",
-        problem.bench.cache(),
+        problem.data.features,
         lambda seed: _ClickExperts(clicks, experts(clicks, seed)),
         objective,
         rows,
         columns,
     )
-    network = problem.bench.trainer.fit(replace(stage, epochs=_EPOCHS, pace=0.2))
-    observed, propensity = np.flatnonzero(problem.observed), observation.floored.copy()
-    propensity[observed] = calibrate(logits[observed], problem.bench.scores(network, observed))
-    return np.maximum(propensity, observation.floor)
+    network = problem.fitter.fit(replace(stage, epochs=_EPOCHS, learning_rate_scale=0.2))
+    observed, propensity = np.flatnonzero(problem.observed), propensities.floored.copy()
+    propensity[observed] = calibrate(logits[observed], problem.data.scores(network, observed))
+    return np.maximum(propensity, propensities.floor)

@@ -7,22 +7,23 @@ import tensorflow as tf
 
 from tfrec_debias.config import IPSConfig
 from tfrec_debias.config.options import DRMSEConfig
-from tfrec_debias.fitting.initializers import continued
-from tfrec_debias.fitting.problem import Ensemble, Problem
-from tfrec_debias.fitting.team import Team, in_team
+from tfrec_debias.framework.ensemble import Ensemble
+from tfrec_debias.framework.initializers import continued
+from tfrec_debias.framework.problem import Problem
+from tfrec_debias.framework.team import Team, in_team
 from tfrec_debias.losses import DRLoss, risks
 from tfrec_debias.methods.weighting import ips_stage
-from tfrec_debias.training.stage import Batch, Stage, Terms
+from tfrec_debias.training.stage import Batch, Logits, Stage, Terms
 
 
 def dr(problem: Problem, options: IPSConfig) -> Ensemble:
     """Imputes every row's rate by IPS, and freezes it."""
     # Where every row is observed, exposure weights still leave it something to correct.
-    all_observed = (problem.observation.floored == 1)[problem.observed].all()
-    if not (all_observed and problem.bench.table.config.training.exposure):
+    all_observed = (problem.propensities.floored == 1)[problem.observed].all()
+    if not (all_observed and problem.fitter.training.exposure):
         problem.require_unobserved(options)
     imputation = problem.fit(ips_stage(problem, "imputation", options), options.model_copy(update={"members": 1}))
-    return problem.fit(_frozen_stage(problem, "dr", options, problem.rates(imputation.rate)), options)
+    return problem.fit(_frozen_stage(problem, "dr", options, problem.predicted(imputation.rate)), options)
 
 
 def joint_learning(problem: Problem, options: IPSConfig, bias_share: float | None = None) -> Ensemble:
@@ -42,13 +43,13 @@ def dr_mse(problem: Problem, options: DRMSEConfig) -> Ensemble:
 def tdr_jl(problem: Problem, options: IPSConfig) -> Ensemble:
     """Li et al., ICLR 2023: DR-JL, then one correction of the imputed rate, and more training against that."""
     propensity, members = problem.weighting(options)["propensity"], []
-    seen = problem.weight * (problem.observed & problem.bench.training)
+    seen = problem.weight * (problem.observed & problem.data.training)
     for stage, team in problem.fit_each(_joint_stage(problem, options, None), options):
         assert isinstance(team, Team)
         prediction, imputation = team.learners
-        imputed = target(problem.rates(imputation), problem.label, propensity, seen).clip(0, 1)
+        imputed = target(problem.predicted(imputation), problem.label, propensity, seen).clip(0, 1)
         final = continued(_frozen_stage(problem, "targeted", options, imputed), [prediction])
-        members.append(problem.fit_like(stage, final))
+        members.append(problem.fit_next(stage, final))
     return Ensemble(members)
 
 
@@ -80,12 +81,14 @@ def _frozen_stage(problem: Problem, name: str, options: IPSConfig, imputed: np.n
 
 
 def _joint_stage(problem: Problem, options: IPSConfig, bias_share: float | None) -> Stage:
-    def objective(logits: tf.Tensor, batch: Batch) -> Terms:
-        return joint_losses(logits[:, 0], tf.sigmoid(logits[:, 1]), batch["propensity"], batch["emphasis"], batch)
+    def objective(logits: Logits, batch: Batch) -> Terms:
+        imputed = tf.sigmoid(logits["imputation"])
+        return joint_losses(logits["rate"], imputed, batch["propensity"], batch["emphasis"], batch)
 
     problem.require_unobserved(options)
     columns = problem.weighting(options)
     emphasis = risks.imputation_weight(columns["propensity"].astype(np.float64), bias_share)
     # It can reach thousands, which would change what weight decay means for the imputation.
     emphasis /= max(np.mean((columns["weight"] * emphasis)[problem.observed]), 1e-30)
-    return in_team(problem.stage(options.name, problem.population, objective, emphasis=emphasis, **columns), learners=2)
+    stage = problem.stage(options.name, problem.population, objective, emphasis=emphasis, **columns)
+    return in_team(stage, "imputation")

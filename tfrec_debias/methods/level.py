@@ -1,6 +1,6 @@
 """Sets a model's level by the full inverse propensities, whatever weights it has learned under."""
 
-from dataclasses import astuple, dataclass
+from dataclasses import astuple, dataclass, replace
 from typing import Self
 
 import numpy as np
@@ -15,12 +15,14 @@ _STANDARD_ERRORS = 3
 class Level:
     """The corrected logit is `slope * logit + shift`.
 
-    `doubt` is the variance of that level which is due to the floor under the propensities.
+    `doubt` is the variance of that level which is due to the floor under the propensities, and `information`
+    its precision.
     """
 
     slope: float = 1.0
     shift: float = 0.0
     doubt: float = 0.0
+    information: float = 1.0
 
     @classmethod
     def fit(cls, logits: np.ndarray, label: np.ndarray, floored: np.ndarray, unfloored: np.ndarray) -> Self:
@@ -40,6 +42,8 @@ class Level:
         slope = float(np.clip(after / max(before, 1e-6), 0.5, 2))
         return cls(slope, fit_intercept(label, slope * logits, sample_weight=unfloored), variance / information**2)
 
-    def blended(self, other: Self, share: float) -> Self:
-        """Moves towards the `other` by that `share`."""
-        return type(self)(*map(float, np.array([1 - share, share]) @ [astuple(self), astuple(other)]))
+    def after(self, earlier: Self) -> Self:
+        """The mean of two levels, each weighted by its information."""
+        total = self.information + earlier.information
+        mean = np.array([self.information, earlier.information]) @ [astuple(self), astuple(earlier)] / total
+        return replace(type(self)(*map(float, mean)), information=total)

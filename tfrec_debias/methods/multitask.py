@@ -5,11 +5,12 @@ from functools import partial
 import tensorflow as tf
 
 from tfrec_debias.config.options import ESCM2Config, ESMMConfig, V2Config
-from tfrec_debias.fitting.fitter import mean_label, unit_mean
-from tfrec_debias.fitting.problem import Ensemble, Problem
+from tfrec_debias.framework.ensemble import Ensemble
+from tfrec_debias.framework.problem import Problem
 from tfrec_debias.losses import IPSLoss, penalties, risks
 from tfrec_debias.methods.doubly_robust import joint_losses
-from tfrec_debias.training.stage import Batch, Terms
+from tfrec_debias.training.data import mean_label, unit_mean
+from tfrec_debias.training.stage import Batch, Logits, Terms
 
 _HIGHEST_PROPENSITY = 0.99  # V2 divides by 1 - p
 
@@ -17,23 +18,20 @@ _HIGHEST_PROPENSITY = 0.99  # V2 divides by 1 - p
 def multitask(problem: Problem, options: ESMMConfig, *, imputes: bool = False) -> Ensemble:
     """ESMM (Ma et al., SIGIR 2018), ESCM2 (Wang et al., SIGIR 2022) or V2 (Li et al., ICML 2023), by the options."""
     problem.require_unobserved(options)
-    observation = problem.observation
-    weight = unit_mean(observation.population_weight, problem.observed)
-    click_rate = mean_label(problem.observed, weight, observation.clickable & problem.visible & problem.bench.training)
-    rates = [click_rate, problem.mean_rate] if imputes else [click_rate]
-    objective = partial(multitask_losses, options=options, floor=observation.floor)
-    stage = problem.stage(
-        options.name, problem.population, objective, *rates, weight=weight, clickable=observation.clickable
-    )
-    return problem.fit(stage, options)
+    propensities = problem.propensities
+    weight = unit_mean(propensities.population_weight, problem.observed)
+    click_rate = mean_label(problem.observed, weight, propensities.clickable & problem.visible & problem.data.training)
+    towers = {"observed": click_rate} | ({"imputation": problem.mean_rate} if imputes else {})
+    objective = partial(multitask_losses, options=options, floor=propensities.floor)
+    stage = problem.stage(options.name, problem.population, objective, weight=weight, clickable=propensities.clickable)
+    return problem.fit(problem.with_towers(stage, **towers), options)
 
 
 multitask_dr = partial(multitask, imputes=True)
 
 
-def multitask_losses(logits: tf.Tensor, batch: Batch, options: ESMMConfig, floor: float) -> Terms:
-    """`logits` holds the conversion tower, the click tower and, for DR, the imputation tower."""
-    conversion, click, *imputation = tf.unstack(logits, axis=1)
+def multitask_losses(logits: Logits, batch: Batch, options: ESMMConfig, floor: float) -> Terms:
+    conversion, click = logits["rate"], logits["observed"]
     label, observed = batch["label"], batch["observed"]
     evidence = batch["weight"] * batch["clickable"]  # blocked rows say nothing about clicks
     joint = risks.joint_cross_entropy(click, conversion, observed * label)
@@ -43,8 +41,8 @@ def multitask_losses(logits: tf.Tensor, batch: Batch, options: ESMMConfig, floor
     }
     propensity = tf.maximum(tf.sigmoid(click), floor)
     if isinstance(options, ESCM2Config):
-        if imputation:
-            risk = joint_losses(conversion, tf.sigmoid(imputation[0]), propensity, 1 / propensity, batch)
+        if "imputation" in logits:
+            risk = joint_losses(conversion, tf.sigmoid(logits["imputation"]), propensity, 1 / propensity, batch)
         else:
             risk = {"ips": IPSLoss()(conversion, label, observed, propensity, batch["weight"])}
         terms |= {name: options.risk_weight * term for name, term in risk.items()}

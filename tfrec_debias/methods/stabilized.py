@@ -6,26 +6,28 @@ from functools import partial
 import tensorflow as tf
 
 from tfrec_debias.config.options import StableDRConfig
-from tfrec_debias.fitting.problem import Ensemble, Problem
-from tfrec_debias.fitting.team import in_team
+from tfrec_debias.framework.ensemble import Ensemble
+from tfrec_debias.framework.problem import Problem
+from tfrec_debias.framework.team import in_team
 from tfrec_debias.losses import penalties, risks
-from tfrec_debias.training.stage import Batch, Terms
+from tfrec_debias.training.stage import Batch, Logits, Terms
 
 
 def stabledr(problem: Problem, options: StableDRConfig) -> Ensemble:
     """The propensities start as step 1 left them: a logistic model learns only the change to their logit."""
     problem.require_unobserved(options)
-    observation, bench = problem.observation, problem.bench
-    columns = {**problem.weighting(options), "untempered": observation.floored, "clickable": observation.clickable}
+    propensities = problem.propensities
+    columns = {**problem.weighting(options), "untempered": propensities.floored, "clickable": propensities.clickable}
     # Logged propensities are exact, and may be known only for the observed rows, so they are their own target.
-    columns["target"] = observation.floored if bench.table.config.data.propensity else problem.observed
-    objective = partial(stable_losses, options=options, floor=observation.floor)
+    columns["target"] = propensities.floored if problem.data.logs_propensity else problem.observed
+    objective = partial(stable_losses, options=options, floor=propensities.floor)
     stage = replace(problem.stage(options.name, problem.population, objective, **columns), batch_labels=64)
-    return problem.fit(in_team(stage, learners=2, helpers=[bench.logistic(stage.cache, 0.5)]), options)
+    change = problem.fitter.network(stage.cache, 0.5, logistic=True)
+    return problem.fit(in_team(stage, "imputation", change=change), options)
 
 
-def stable_losses(outputs: tf.Tensor, batch: Batch, options: StableDRConfig, floor: float) -> Terms:
-    logits, imputed, change = tf.unstack(outputs, axis=1)
+def stable_losses(outputs: Logits, batch: Batch, options: StableDRConfig, floor: float) -> Terms:
+    logits, imputed, change = outputs["rate"], outputs["imputation"], outputs["change"]
     label, observed, weight, imputed = batch["label"], batch["observed"], batch["weight"], tf.sigmoid(imputed)
     click_logits = penalties.log_odds(batch["untempered"]) + change
     propensity = tf.maximum(tf.sigmoid(click_logits), floor)

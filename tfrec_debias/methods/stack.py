@@ -1,7 +1,7 @@
 """The stacking paper's model: Platt-scaled base models into a meta-learner, each level on rows of its own."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
@@ -13,10 +13,11 @@ from tfrec_debias.errors import UnsuitableMethodError
 from tfrec_debias.evaluation.calibration import fit_blend
 from tfrec_debias.evaluation.metrics import summarize
 from tfrec_debias.features.cache import spread_evenly
-from tfrec_debias.fitting.fitter import unit_mean
-from tfrec_debias.fitting.problem import Problem
+from tfrec_debias.framework.problem import Problem
 from tfrec_debias.losses import risks
+from tfrec_debias.serving.scorer import Predictor
 from tfrec_debias.stacking.trees import Trees
+from tfrec_debias.training.data import unit_mean
 
 _MOST_ROWS, _FEWEST_OF_EACH_LABEL = 1_000_000, 10
 _PULL = 20  # towards the plain mean of the bases, about as strong as 20 rows of the rarer label
@@ -42,39 +43,45 @@ class Meta:
 
 
 @dataclass(frozen=True)
-class Stacked:
-    bases: Sequence[Any]
+class Stacked(Predictor):
+    bases: Sequence[Predictor]
     meta: Meta
+    diagnostics: Mapping[str, Any] = field(default_factory=dict)
 
     def __call__(self, features: Mapping[str, Any]) -> dict[str, tf.Tensor]:
-        return {"rate": self.rate(features)}
-
-    def rate(self, features: Mapping[str, Any]) -> tf.Tensor:
-        return self.meta(tf.stack([base.rate(features) for base in self.bases], 1))
+        return {"rate": self.meta(tf.stack([base.rate(features) for base in self.bases], 1))}
 
 
 def stack(problem: Problem, options: StackConfig) -> Stacked:
-    """The upper levels learn from the validation rows, and so are kept as they are when the bases are refitted."""
-    if "meta" in problem.kept:
-        return Stacked([problem.learn(problem, base) for base in options.bases], problem.kept["meta"])
-    rows = spread_evenly(problem.observed & (problem.weight > 0) & problem.bench.trainer.held_out, _MOST_ROWS)
-    if np.bincount(problem.label[rows], minlength=2).min() < _FEWEST_OF_EACH_LABEL:
+    """The upper levels learn from the validation rows, and so stay as they are when the bases learn from all rows."""
+    rows = spread_evenly(problem.observed & (problem.weight > 0) & problem.data.held_out, _MOST_ROWS)
+    if problem.data.held_out.any() and np.bincount(problem.label[rows], minlength=2).min() < _FEWEST_OF_EACH_LABEL:
         raise UnsuitableMethodError(
             f"stack needs {_FEWEST_OF_EACH_LABEL} validation rows of each label. Raise data.validation_share."
         )
-    if (time := problem.bench.table.log.time) is not None:
+    bases = [problem.learn(base) for base in options.bases]
+    meta, diagnostics = problem.fitter.choose(
+        "meta", lambda: _upper_levels(problem, bases, rows, options), stored=False
+    )
+    return Stacked(
+        bases, meta, {name: value for base in bases for name, value in base.diagnostics.items()} | diagnostics
+    )
+
+
+def _upper_levels(
+    problem: Problem, bases: Sequence[Predictor], rows: np.ndarray, options: StackConfig
+) -> tuple[Meta, dict[str, Any]]:
+    if (time := problem.data.time) is not None:
         rows = rows[np.argsort(time[rows], kind="stable")]
-    bases = [problem.learn(problem, base) for base in options.bases]
-    logits = np.column_stack([problem.bench.scores(base.rate, rows) for base in bases])
-    label, weight = problem.label[rows], unit_mean(problem.judge.weight, rows)[rows]
-    meta = problem.kept["meta"] = fit_meta(logits, label, weight, options, problem.bench.table.config.training.seed)
-    problem.findings["bases"] = {
+    logits = np.column_stack([problem.data.scores(base.rate, rows) for base in bases])
+    label, weight = problem.label[rows], unit_mean(problem.validator.weight, rows)[rows]
+    meta = fit_meta(logits, label, weight, options, problem.fitter.training.seed)
+    by_base = {
         base.name: {"platt": platt.tolist(), "weight": float(share)}
         | summarize(label, tf.sigmoid(own).numpy(), sample_weight=weight)
         for base, platt, share, own in zip(options.bases, meta.platt.T, meta.blend, logits.T, strict=True)
     }
-    problem.findings["meta_has_trees"] = meta.trees is not None
-    return Stacked(bases, meta)
+    return meta, {"bases": by_base, "meta_has_trees": meta.trees is not None}
 
 
 def fit_meta(logits: np.ndarray, label: np.ndarray, weight: np.ndarray, options: StackConfig, seed: int) -> Meta:

@@ -1,7 +1,7 @@
 """The network that ExtraDebias ships."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any
 
@@ -12,10 +12,12 @@ from tfrec_debias._keras import keras
 from tfrec_debias.backbones import Backbone
 from tfrec_debias.extrapolation.trend import Trend
 from tfrec_debias.extrapolation.widening import Widening
-from tfrec_debias.fitting.problem import Ensemble, Problem
+from tfrec_debias.framework.ensemble import Ensemble
+from tfrec_debias.framework.problem import Problem
 from tfrec_debias.losses import ExtraDebiasLoss
 from tfrec_debias.methods.level import Level
-from tfrec_debias.training.stage import Batch, Stage, Terms
+from tfrec_debias.serving.scorer import Predictor
+from tfrec_debias.training.stage import Batch, Logits, Stage, Terms
 
 _GENTLE = 0.1
 """Scales the student's loss, so that Adagrad's first steps do not undo what the teacher has learned."""
@@ -24,7 +26,7 @@ _GENTLE = 0.1
 class Student(keras.Model):
     """A backbone, and two small heads that learn the bounds so that serving needs no anchors.
 
-    Returns [batch, 3]: the logit, its distance to the lower bound, and its distance to the upper one.
+    Returns the logit `rate`, and how far its bounds lie `below` and `above` it.
     """
 
     def __init__(self, backbone: Backbone, gap: float, seed: int) -> None:
@@ -40,13 +42,14 @@ class Student(keras.Model):
         )
         self.built = True
 
-    def call(self, features: Mapping[str, tf.Tensor], training: bool | None = None) -> tf.Tensor:
+    def call(self, features: Mapping[str, tf.Tensor], training: bool | None = None) -> Logits:
         parts = self.backbone.embedding.fields(features["ids"]), features["dense"]
         logits = self.backbone.logits_of_parts(*parts, bool(training))[:, None]
         clipped = [tf.clip_by_value(part, -8, 8) for part in parts]
         # The bounds must not bend the prediction.
         seen = tf.stop_gradient(tf.concat([*clipped, logits - self.backbone.bias], 1))
-        return tf.concat([logits, self.gaps(seen)], 1)
+        below, above = tf.unstack(self.gaps(seen), axis=1)
+        return {"rate": logits[:, 0], "below": below, "above": above}
 
 
 @dataclass(frozen=True)
@@ -60,9 +63,9 @@ class Targets:
     gaps: np.ndarray  # [2, rows]: from the prediction to either served bound
 
 
-def student_losses(outputs: tf.Tensor, batch: Batch, loss: Mapping[str, Any]) -> Terms:
+def student_losses(outputs: Logits, batch: Batch, loss: Mapping[str, Any]) -> Terms:
     """The worst-case risk on extrapolation rows, and plain distillation on the others (Eq. 11)."""
-    logits, below, above = tf.unstack(outputs, axis=1)
+    logits, below, above = outputs["rate"], outputs["below"], outputs["above"]
     risk, inputs = ExtraDebiasLoss(**loss), (logits, batch["lower"], batch["upper"])
     misfit = tf.square(below - batch["below"]) + tf.square(above - batch["above"])
     return {
@@ -78,7 +81,7 @@ def student_stage(problem: Problem, targets: Targets, start: Backbone | None = N
         "student",
         targets.rows,
         partial(student_losses, loss=loss),
-        region=problem.observation.region,
+        region=problem.propensities.region,
         bounded=targets.bounded,
         lower=targets.lower,
         upper=targets.upper,
@@ -101,7 +104,7 @@ def student_stage(problem: Problem, targets: Targets, start: Backbone | None = N
 
 
 @dataclass(frozen=True)
-class Extrapolator:
+class Extrapolator(Predictor):
     """The student inside the known range of the numeric features, and the `trend` past it."""
 
     student: Student
@@ -110,11 +113,15 @@ class Extrapolator:
     trend: Trend
     widening: Widening
     teacher: Ensemble  # for comparison; it is not exported
+    diagnostics: Mapping[str, Any] = field(default_factory=dict)
+    extrapolates = True
 
     def __call__(self, features: Mapping[str, Any]) -> dict[str, tf.Tensor]:
-        logits, below, above = tf.unstack(self.student(self.trend.known.clip(features)), axis=1)
-        rate = self.level.slope * logits + self.level.shift + self.trend(features)
+        logits = self.student(self.trend.known.clip(features))
+        rate = self.level.slope * logits["rate"] + self.level.shift + self.trend(features)
         widening, outside = self.widening(features)
         # These errors are independent, so they add in quadrature.
-        lower, upper = (tf.sqrt(tf.square(gap) + tf.square(widening) + self.error**2) for gap in (below, above))
+        lower, upper = (
+            tf.sqrt(tf.square(logits[gap]) + tf.square(widening) + self.error**2) for gap in ("below", "above")
+        )
         return {"rate": rate, "lower": rate - lower, "upper": rate + upper, "outside": outside}

@@ -3,10 +3,11 @@
 import tensorflow as tf
 
 from tfrec_debias.config import IPSConfig, NetworkConfig
-from tfrec_debias.fitting.fitter import unit_mean, weighted_cross_entropy
-from tfrec_debias.fitting.problem import Ensemble, Problem
+from tfrec_debias.framework.ensemble import Ensemble
+from tfrec_debias.framework.problem import Problem
 from tfrec_debias.losses import IPSLoss, risks
-from tfrec_debias.training.stage import Batch, Stage, Terms
+from tfrec_debias.training.data import unit_mean
+from tfrec_debias.training.stage import Batch, Stage, Terms, weighted_loss
 
 
 def naive(problem: Problem, options: NetworkConfig) -> Ensemble:
@@ -26,7 +27,7 @@ def snips(problem: Problem, options: IPSConfig) -> Ensemble:
 
 def naive_stage(problem: Problem) -> Stage:
     weight = unit_mean(problem.weight, problem.observed)
-    return problem.stage("naive", problem.observed, weighted_cross_entropy, weight=weight)
+    return problem.stage("naive", problem.observed, weighted_loss(problem.data.target.loss), weight=weight)
 
 
 def ips_stage(problem: Problem, name: str, options: IPSConfig) -> Stage:

@@ -11,7 +11,7 @@ import numpy as np
 from scipy.stats import nbinom
 
 from tfrec_debias.features.layout import Layout
-from tfrec_debias.propensity.rules import Among, Rule
+from tfrec_debias.propensity.rules import OneOf, Rule
 
 _FEW_LEVELS = 32
 """A field with more values than this holds a list's entries, and one with fewer names the place."""
@@ -37,7 +37,7 @@ def propose_lists(
             rate_elsewhere = (events.sum(axis=0) - events[here]) / (rows.sum(axis=0) - rows[here] + 1)
             if len(blocked := _blocked_cells(events[here], rows[here] * rate_elsewhere, surprise)):
                 first = layout.first_rows
-                yield Among(place, (int(first[place] + here),)), Among(entry, tuple((first[entry] + blocked).tolist()))
+                yield OneOf(place, (int(first[place] + here),)), OneOf(entry, tuple((first[entry] + blocked).tolist()))
 
 
 def _blocked_cells(events: np.ndarray, expected: np.ndarray, surprise: float) -> np.ndarray:

@@ -1,7 +1,7 @@
 """Finds the zero-propensity region: short rules first, and then whatever else a network can see."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial, reduce
 from typing import Any
 
@@ -9,13 +9,13 @@ import numpy as np
 import tensorflow as tf
 from scipy.special import expit
 
-from tfrec_debias.features.table import EncodedTable
-from tfrec_debias.fitting.fitter import Workbench
-from tfrec_debias.propensity.click_model import EXPOSURE, PROPENSITY, PropensityLearner
+from tfrec_debias.propensity.click_model import EXPOSURE, PROPENSITY, cross_fit
 from tfrec_debias.propensity.rule_search import LEAK, SURPRISE, propose_rules
 from tfrec_debias.propensity.rules import Rule, Threshold, from_json, matches, to_json
 from tfrec_debias.propensity.zero_propensity import confirm, empty_tail
 from tfrec_debias.serving.scorer import Network
+from tfrec_debias.training.data import TrainingData
+from tfrec_debias.training.fitter import Fitter
 
 _UNEXPLAINED = 0.01
 """If the rules leave more than this share of the region unexplained, a network learns the rest."""
@@ -55,19 +55,19 @@ class Region:
     propensity_logits: np.ndarray | None = None  # if the search has already had to learn them
     is_given: bool = False  # by `data.blocked`
 
-    def fit_served(self, bench: Workbench, population: np.ndarray, weight: np.ndarray) -> ServedRegion:
-        table, outcomes = bench.table, bench.table.log.outcomes
+    def fit_served(self, fitter: Fitter, population: np.ndarray, weight: np.ndarray) -> ServedRegion:
+        data, outcomes = fitter.data, fitter.data.outcomes
         parts: list[tuple[Network, np.ndarray]] = [
-            (partial(matches, [rule], layout=table.encoder.layout), rows_matching([rule], table)) for rule in self.rules
+            (partial(matches, [rule], layout=data.encoder.layout), rows_matching([rule], data)) for rule in self.rules
         ]
-        ruled = rows_matching(self.rules, table)
+        ruled = rows_matching(self.rules, data)
         if (self.rows & ~ruled).sum() > _UNEXPLAINED * self.rows.sum():
-            stage = bench.classifier("region", bench.cache(), population & ~ruled, self.rows, np.ones(len(ruled)))
-            network = bench.trainer.fit(stage)
+            stage = fitter.classifier("region", data.features, population & ~ruled, self.rows, np.ones(len(ruled)))
+            network = fitter.fit(replace(stage, title="model of the region"))
             parts.append((lambda features: network(features) > 0, self.rows & ~ruled))
 
         unconfirmed, doubtful = [], np.zeros(len(ruled), bool)
-        if table.config.data.target.needs_click and not (self.is_given or table.config.data.shown):
+        if data.target.needs_click and not (self.is_given or data.logs_shown):
             for part, rows in parts:
                 if (outcomes.shown & rows).sum() >= _SELDOM_SHOWN * outcomes.shown.mean() * rows.sum():
                     unconfirmed.append(part)
@@ -78,54 +78,53 @@ class Region:
         return ServedRegion([part for part, _ in parts], unconfirmed, float((clicks + 0.5) / rows))
 
 
-def find_region(learner: PropensityLearner, percentile: float | None) -> Region:
+def find_region(fitter: Fitter, percentile: float | None) -> Region:
     """A warm start keeps the earlier run's rules while their rows stay empty: one day may be too few to find them."""
-    slot, layout = learner.bench.trainer.next_slot("rules"), learner.bench.table.encoder.layout
+    slot, layout = fitter.next_slot("rules"), fitter.data.encoder.layout
     earlier = slot.read_earlier()
     stored = earlier["facts"]["rules"] if earlier else []
-    region = _search(learner, percentile, [from_json(rule, layout) for rule in stored])
+    region = _search(fitter, percentile, [from_json(rule, layout) for rule in stored])
     slot.write({"rules": [to_json(rule, layout) for rule in region.rules]})
     return region
 
 
-def _search(learner: PropensityLearner, percentile: float | None, earlier: list[Rule]) -> Region:
-    table = learner.bench.table
-    log, outcomes, data = table.log, table.log.outcomes, table.config.data
-    if log.blocked is not None and log.blocked.any():
-        return Region(log.blocked, _propose(table, ~log.blocked), is_given=True)
+def _search(fitter: Fitter, percentile: float | None, earlier: list[Rule]) -> Region:
+    data, outcomes = fitter.data, fitter.data.outcomes
+    if data.blocked is not None and data.blocked.any():
+        return Region(data.blocked, _propose(data, ~data.blocked), is_given=True)
     # Being shown is the sharper evidence, where the log records it.
-    event = outcomes.shown if data.shown else outcomes.observed
-    standing = [rule for rule in earlier if not percentile and _still_empty(rows_matching([rule], table), event)]
-    proposed = [] if percentile else standing + _propose(table, event, ~rows_matching(standing, table))
+    event = outcomes.shown if data.logs_shown else outcomes.observed
+    standing = [rule for rule in earlier if not percentile and _still_empty(rows_matching([rule], data), event)]
+    proposed = [] if percentile else standing + _propose(data, event, ~rows_matching(standing, data))
     # The network does not see the boxes, so that it can say how many events they should have held.
     steps = _staircase(proposed)
-    rest = ~rows_matching([rule for rule in proposed if rule not in steps], table)
+    rest = ~rows_matching([rule for rule in proposed if rule not in steps], data)
 
-    logits, is_propensity = np.zeros((2, len(log))), False
-    if (rest & ~event & learner.bench.training).any():
-        is_propensity = not data.target.needs_click or not (data.shown or log.candidate.any())
-        logits = learner.cross_fit(PROPENSITY if is_propensity else EXPOSURE, rest, event)
+    logits, is_propensity = np.zeros((2, len(data))), False
+    if (rest & ~event & data.training).any():
+        is_propensity = not data.target.needs_click or not (data.logs_shown or data.candidate.any())
+        logits = cross_fit(fitter, PROPENSITY if is_propensity else EXPOSURE, rest, event)
 
     probability = expit(logits[0])
     rules = [
         rule
         for rule in proposed
-        if rule in steps or rule in standing or confirm(rows_matching([rule], table), event, probability, log.user)
+        if rule in steps or rule in standing or confirm(rows_matching([rule], data), event, probability, data.user)
     ]
-    rows = rows_matching(rules, table)
+    rows = rows_matching(rules, data)
     if percentile:
-        stands_for = np.where(outcomes.observed | log.candidate, 1, 1 / log.unobserved_rate)
+        stands_for = np.where(outcomes.observed | data.candidate, 1, 1 / data.unobserved_rate)
         cut = np.percentile(probability, percentile, weights=stands_for, method="inverted_cdf")
         # Rows that tie with the cut are taken too, but never all: where every row is observed, all tie.
         rows = (probability <= cut) & (probability < probability.max())
     elif logits.any():
-        rows[rest] |= empty_tail(probability[rest], event[rest], None if log.user is None else log.user[rest])
+        rows[rest] |= empty_tail(probability[rest], event[rest], None if data.user is None else data.user[rest])
     rows |= outcomes.logged_propensity == 0
-    return Region(rows, rules or _propose(table, ~rows), logits if is_propensity else None)
+    return Region(rows, rules or _propose(data, ~rows), logits if is_propensity else None)
 
 
-def rows_matching(rules: list[Rule], table: EncodedTable) -> np.ndarray:
-    return matches(rules, {"ids": table.cache.ids, "dense": table.cache.dense}, table.encoder.layout)
+def rows_matching(rules: list[Rule], data: TrainingData) -> np.ndarray:
+    return matches(rules, {"ids": data.cache.ids, "dense": data.cache.dense}, data.encoder.layout)
 
 
 def _still_empty(inside: np.ndarray, event: np.ndarray) -> bool:
@@ -140,10 +139,10 @@ def _staircase(rules: list[Rule]) -> list[Rule]:
     return [rule for rule, features in zip(rules, cut, strict=True) if len(features) > 1 and cut.count(features) > 2]
 
 
-def _propose(table: EncodedTable, event: np.ndarray, among: np.ndarray | None = None) -> list[Rule]:
+def _propose(data: TrainingData, event: np.ndarray, among: np.ndarray | None = None) -> list[Rule]:
     """Rules may use any feature whose values can be named, except the user: no policy names single people."""
-    statistics, layout = table.encoder.statistics, table.encoder.layout
+    statistics, layout = data.encoder.statistics, data.encoder.layout
     vocabularies = statistics.categorical | statistics.multi_valued
     named = {*statistics.calendar, *(name for name, v in vocabularies.items() if not (v.buckets or v.holds_addresses))}
-    fields = [index for index, field in enumerate(layout.fields) if field.name in named - {table.config.data.user}]
-    return propose_rules(table.cache.restricted(layout), event, fields, among)
+    fields = [index for index, field in enumerate(layout.fields) if field.name in named - {data.pair[0]}]
+    return propose_rules(data.cache.restricted(layout), event, fields, among)

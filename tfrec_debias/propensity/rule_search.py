@@ -9,10 +9,11 @@ from collections.abc import Collection, Iterator
 
 import numpy as np
 
+from tfrec_debias.extrapolation.ranges import MARGIN
 from tfrec_debias.features.cache import Arrays, Cache, spread_evenly
 from tfrec_debias.features.layout import Layout
 from tfrec_debias.propensity.list_search import propose_lists
-from tfrec_debias.propensity.rules import MARGIN, Among, Condition, Missing, Rule, Threshold, matches
+from tfrec_debias.propensity.rules import Condition, Missing, OneOf, Rule, Threshold, matches
 
 SURPRISE = 15.0
 """A box is empty by design if at least this many events were expected in it: by chance, 3 times in 10 million."""
@@ -103,13 +104,13 @@ class _Search:
             counts = self._level_counts(field, sample["ids"])
             for level in np.argsort(-counts, kind="stable")[:_LEVELS]:
                 if counts[level] > len(sample["ids"]) / 500:
-                    yield Among(field, (int(layout.first_rows[field] + level),))
+                    yield OneOf(field, (int(layout.first_rows[field] + level),))
                 if counts[level] > len(sample["ids"]) / 10:
-                    yield Among(field, (int(layout.first_rows[field] + level),), negated=True)
+                    yield OneOf(field, (int(layout.first_rows[field] + level),), negated=True)
 
     def _single_rules(self, fields: Collection[int]) -> list[Rule]:
         """Found directly, for they may be too small for the coarse conditions."""
-        seeds: list[Condition] = [Among(field, ()) for field in fields]
+        seeds: list[Condition] = [OneOf(field, ()) for field in fields]
         seeds += [condition for condition in self._conditions if isinstance(condition, Missing)]
         for feature in range(len(self._layout.numeric)):
             seeds += [Threshold(feature, True, np.inf, np.inf), Threshold(feature, False, -np.inf, -np.inf)]
@@ -158,7 +159,7 @@ class _Search:
                     del conditions[position]
                 elif isinstance(condition, Threshold):
                     conditions[position] = self._move_cut(condition, around)
-                elif isinstance(condition, Among) and not condition.negated:
+                elif isinstance(condition, OneOf) and not condition.negated:
                     conditions[position] = self._add_levels(condition, around)
         return tuple(conditions)
 
@@ -181,7 +182,7 @@ class _Search:
         nearest = float(silent[-beyond[last]])
         return Threshold(condition.feature, condition.above, sign * (float(events[last]) + MARGIN), sign * nearest)
 
-    def _add_levels(self, condition: Among, around: np.ndarray) -> Among:
+    def _add_levels(self, condition: OneOf, around: np.ndarray) -> OneOf:
         ids, event = self._everything["ids"], self._event
         events, silent = (
             self._level_counts(condition.field, ids, around & rows) for rows in (event, ~event & self._unexplained)
@@ -191,7 +192,7 @@ class _Search:
         enough = np.log(len(events)) + (4 if condition.ids else SURPRISE)
         unknown = self._layout.first_rows[condition.field]
         empty = unknown + np.flatnonzero((events <= LEAK * expected) & (expected >= enough))
-        return Among(condition.field, tuple(sorted({*condition.ids, *empty[empty != unknown].tolist()})))
+        return OneOf(condition.field, tuple(sorted({*condition.ids, *empty[empty != unknown].tolist()})))
 
     def _level_counts(self, field: int, ids: np.ndarray, rows: np.ndarray | slice = slice(None)) -> np.ndarray:
         levels = ids[rows, self._layout.slots_of(field)].ravel() - self._layout.first_rows[field]
@@ -214,7 +215,7 @@ class _Search:
 
 
 def _length(rule: Rule) -> tuple[int, int]:
-    return len(rule), sum(len(condition.ids) for condition in rule if isinstance(condition, Among))
+    return len(rule), sum(len(condition.ids) for condition in rule if isinstance(condition, OneOf))
 
 
 def _best(scores: np.ndarray, count: int, least: float) -> list[tuple[int, int]]:

@@ -11,12 +11,11 @@ import tensorflow as tf
 
 from tfrec_debias.data.files.sources import connect
 from tfrec_debias.data.tables.expressions import quote
+from tfrec_debias.extrapolation.ranges import MARGIN
 from tfrec_debias.features.encoder import Encoder
 from tfrec_debias.features.layout import Layout
 from tfrec_debias.features.tokens import is_concealed
 
-MARGIN = 1e-5
-"""How far a cut lies past the last event. More than the rounding of scaled values, which varies by CPU."""
 _UNKNOWN = "<unknown>"
 
 
@@ -62,7 +61,7 @@ class Missing:
 
 
 @dataclass(frozen=True)
-class Among:
+class OneOf:
     """A categorical feature, or some entry of a list, is one of `ids`; or, if `negated`, is not."""
 
     field: int
@@ -112,7 +111,7 @@ class Among:
         return sorted(literal(int(row - encoder.layout.first_rows[self.field] - 1)) for row in self.ids)
 
 
-Condition = Threshold | Missing | Among
+Condition = Threshold | Missing | OneOf
 Rule = tuple[Condition, ...]
 
 
@@ -134,12 +133,12 @@ def to_json(rule: Rule, layout: Layout) -> list[dict[str, Any]]:
 
 
 def from_json(stored: Sequence[Mapping[str, Any]], layout: Layout) -> Rule:
-    kinds = (Among if "ids" in each else Threshold if "cut" in each else Missing for each in stored)
+    kinds = (OneOf if "ids" in each else Threshold if "cut" in each else Missing for each in stored)
     return tuple(_shifted(kind(**each), layout, 1) for kind, each in zip(kinds, stored, strict=True))
 
 
 def _shifted(condition: Condition, layout: Layout, sign: int) -> Condition:
-    if not isinstance(condition, Among):
+    if not isinstance(condition, OneOf):
         return condition
     return replace(condition, ids=tuple(int(row + sign * layout.first_rows[condition.field]) for row in condition.ids))
 
@@ -150,7 +149,7 @@ def describe(rule: Rule, encoder: Encoder) -> str:
 
 def to_sql(rule: Rule, encoder: Encoder) -> str | None:
     """The rule as a condition for `data.blocked`, if it can be written as one."""
-    conditions = [each.to_sql(encoder) if isinstance(each, Among) else each.describe(encoder) for each in rule]
+    conditions = [each.to_sql(encoder) if isinstance(each, OneOf) else each.describe(encoder) for each in rule]
     return " AND ".join(sorted(filter(None, conditions))) if all(conditions) else None
 
 

@@ -7,20 +7,32 @@ from typing import Any, Protocol
 import tensorflow as tf
 
 from tfrec_debias.config import Target
+from tfrec_debias.training.links import INVERSE_LINKS
 
 Network = Callable[[Mapping[str, Any]], tf.Tensor]
 """From encoded features to one value for each row."""
 
 
-class Predictor(Protocol):
+class Predictor:
     """What a method learns. From encoded features it gives the logit `rate`, and may give:
 
     `observed`: the logit of the label being observed, if the method learns its own;
     `lower`, `upper`: logits around `rate`;
     `outside`: whether the row lies outside the observed data.
+
+    Attributes:
+        diagnostics: What it found while learning, for metrics.json.
+        extrapolates: Whether it takes numbers past the log's range. Otherwise they are clipped to that range first.
     """
 
-    def __call__(self, features: Mapping[str, Any]) -> dict[str, tf.Tensor]: ...
+    diagnostics: Mapping[str, Any] = {}
+    extrapolates = False
+
+    def __call__(self, features: Mapping[str, Any]) -> dict[str, tf.Tensor]:
+        raise NotImplementedError
+
+    def rate(self, features: Mapping[str, Any]) -> tf.Tensor:
+        return self(features)["rate"]
 
 
 class Region(Protocol):
@@ -41,14 +53,15 @@ class Scorer:
     platt: tuple[float, float] | None = None
     """A slope and an intercept for the rate's logit."""
     clip: Callable[[Mapping[str, Any]], Mapping[str, Any]] = dict
-    """Brings the features into the range of the log, for a predictor that does not see to that itself."""
+    """Brings the features into the range of the log."""
 
     def __call__(self, features: Mapping[str, Any]) -> dict[str, tf.Tensor]:
-        logits, in_region = self.predictor(self.clip(features)), self.in_region(features)
+        logits = self.predictor(features if self.predictor.extrapolates else self.clip(features))
+        in_region, inverse_link = self.in_region(features), INVERSE_LINKS[self.target.link]
         if self.platt:
             slope, intercept = self.platt
             logits |= {name: slope * logits[name] + intercept for name in ("rate", "lower", "upper") if name in logits}
-        outputs = {self.target.output: tf.sigmoid(logits["rate"])}
+        outputs = {self.target.output: inverse_link(logits["rate"])}
         observed = logits.get("observed", self.observed(features) if self.observed else None)
         if observed is not None:
             rate = tf.sigmoid(observed)
@@ -60,7 +73,7 @@ class Scorer:
             outputs["ctr_unblocked"] = tf.identity(outputs["ctr"])
         if "lower" in logits:
             # The float32 sigmoid is not monotonic in its last digit.
-            outputs["lower"] = tf.minimum(tf.sigmoid(logits["lower"]), outputs[self.target.output])
-            outputs["upper"] = tf.maximum(tf.sigmoid(logits["upper"]), outputs[self.target.output])
+            outputs["lower"] = tf.minimum(inverse_link(logits["lower"]), outputs[self.target.output])
+            outputs["upper"] = tf.maximum(inverse_link(logits["upper"]), outputs[self.target.output])
             outputs["extrapolated"] = tf.cast(in_region | logits["outside"], tf.float32)
         return outputs

@@ -10,7 +10,8 @@ import pandas as pd
 from pydantic import BaseModel
 from pydantic_core import to_jsonable_python
 
-from tfrec_debias.config import BACKBONES, METHODS, Config, Join
+from tfrec_debias.config import BACKBONES, Config, Join
+from tfrec_debias.config.methods import method_options
 from tfrec_debias.data.files.sources import list_files
 
 Identity = dict[str, Any]
@@ -56,7 +57,7 @@ def changes(earlier: Mapping[str, Any], now: Mapping[str, Any]) -> list[str]:
 
 def _with_defaults(identity: Mapping[str, Any]) -> Identity:
     sections: dict[str, Any] = {name: field.annotation for name, field in Config.model_fields.items()}
-    sections["method"] = METHODS.get(identity.get("method.name", ""))
+    sections["method"] = method_options().get(identity.get("method.name", ""))
     sections["backbone"] = BACKBONES.get(identity.get("backbone.name", ""))
     defaults = {f"{name}.{key}": value for name, kind in sections.items() for key, value in _defaults(kind).items()}
     return {key: _completed(value) for key, value in {**defaults, **identity}.items()} | {
@@ -67,7 +68,10 @@ def _with_defaults(identity: Mapping[str, Any]) -> Identity:
 def _completed(value: Any) -> Any:
     """A method may hold others, such as its teacher."""
     if isinstance(value, dict):
-        return {key: _completed(each) for key, each in (_defaults(METHODS.get(str(value.get("name")))) | value).items()}
+        return {
+            key: _completed(each)
+            for key, each in (_defaults(method_options().get(str(value.get("name")))) | value).items()
+        }
     return [_completed(each) for each in value] if isinstance(value, list | tuple) else value
 
 

@@ -1,1 +1,1 @@
-"""Runs stages through Keras fit, with early stopping, TensorBoard and progress."""
+"""Fits networks to the training data through Keras fit, with early stopping, checkpoints and TensorBoard."""

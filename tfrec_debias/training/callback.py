@@ -31,19 +31,23 @@ class Progress:
     finished: bool = False
     curve: list[Metrics] = field(default_factory=list)
     kept_losses: np.ndarray = field(default_factory=lambda: np.zeros(0))
+    is_resumed: bool = False
+
+    def facts(self) -> dict[str, Any]:
+        return {name: getattr(self, name) for name in ("step", "kept_epoch", "finished", "curve")}
 
 
 @dataclass(frozen=True)
 class Plan:
     rows: np.ndarray
-    judged: np.ndarray
+    validation: np.ndarray
     steps: int  # of an epoch
     epochs: int
     patience: int | None  # None for a fixed length
 
 
 @dataclass(eq=False)
-class Watcher(keras.callbacks.Callback):
+class StageCallback(keras.callbacks.Callback):
     """Copies the weights worth keeping into `network`. It pauses training once any worker `wants_pause`."""
 
     stage: Stage
@@ -86,9 +90,9 @@ class Watcher(keras.callbacks.Callback):
 
     def _end_epoch(self, epoch: int) -> None:
         stage, plan, progress, losses = self.stage, self.plan, self.progress, np.zeros(0)
-        if stage.judge and len(plan.judged):
-            losses, metrics = stage.judge(
-                run_in_batches(self.model.first_logits, stage.cache, plan.judged), plan.judged
+        if stage.validator and len(plan.validation):
+            losses, metrics = stage.validator(
+                run_in_batches(self.model.rate, stage.cache, plan.validation), plan.validation
             )
             progress.curve.append(metrics)
             self.record(stage.label, {f"validation/{name}": value for name, value in metrics.items()}, progress.step)
@@ -106,6 +110,6 @@ class Watcher(keras.callbacks.Callback):
         progress.finished = self.cluster.anyone(progress.finished or epoch == plan.epochs)
 
     def _has_few_labels(self) -> bool:
-        assert self.stage.judge
-        positives = self.stage.judge.label[self.plan.judged].sum()
-        return bool(min(positives, len(self.plan.judged) - positives) < _FEW_LABELS)
+        assert self.stage.validator
+        positives = self.stage.validator.label[self.plan.validation].sum()
+        return bool(min(positives, len(self.plan.validation) - positives) < _FEW_LABELS)

@@ -7,7 +7,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
-from urllib.parse import quote
+from urllib.parse import quote, unquote
 
 import numpy as np
 
@@ -25,6 +25,7 @@ class Slot:
     path: Path | None = None
     earlier_path: Path | None = None
     writes: bool = True
+    migrated: Record | None = None
 
     def write(self, facts: Mapping[str, Any], **groups: Sequence[Any]) -> None:
         if self.path and self.writes:
@@ -34,7 +35,7 @@ class Slot:
         return _read(self.path)
 
     def read_earlier(self) -> Record | None:
-        return _read(self.earlier_path)
+        return self.migrated or _read(self.earlier_path)
 
 
 def _file_name(label: str, number: int) -> str:
@@ -56,24 +57,21 @@ class Checkpoints:
         earlier: The folder of the stages to warm-start from.
         origins: For each row of this run's embedding table, the row that it had there.
         writes: False for a worker that is not the chief.
+        migrated: By label, the records that an earlier format stored in another way.
     """
 
     folder: Path | None = None
     earlier: Path | None = None
     origins: np.ndarray | None = None
     writes: bool = True
+    migrated: Mapping[str, Record] = field(default_factory=dict)
     _counts: Counter[tuple[str, bool]] = field(default_factory=Counter)
 
     def next_slot(self, label: str, *, refit: bool) -> Slot:
         self._counts[label, refit] += 1
         name = _file_name(label, self._counts[label, refit])
-        return Slot(
-            self.folder and self.folder / _PHASES[refit] / name, self.earlier and self.earlier / name, self.writes
-        )
-
-    def read_earlier(self, label: str) -> Record | None:
-        """The earlier run's first stage with that label."""
-        return _read(self.earlier and self.earlier / _file_name(label, 1))
+        path, earlier = self.folder and self.folder / _PHASES[refit] / name, self.earlier and self.earlier / name
+        return Slot(path, earlier, self.writes, self.migrated.get(label))
 
     def carried(self, by_row: np.ndarray, rows: int, fresh: float | None = None) -> np.ndarray:
         """An earlier array over table rows, rearranged for the first `rows` of this run's table.
@@ -93,6 +91,12 @@ class Checkpoints:
         write_text(target / _STAGES, json.dumps(sorted(last)))
         for name, path in last.items():
             shutil.copyfile(path, target / name)
+
+
+def read_all(folder: Path, pattern: str) -> dict[str, Record]:
+    """By label, the first record of each stored stage whose label matches a glob `pattern`."""
+    paths = folder.glob(f"{pattern}.1.npz")
+    return {unquote(path.name.removesuffix(".1.npz")): record for path in paths if (record := _read(path))}
 
 
 def require_all_stages(folder: Path) -> None:

@@ -6,11 +6,26 @@ from collections.abc import Mapping, Sequence
 import tensorflow as tf
 
 from tfrec_debias._keras import keras, tfrs
-from tfrec_debias.config import TrainingConfig
+from tfrec_debias.config import BackboneConfig, TrainingConfig
+from tfrec_debias.features.layout import Layout
 from tfrec_debias.training.stage import Stage
 
 INITIAL_ACCUMULATOR = 0.5
 _WARM_UP, _FIRST_SHARE = 0.1, 0.04
+
+
+def default_settings(
+    training: TrainingConfig, backbone: BackboneConfig, layout: Layout, labels: int
+) -> dict[str, float]:
+    """The optimizers' settings for a stage with that many labels, with the defaults filled in."""
+    inputs = layout.embedded_width(backbone.embedding_dim)
+    decay = backbone.prior_precision / max(labels, 1) if training.weight_decay is None else training.weight_decay
+    return {
+        # Adam moves every weight alike, so a unit's noise grows with the number of its inputs.
+        "learning_rate": training.learning_rate or 0.015 * min(300 / max(inputs, 1), 1),
+        "embedding_learning_rate": training.embedding_learning_rate or backbone.embedding_learning_rate,
+        "weight_decay": decay,
+    }
 
 
 class Schedule(keras.optimizers.schedules.LearningRateSchedule):
@@ -38,25 +53,25 @@ class Optimizers:
     def __init__(
         self,
         training: TrainingConfig,
-        rates: Mapping[str, float],
+        settings: Mapping[str, float],
         stage: Stage,
         sparse: Sequence[tf.Variable],
         dense: Sequence[tf.Variable],
     ) -> None:
-        adamw, pace = training.optimizer == "adamw", stage.pace
+        adamw, scale = training.optimizer == "adamw", stage.learning_rate_scale
         self._schedule = Schedule(
-            pace * rates["learning_rate"], (stage.epochs or training.max_epochs) if adamw else None
+            scale * settings["learning_rate"], (stage.epochs or training.max_epochs) if adamw else None
         )
         if adamw:
             self.combined = self._adam = keras.optimizers.AdamW(
-                self._schedule, rates["weight_decay"], jit_compile=False
+                self._schedule, settings["weight_decay"], jit_compile=False
             )
             self._adam.build([*sparse, *dense])
             self._starts, self.accumulators = [(self._adam, 0.0)], []
         else:
             # The legacy optimizers update a variable in one fused kernel.
             self._adam = keras.optimizers.legacy.Adam(self._schedule)
-            adagrad = keras.optimizers.legacy.Adagrad(pace * rates["embedding_learning_rate"], INITIAL_ACCUMULATOR)
+            adagrad = keras.optimizers.legacy.Adagrad(scale * settings["embedding_learning_rate"], INITIAL_ACCUMULATOR)
             self.combined = tfrs.experimental.optimizers.CompositeOptimizer(
                 [(adagrad, lambda: sparse), (self._adam, lambda: dense)]
             )

@@ -13,17 +13,33 @@ from scipy.special import expit
 from tfrec_debias._keras import keras
 from tfrec_debias.evaluation.metrics import Metrics, summarize
 from tfrec_debias.features.cache import Cache
+from tfrec_debias.training.links import LOSSES
 
 Batch = Mapping[str, tf.Tensor]
 """A stage's columns for some rows, and the scalar `epoch`: how many have been done, as a fraction."""
 Terms = dict[str, tf.Tensor]
-Objective = Callable[[tf.Tensor, Batch], Terms]
-"""From the network's outputs and the batch to named scalar losses, which are added up."""
+Logits = Mapping[str, tf.Tensor]
+"""The outputs of a network that has several. The target's logit is named `rate`."""
+Objective = Callable[[Any, Batch], Terms]
+"""From the network's logit, or its `Logits`, and the batch to named scalar losses, which are added up."""
+
+
+def rate_of(outputs: tf.Tensor | Logits) -> tf.Tensor:
+    return outputs["rate"] if isinstance(outputs, Mapping) else outputs
+
+
+def weighted_loss(loss: str = "cross_entropy") -> Objective:
+    """The mean of the batch's `weight` times that loss of its `label`."""
+    return partial(_weighted_loss, loss=loss)
+
+
+def _weighted_loss(logits: tf.Tensor, batch: Batch, loss: str) -> Terms:
+    return {loss: tf.reduce_mean(batch["weight"] * LOSSES[loss](logits, batch["label"]))}
 
 
 @dataclass(frozen=True)
-class Judge:
-    """Scores a network's first logit by weighted log loss, on those of `rows` that are held out."""
+class Validator:
+    """Scores a network's `rate` by weighted log loss, on those of `rows` that are held out."""
 
     rows: np.ndarray
     label: np.ndarray
@@ -50,23 +66,25 @@ class Stage:
     objective: Objective
     rows: np.ndarray
     columns: Mapping[str, np.ndarray] = field(repr=False)
-    judge: Judge | None = None
+    validator: Validator | None = None
     member: int = 0
+    title: str = ""
+    """What the console calls it. Its `label` names its seed, its checkpoint and its TensorBoard run."""
     epochs: int | None = None
     """A fixed length, in place of early stopping."""
     overrides: Mapping[str, float] = field(default_factory=dict)
     """Settings of `training` that differ for this stage."""
     batch_labels: int = 0
     """For a loss that normalises over the labelled rows of a batch: how many of them a batch needs."""
-    pace: float = 1.0
+    learning_rate_scale: float = 1.0
     """A factor on both learning rates."""
     borrowed: Callable[[Any], list[tf.Variable]] = lambda network: []
     """The network's id tables that start from another stage's. A warm start adds what that has learned since."""
 
     @cached_property
     def labelled(self) -> np.ndarray:
-        """The rows that its judge could score."""
-        return self.judge.rows & (self.judge.weight > 0) if self.judge else np.zeros_like(self.rows)
+        """The rows that its validator could score."""
+        return self.validator.rows & (self.validator.weight > 0) if self.validator else np.zeros_like(self.rows)
 
     def has_objective_of(self, other: "Stage") -> bool:
         """Whether the two compute their losses alike. A closure may hold anything, and so equals only itself."""

@@ -1,5 +1,6 @@
 """The Keras model that trains a stage."""
 
+from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, nullcontext
 from functools import cached_property, partial
@@ -10,11 +11,10 @@ import tensorflow as tf
 
 from tfrec_debias._keras import keras, tfrs
 from tfrec_debias.backbones import FeatureEmbedding
-from tfrec_debias.backbones.backbone import first_logit
 from tfrec_debias.config import TrainingConfig
 from tfrec_debias.features.cache import signature
 from tfrec_debias.training.optimizers import Optimizers
-from tfrec_debias.training.stage import Stage
+from tfrec_debias.training.stage import Stage, rate_of
 
 _BFLOAT16 = "auto_mixed_precision_onednn_bfloat16"
 
@@ -27,7 +27,13 @@ class StageModel(tfrs.Model):
     """
 
     def __init__(
-        self, network: keras.Model, stage: Stage, training: TrainingConfig, rates: Mapping[str, float], *, decays: bool
+        self,
+        network: keras.Model,
+        stage: Stage,
+        training: TrainingConfig,
+        settings: Mapping[str, float],
+        *,
+        decays: bool,
     ) -> None:
         super().__init__()
         self.network, self._objective = network, stage.objective
@@ -40,13 +46,13 @@ class StageModel(tfrs.Model):
         tables = id_tables(network)
         self._sparse = [weight for weight in network.trainable_weights if weight.ref() in tables]
         dense = [weight for weight in network.trainable_weights if weight.ref() not in tables]
-        self._optimizers = Optimizers(training, rates, stage, list(self._sparse), dense)
+        self._optimizers = Optimizers(training, settings, stage, list(self._sparse), dense)
         self.compile(optimizer=self._optimizers.combined)
 
     @cached_property
-    def first_logits(self) -> Callable[[Mapping[str, tf.Tensor]], tf.Tensor]:
-        """What a judge scores, traced once for all epochs and networks."""
-        run = tf.function(lambda features: first_logit(self.network(features)), autograph=False)
+    def rate(self) -> Callable[[Mapping[str, tf.Tensor]], tf.Tensor]:
+        """What a validator scores, traced once for all epochs and networks."""
+        run = tf.function(lambda features: rate_of(self.network(features)), autograph=False)
         return run.get_concrete_function(self._inputs)
 
     @property
@@ -91,6 +97,30 @@ class StageModel(tfrs.Model):
             gradients, _ = tf.clip_by_global_norm(gradients, self._clip_norm * rows)
         self.optimizer.apply_gradients(zip(gradients, weights, strict=True))
         return {name: mean.result() for name, mean in self._means.items()}
+
+
+class StageModels:
+    """The compiled models of a run. Stages whose steps compute the same share one."""
+
+    def __init__(self) -> None:
+        self._by_key: defaultdict[Any, list[tuple[Stage, StageModel]]] = defaultdict(list)
+
+    def compiled(
+        self, stage: Stage, like: keras.Model, training: TrainingConfig, settings: Mapping[str, float], *, decays: bool
+    ) -> StageModel:
+        """A model for the stage's network, of which `like` is one."""
+        structure = tuple(map(type, [like, *like.submodules])), tuple(tuple(weight.shape) for weight in like.weights)
+        # Only AdamW has its weight decay and its number of epochs in the graph.
+        decay = (settings["weight_decay"], stage.epochs) if training.optimizer == "adamw" else decays
+        learning_rates = settings["learning_rate"], settings["embedding_learning_rate"], stage.learning_rate_scale
+        similar = self._by_key[stage.cache.layout, structure, learning_rates, decay]
+        for other, model in similar:
+            if stage.has_objective_of(other):
+                return model
+        # An objective that is never met again must not keep its embedding tables alive.
+        similar[:] = [each for each in similar if each[0].name != stage.name]
+        similar.append((stage, StageModel(stage.network(0), stage, training, settings, decays=decays)))
+        return similar[-1][1]
 
 
 @contextmanager

@@ -15,7 +15,7 @@ from tfrec_debias.features.table import encode_config
 from tfrec_debias.storage import run_folder
 from tfrec_debias.training.monitor import Monitor
 from tfrec_debias.workflows.training.train import save_run
-from tfrec_debias.workflows.training.training_run import Experiment
+from tfrec_debias.workflows.training.training_run import TrainingRun
 
 METHODS = ("naive", "ips", "dr", "extradebias")
 _NEW_ROWS = 20_000
@@ -37,11 +37,11 @@ def demo(folder: Path, rows: int, seed: int) -> tuple[pd.DataFrame, Path]:
             closing(Monitor(run / run_folder.TENSORBOARD)) as monitor,
             closing(encode_config(config, run)) as table,
         ):
-            experiment, results = Experiment(table, monitor), {}
+            training, results = TrainingRun.start(table, monitor), {}
             for name in METHODS:
-                trained = experiment.train(parse_method(name), scope=f"{name}/")
-                scores = experiment.score(trained, new)
+                trained = training.train(parse_method(name), scope=f"{name}/")
+                scores = training.score(trained, new)
                 results[name] = against_truth(scores["cvr"], new["true_cvr"].to_numpy(), new["blocked"].to_numpy())
             with run_folder.saving(run):
-                save_run(experiment, trained, run)
+                save_run(training, trained, run)
     return pd.DataFrame(results).T, folder

@@ -26,7 +26,7 @@ from tfrec_debias.training.monitor import Monitor
 from tfrec_debias.workflows.evaluating import debiased
 from tfrec_debias.workflows.evaluating.labelled import Labelled
 from tfrec_debias.workflows.studies.tune import open_tuner
-from tfrec_debias.workflows.training.training_run import Experiment
+from tfrec_debias.workflows.training.training_run import TrainingRun
 
 
 class _Field:
@@ -102,22 +102,22 @@ def _run_seed(config: Config, field: _Field, out: Path) -> None:
     field.monitor.say(f"Seed {config.training.seed}")
     with closing(encode_config(config)) as table:
         test = None if config.data.test is None else Labelled.encode(table, config.data.test)
-        experiment = Experiment(table, field.monitor)
-        shared = experiment.observe()  # its region and its weights judge every method
+        training = TrainingRun.start(table, field.monitor)
+        shared = training.propensities()  # its region and its weights judge every method
         rows_path = _rows_path(out, config.training.seed)
         if test is not None and not rows_path.exists():
             debiased.save_rows(rows_path, test.outcomes, test.selection(shared.in_region, shared.unblocked))
         for label, path in paths.items():
             if not path.exists():
                 with field.running(label):
-                    _run(experiment, field.methods[label], test, path)
+                    _run(training, field.methods[label], test, path)
 
 
-def _run(experiment: Experiment, method: MethodConfig, test: Labelled | None, path: Path) -> None:
-    trained = experiment.train(method)
+def _run(training: TrainingRun, method: MethodConfig, test: Labelled | None, path: Path) -> None:
+    trained = training.train(method)
     metrics = trained.metrics
     if test is not None:
-        scores, report = test.score(trained.scorer, experiment.observe().in_region)
+        scores, report = test.score(trained.scorer, training.propensities().in_region)
         write_table(path.with_suffix(".parquet"), pa.table(scores).schema, [pa.table(scores)])
         metrics = {**metrics, "test": report, "notes": metrics["notes"] + test.notes}
     write_text(path, json.dumps(metrics, indent=2, ensure_ascii=False) + "\n")

@@ -21,8 +21,9 @@ from tfrec_debias.errors import InputError, TrainingError
 from tfrec_debias.features.table import encode_config
 from tfrec_debias.storage import study_folder
 from tfrec_debias.training.monitor import Monitor
+from tfrec_debias.training.optimizers import default_settings
 from tfrec_debias.workflows.evaluating.labelled import Labelled
-from tfrec_debias.workflows.training.training_run import Experiment
+from tfrec_debias.workflows.training.training_run import TrainingRun
 
 Criterion = Literal["log_loss", "auc"]
 
@@ -65,7 +66,7 @@ class Tuner:
         self._config, self._seeds, self._criterion = config, seeds, criterion
         self._direction = StudyDirection.MAXIMIZE if criterion == "auc" else StudyDirection.MINIMIZE
         self._monitor, self._tables = monitor, tables
-        self._judges: list[_Judge] = []
+        self._validators: list[_Validator] = []
 
     def tune(self, method: MethodConfig, trials: int, journal: Path) -> Tuned:
         """The best of the first `trials` trials, of which `journal` may hold some or all."""
@@ -74,7 +75,7 @@ class Tuner:
         while (done := len(study.trials) if study else 0) < (trials if space else 1):
             params, options = self._propose(study.trials if study else [], method, space)
             try:
-                score, state = float(np.mean([judge(options) for judge in self._prepared()])), TrialState.COMPLETE
+                score, state = float(np.mean([validate(options) for validate in self._prepared()])), TrialState.COMPLETE
             except TrainingError:
                 if not done:
                     raise
@@ -136,35 +137,35 @@ class Tuner:
         options, key = _locate(method.model_dump(), name)
         value = options[key]
         if value is None:
-            table = self._prepared()[0].experiment.table
-            inputs = table.encoder.layout.embedded_width(self._config.backbone.embedding_dim)
-            value = self._config.rates(int(table.log.outcomes.labelled.sum()), inputs).get(key)
+            table = self._prepared()[0].run.table
+            config, labels = self._config, int(table.log.outcomes.labelled.sum())
+            value = default_settings(config.training, config.backbone, table.encoder.layout, labels).get(key)
         if isinstance(distribution, FloatDistribution):
             return float(np.clip(value or 0, distribution.low, distribution.high))
         assert isinstance(distribution, CategoricalDistribution)
         return value if value in distribution.choices else distribution.choices[0]
 
-    def _prepared(self) -> list["_Judge"]:
-        for offset in range(len(self._judges), self._seeds):
+    def _prepared(self) -> list["_Validator"]:
+        for offset in range(len(self._validators), self._seeds):
             config = self._config.replace(training={"seed": self._config.training.seed + offset, "refit": False})
-            experiment = Experiment(self._tables.enter_context(closing(encode_config(config))), Monitor(verbose=False))
-            self._judges.append(_Judge(experiment, self._criterion))
-            for note in () if offset else experiment.notes:
+            run = TrainingRun.start(self._tables.enter_context(closing(encode_config(config))), Monitor(verbose=False))
+            self._validators.append(_Validator(run, self._criterion))
+            for note in () if offset else run.notes:
                 self._monitor.say(f"Note: {note}")
-        return self._judges
+        return self._validators
 
 
-class _Judge:
+class _Validator:
     """Scores a method on rows that were shown at random, or else on validation rows weighted to the population."""
 
-    def __init__(self, experiment: Experiment, criterion: Criterion) -> None:
-        self.experiment, self._criterion, table = experiment, criterion, experiment.table
+    def __init__(self, run: TrainingRun, criterion: Criterion) -> None:
+        self.run, self._criterion, table = run, criterion, run.table
         unbiased = table.config.data.unbiased_validation
         self._unbiased = None if unbiased is None else Labelled.encode(table, unbiased)
 
     def __call__(self, method: MethodConfig) -> float:
-        target, in_region = self.experiment.table.config.data.target, self.experiment.observe().in_region
-        trained = self.experiment.train(method)
+        target, in_region = self.run.table.config.data.target, self.run.propensities().in_region
+        trained = self.run.train(method)
         report, rows = trained.metrics["validation"], f"{target.observed_rows}_propensity_weighted"
         if self._unbiased:
             report, rows = self._unbiased.score(trained.scorer, in_region)[1], target.observed_rows

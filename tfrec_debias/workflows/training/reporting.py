@@ -15,7 +15,7 @@ from tfrec_debias.evaluation.report.checks import weighted_validation
 from tfrec_debias.features.cache import Arrays, spread_evenly
 from tfrec_debias.features.layout import Layout
 from tfrec_debias.features.table import EncodedTable
-from tfrec_debias.propensity.propensities import Observation
+from tfrec_debias.propensity.propensities import Propensities
 from tfrec_debias.serving.scorer import Scorer
 from tfrec_debias.workflows.training.segments import segments
 
@@ -28,7 +28,7 @@ _DISTANCE_LEVELS = 32  # a field with more is an id, in which nearly all rows di
 class HeldOut:
     """The labelled validation rows, with their rates from before the refit and their inverse propensities."""
 
-    observation: Observation
+    propensities: Propensities
     rows: np.ndarray
     rate: np.ndarray
     inverse: np.ndarray
@@ -48,18 +48,18 @@ def describe_run(config: Config, table: EncodedTable) -> dict[str, Any]:
 
 
 def chart_numbers(table: EncodedTable, scorer: Scorer, held_out: HeldOut) -> dict[str, Any]:
-    outcomes, observation = table.log.outcomes, held_out.observation
+    outcomes, propensities = table.log.outcomes, held_out.propensities
     sample = spread_evenly(outcomes.weight[held_out.rows] > 0, _LABELLED_ROWS)
     rows, rate = held_out.rows[sample], held_out.rate[sample]
     label, weight = outcomes.label[rows], outcomes.weight[rows] * held_out.inverse[sample]
     return {
-        **_overlap(table.log, observation),
+        **_overlap(table.log, propensities),
         "overall": numbers.rates_by_group(np.zeros(len(rows), int), 1, label, rate, weight),
         "calibration": numbers.calibration(label, rate, weight),
         "scores": numbers.score_distributions(label, rate, weight, scorer.platt),
         "lift": numbers.lift_curves(label, rate, {"weighted": weight, "observed_only": outcomes.weight[rows]}),
-        "sides": _sides(table, scorer, observation),
-        "segments": _segments(table, observation, rows, rate, weight),
+        "sides": _sides(table, scorer, propensities),
+        "segments": _segments(table, propensities, rows, rate, weight),
     }
 
 
@@ -72,24 +72,24 @@ def _sample(log: Log, most: int, *masks: np.ndarray, without: np.ndarray | None 
     return rows * step
 
 
-def _overlap(log: Log, observation: Observation) -> dict[str, Any]:
+def _overlap(log: Log, propensities: Propensities) -> dict[str, Any]:
     observed = _sample(log, _POPULATION_ROWS, log.outcomes.observed)
-    unobserved = _sample(log, _POPULATION_ROWS, observation.open, without=log.outcomes.observed)
-    inverse, weight = observation.inverse_propensity[observed], observation.population_weight
+    unobserved = _sample(log, _POPULATION_ROWS, propensities.open, without=log.outcomes.observed)
+    inverse, weight = propensities.inverse[observed], propensities.population_weight
     sides, relative = {"observed": observed, "unobserved": unobserved}, inverse / inverse.mean()
-    propensities = {name: (observation.floored[rows], weight[rows]) for name, rows in sides.items()}
+    by_side = {name: (propensities.floored[rows], weight[rows]) for name, rows in sides.items()}
     weights = {"rows": (relative, weight[observed]), "weight": (relative, weight[observed] * relative)}
-    return {"propensity": numbers.histograms(propensities, log=True), "weights": numbers.histograms(weights, log=True)}
+    return {"propensity": numbers.histograms(by_side, log=True), "weights": numbers.histograms(weights, log=True)}
 
 
-def _sides(table: EncodedTable, scorer: Scorer, observation: Observation) -> dict[str, Any]:
+def _sides(table: EncodedTable, scorer: Scorer, propensities: Propensities) -> dict[str, Any]:
     """What the shipped model says on either side of the region's edge. That needs no labels."""
     log, cache = table.log, table.cache.restricted(table.encoder.layout)
-    weight, result = observation.population_weight, {}
+    weight, result = propensities.population_weight, {}
     most = int(np.clip(_SCORED_CELLS // (cache.layout.slots + cache.layout.dense_width), 100, _SCORED_ROWS))
     # The rows outside are validation rows, so that none of them is its own anchor.
     anchors = cache.take(_sample(log, most * _ANCHORS_PER_ROW, log.outcomes.observed, without=log.validation))
-    for side, masks in {"outside": [observation.open, log.validation], "inside": [observation.region]}.items():
+    for side, masks in {"outside": [propensities.open, log.validation], "inside": [propensities.region]}.items():
         if len(rows := _sample(log, most, *masks)):
             features = cache.take(rows)
             scores = {name: each.numpy() for name, each in scorer(tf.nest.map_structure(tf.constant, features)).items()}
@@ -120,15 +120,15 @@ def _points(features: Arrays, layout: Layout) -> np.ndarray:
 
 
 def _segments(
-    table: EncodedTable, observation: Observation, labelled: np.ndarray, rate: np.ndarray, weight: np.ndarray
+    table: EncodedTable, propensities: Propensities, labelled: np.ndarray, rate: np.ndarray, weight: np.ndarray
 ) -> list[dict[str, Any]]:
     log, result = table.log, []
-    population = _sample(log, _POPULATION_ROWS, observation.population, log.validation)
-    stands_for, label = observation.population_weight[population].astype(np.float64), log.outcomes.label[labelled]
+    population = _sample(log, _POPULATION_ROWS, propensities.population, log.validation)
+    stands_for, label = propensities.population_weight[population].astype(np.float64), log.outcomes.label[labelled]
     for each in segments(table, np.append(population, labelled)):
         group, labelled_group = np.split(each.group, [len(population)])
         count = len(each.names)
-        size, blocked = (np.bincount(group, stands_for * part, count) for part in (1, observation.region[population]))
+        size, blocked = (np.bincount(group, stands_for * part, count) for part in (1, propensities.region[population]))
         rates = numbers.rates_by_group(labelled_group, count, label, rate, weight)
         groups = [
             {"name": name, "share": round(size[at] / size.sum(), 5), "blocked": round(blocked[at] / size[at], 5)}

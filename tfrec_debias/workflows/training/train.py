@@ -25,8 +25,9 @@ from tfrec_debias.training.cluster import open_cluster
 from tfrec_debias.training.monitor import Monitor
 from tfrec_debias.workflows.evaluating.labelled import evaluate, labelled_batches
 from tfrec_debias.workflows.scoring.tables import Scoring
+from tfrec_debias.workflows.training.migrations import migrated_records
 from tfrec_debias.workflows.training.reporting import chart_numbers, describe_run, hyperparameters, key_figures
-from tfrec_debias.workflows.training.training_run import Experiment, Trained, check_installed
+from tfrec_debias.workflows.training.training_run import Trained, TrainingRun, check_installed
 from tfrec_debias.workflows.training.warm_start import can_be_continued, read_history
 
 _SAMPLE_ROWS = 64
@@ -60,15 +61,16 @@ def train(
         table = stack.enter_context(closing(encode_config(config, run, earlier)))
         _check_test_table(config, table.reader)
         folders = run_folder.in_progress(out) / run_folder.CHECKPOINTS, warm_start and warm_start / run_folder.WEIGHTS
-        checkpoints = Checkpoints(*folders, table.origins, writes=cluster.is_chief)
-        experiment = Experiment(table, monitor, checkpoints)
-        trained = experiment.train(config.method)
+        migrated = migrated_records(warm_start, table) if warm_start else {}
+        checkpoints = Checkpoints(*folders, table.origins, writes=cluster.is_chief, migrated=migrated)
+        training = TrainingRun.start(table, monitor, checkpoints)
+        trained = training.train(config.method)
         if run:
             with run_folder.saving(run):
                 if can_be_continued(config):
                     checkpoints.keep_last(run / run_folder.WEIGHTS)
                     table.history.write(run / run_folder.WEIGHTS)
-                graph = save_run(experiment, trained, run)
+                graph = save_run(training, trained, run)
     cluster.anyone(False)  # the others may now open the run
     return graph
 
@@ -84,8 +86,8 @@ def _as_plain_errors() -> Iterator[None]:
         raise OSError(f"A worker was lost. Start all of them again with --resume. {first_line(error)}") from None
 
 
-def save_run(experiment: Experiment, trained: Trained, run: Path) -> Graph:
-    config, table = trained.config, experiment.table
+def save_run(training: TrainingRun, trained: Trained, run: Path) -> Graph:
+    config, table = trained.config, training.table
     (run / run_folder.CONFIG).write_text(config.to_yaml(), "utf-8")
     _copy_side_tables(table, run)
     graph = export_model(table, trained, run / run_folder.SAVED_MODEL)
@@ -99,7 +101,7 @@ def save_run(experiment: Experiment, trained: Trained, run: Path) -> Graph:
     metrics = metrics | {"setup": describe_run(config, table)}
     metrics["charts"] = chart_numbers(table, trained.scorer, trained.held_out)
     (run / run_folder.REPORT).write_text(render_run(metrics), "utf-8")
-    experiment.monitor.summarize(hyperparameters(config), key_figures(config, metrics))
+    training.monitor.summarize(hyperparameters(config), key_figures(config, metrics))
     run_folder.write_metrics(run, metrics)
     # These may name a side table's values too. The SavedModel does not, and a server must be able to read it.
     sources = [file for side in table.reader.side_tables for file in side.files]

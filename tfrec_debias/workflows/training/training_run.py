@@ -1,8 +1,8 @@
 """Training methods on one encoded table, which they share along with its propensities."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from importlib.util import find_spec
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 
@@ -15,19 +15,20 @@ from tfrec_debias.evaluation.metrics import summarize
 from tfrec_debias.evaluation.populations import Report, report
 from tfrec_debias.evaluation.skill import measure_baseline
 from tfrec_debias.features.table import EncodedTable
-from tfrec_debias.fitting.fitter import Workbench, unit_mean
-from tfrec_debias.fitting.model_cache import Memory
-from tfrec_debias.fitting.problem import Problem
-from tfrec_debias.methods.student import Extrapolator
-from tfrec_debias.propensity.propensities import Observation
+from tfrec_debias.framework.model_cache import ModelCache
+from tfrec_debias.framework.problem import Problem
+from tfrec_debias.methods.registry import run_method
+from tfrec_debias.propensity.overlap import for_tensorboard, summarize_overlap
+from tfrec_debias.propensity.propensities import Propensities, estimate_propensities
 from tfrec_debias.serving.scorer import Predictor, Scorer
 from tfrec_debias.training.checkpoints import Checkpoints
+from tfrec_debias.training.data import TrainingData, unit_mean
+from tfrec_debias.training.fitter import Fitter
 from tfrec_debias.training.monitor import Monitor
-from tfrec_debias.training.trainer import Trainer
 from tfrec_debias.workflows.evaluating.labelled import encoded_batches, stack
 from tfrec_debias.workflows.scoring.tables import Scores
 from tfrec_debias.workflows.training.checks import check_rule
-from tfrec_debias.workflows.training.leaks import cautions, check_for_leaks
+from tfrec_debias.workflows.training.leaks import StrongestFeature, cautions, check_for_leaks
 from tfrec_debias.workflows.training.reporting import HeldOut
 
 
@@ -44,17 +45,27 @@ class Trained:
     held_out: HeldOut
 
 
-class Experiment:
-    def __init__(self, table: EncodedTable, monitor: Monitor, checkpoints: Checkpoints | None = None) -> None:
-        self.table, self.monitor, self._checkpoints = table, monitor, checkpoints
-        self._observations: dict[float | None, Observation] = {}
-        self._memory = Memory()
-        self._strongest_feature = check_for_leaks(table)
-        self.notes = [*table.log.notes, *check_rule(table)]
-        target = table.config.data.target
+class TrainingRun:
+    """Trains methods on one table. `start` checks the table first."""
+
+    def __init__(
+        self, table: EncodedTable, monitor: Monitor, checkpoints: Checkpoints, strongest: StrongestFeature | None
+    ) -> None:
+        self.table, self.monitor, self._checkpoints, self._strongest_feature = table, monitor, checkpoints, strongest
+        self.data, self.notes = TrainingData.of(table), [*table.log.notes, *check_rule(table)]
+        self._propensities: dict[float | None, tuple[Propensities, dict[str, Any]]] = {}
+        self._models = ModelCache(run_method)
+
+    @classmethod
+    def start(cls, table: EncodedTable, monitor: Monitor, checkpoints: Checkpoints | None = None) -> Self:
+        run, target = (
+            cls(table, monitor, checkpoints or Checkpoints(), check_for_leaks(table)),
+            table.config.data.target,
+        )
         monitor.say(f"Predicting {target.output} from {target.observed_rows} rows, for {target.population}.")
-        for note in self.notes:
+        for note in run.notes:
             monitor.say(f"Note: {note}")
+        return run
 
     def train(self, method: MethodConfig, scope: str = "") -> Trained:
         """Fits with the validation rows held out, and then, if the config says so, on all rows.
@@ -63,41 +74,38 @@ class Experiment:
         """
         check_installed(method)
         config = self.table.config.replace(method=method, backbone=self.table.config.backbone)
-        observation, target = self.observe(getattr(method, "percentile", None)), config.data.target
+        percentile, target = getattr(method, "percentile", None), config.data.target
+        propensities = self.propensities(percentile)
         self.monitor.say(f"Training {method.name}")
-        bench, learn = self._workbench(scope), self._memory
-        learn.begin_method()
-        problem = Problem(bench, observation, {}, learn, ~self.table.log.outcomes.pending)
-        predictor = learn(problem, method)
-        clip = dict if isinstance(predictor, Extrapolator) else observation.logged.clip
+        self._models.begin_method()
+        problem = Problem(self._fitter(scope), propensities, ~self.data.outcomes.pending, self._models)
+        predictor = problem.learn(method)
         platt = _fit_platt(problem, predictor) if config.training.calibrate else None
-        validation, held_out = self._validate(
-            problem, Scorer(target, predictor, observation.in_region, None, platt, clip)
-        )
-        outcomes, strongest = self.table.log.outcomes.take(held_out.rows), self._strongest_feature
+        scorer = Scorer(target, predictor, propensities.in_region, None, platt, propensities.ranges.logged.clip)
+        validation, held_out = self._validate(problem, scorer)
+        outcomes, strongest = self.data.outcomes.take(held_out.rows), self._strongest_feature
         baseline = measure_baseline(outcomes.label, held_out.rate, outcomes.weight, held_out.inverse, problem.mean_rate)
         baseline["predictable"] = bool(strongest and strongest.is_beyond_chance)
         if config.training.refit:
-            bench.trainer.begin_refit()
-            predictor = learn(problem, method)
+            problem = replace(problem, fitter=problem.fitter.for_refit())
+            predictor = problem.learn(method)
         metrics = {
             "task": target.task,
             "method": method.name,
             "validation": validation,
             "validation_is_before_refit": config.training.refit,
             "baseline": baseline,
-            "overlap": observation.summary,
+            "overlap": self._propensities[percentile][1],
             "evaluation": config.evaluation.model_dump(),
-            "epochs": bench.trainer.best_epochs,
-            "curves": bench.trainer.curves,
-            **problem.findings,
+            "epochs": problem.fitter.epochs,
+            "curves": problem.fitter.curves,
+            **predictor.diagnostics,
             **({"platt": platt} if platt else {}),
             **({"screened_crosses": self.table.screening} if config.features.screened_crosses else {}),
             "cautions": cautions(self.table, strongest, validation[target.output][target.observed_rows]["auc"]),
             "notes": self.notes,
         }
-        scorer = Scorer(target, predictor, observation.in_region, observation.unblocked, platt, clip)
-        return Trained(config, scorer, metrics, held_out)
+        return Trained(config, replace(scorer, predictor=predictor, observed=propensities.unblocked), metrics, held_out)
 
     def score(self, trained: Trained, table: Any) -> Scores:
         """Scores a table without exporting."""
@@ -105,35 +113,39 @@ class Experiment:
         parts = (read_features(rows, kinds) for rows in reader.scan(reader.open(table), kinds))
         return stack([trained.scorer(batch) for part in parts for batch in encoded_batches(self.table, part)])
 
-    def _workbench(self, scope: str = "") -> Workbench:
-        table = self.table
-        return Workbench(table, Trainer(table.config, table.log.validation, self.monitor, scope, self._checkpoints))
-
-    def observe(self, percentile: float | None = None) -> Observation:
-        if percentile not in self._observations:
+    def propensities(self, percentile: float | None = None) -> Propensities:
+        """They are learned on the first call, for all methods that ask for the same `percentile`."""
+        if percentile not in self._propensities:
             self.monitor.say("Learning which rows are observed")
-            observation = self._observations[percentile] = Observation(self._workbench(), percentile)
-            self.monitor.say(f"  {observation.summary['region_share']:.1%} of the population is never observed")
-            for rule in observation.summary["rules"]:
+            propensities = estimate_propensities(fitter := self._fitter(), percentile)
+            summary = summarize_overlap(self.data, propensities)
+            self._propensities[percentile] = propensities, summary
+            fitter.record("propensity", for_tensorboard(self.data, propensities, summary))
+            self.monitor.say(f"  {summary['region_share']:.1%} of the population is never observed")
+            for rule in summary["rules"]:
                 self.monitor.say(f"    {rule['rule']}")
-        return self._observations[percentile]
+        return self._propensities[percentile][0]
+
+    def _fitter(self, scope: str = "") -> Fitter:
+        config = self.table.config
+        return Fitter(self.data, config.training, config.backbone, self.monitor, self._checkpoints, scope)
 
     def _validate(self, problem: Problem, scorer: Scorer) -> tuple[Report, HeldOut]:
-        log, target = self.table.log, scorer.target
-        rows = np.flatnonzero(log.validation & problem.observed)
-        predicted = stack([scorer(batch) for batch in problem.bench.cache().batches(rows)])
+        data, target = self.data, scorer.target
+        rows = np.flatnonzero(data.held_out & problem.observed)
+        predicted = stack([scorer(batch) for batch in data.features.batches(rows)])
         scores = {name: column for name, column in predicted.items() if name in (target.output, "extrapolated")}
-        outcomes = log.outcomes.take(rows)
-        user, blocked = (None if column is None else column[rows] for column in (log.user, log.blocked))
+        outcomes = data.outcomes.take(rows)
+        user, blocked = (None if column is None else column[rows] for column in (data.user, data.blocked))
         result = report(self.table.config, scores, outcomes, user=user, blocked=blocked)
-        # Methods that share an experiment are judged by the same weights, whatever region each has chosen.
-        inverse = self._observations.get(None, problem.observation).inverse_propensity[rows]
+        # Methods that share a run are validated under the same weights, whatever region each has chosen.
+        inverse = (self.propensities() if None in self._propensities else problem.propensities).inverse[rows]
         weighted = summarize(outcomes.label, scores[target.output], sample_weight=outcomes.weight * inverse)
         result[target.output][f"{target.observed_rows}_propensity_weighted"] = weighted
-        return result, HeldOut(problem.observation, rows, scores[target.output], inverse)
+        return result, HeldOut(problem.propensities, rows, scores[target.output], inverse)
 
 
 def _fit_platt(problem: Problem, predictor: Predictor) -> tuple[float, float]:
-    rows = np.flatnonzero(problem.bench.trainer.held_out & problem.observed)
-    logits = problem.bench.scores(lambda features: predictor(features)["rate"], rows)
-    return fit_platt(problem.label[rows], logits, sample_weight=unit_mean(problem.judge.weight, rows)[rows])
+    rows = np.flatnonzero(problem.data.held_out & problem.observed)
+    weight = unit_mean(problem.validator.weight, rows)[rows]
+    return fit_platt(problem.label[rows], problem.data.scores(predictor.rate, rows), sample_weight=weight)

@@ -1,4 +1,4 @@
-"""Where a network starts: at the click network, which has seen many more labels for each id, or at an earlier one."""
+"""Where a network starts: at the click network, which has seen many more labels for each id, or at a trained one."""
 
 from collections.abc import Sequence
 from dataclasses import replace
@@ -11,7 +11,7 @@ from tfrec_debias.backbones import Backbone
 from tfrec_debias.backbones.backbone import first_logit
 from tfrec_debias.evaluation.calibration import fit_intercept
 from tfrec_debias.features.cache import Arrays
-from tfrec_debias.fitting.team import learners_of
+from tfrec_debias.framework.team import learners_of
 from tfrec_debias.training.stage import Stage
 
 _SAME_CAUSES = 0.5  # the correlation of click and conversion logits
@@ -46,13 +46,13 @@ def pretrained(stage: Stage, clicks: Backbone, sample: Arrays, *, whole: bool) -
     return replace(stage, network=network, borrowed=lambda built: [each.embedding.table for each in learners_of(built)])
 
 
-def continued(stage: Stage, earlier: Sequence[Backbone]) -> Stage:
-    """The stage with its learners started from `earlier` ones, at a pace that does not undo what they know."""
+def continued(stage: Stage, trained: Sequence[Backbone]) -> Stage:
+    """The stage with its learners started from `trained` ones, at a learning rate that keeps what they know."""
 
     def network(seed: int) -> keras.Model:
         built = stage.network(seed)
-        for backbone, source in zip(learners_of(built), earlier, strict=True):
+        for backbone, source in zip(learners_of(built), trained, strict=True):
             backbone.copy_from(source)
         return built
 
-    return replace(stage, network=network, pace=0.1)
+    return replace(stage, network=network, learning_rate_scale=0.1)

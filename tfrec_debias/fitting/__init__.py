@@ -1,1 +1,0 @@
-"""The framework that methods are written in: the training data, the fitter, and the problem that joins them."""
