@@ -165,7 +165,7 @@ class Problem:
         first = fitter.fit(pretrained(members[0], clicks, sample, whole=whole))
         yield members[0], first
         if count > 1 and not whole:  # the first member shows whether the others should borrow all weights
-            whole = fitter.choose(
+            whole = fitter.inherited(
                 f"{members[0].label}-start", lambda: same_causes(clicks, learners_of(first)[0], sample)
             )
         yield from ((member, fitter.fit(pretrained(member, clicks, sample, whole=whole))) for member in members[1:])

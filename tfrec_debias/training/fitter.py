@@ -122,16 +122,18 @@ class Fitter:
     def choose(self, label: str, choose: Callable[[], T], *, stored: bool = True) -> T:
         """Makes a choice once, while the validation rows are held out. The refit gets the same.
 
-        So does a warm start, if the choice is `stored`. It must then fit JSON.
+        If it is `stored`, a warm start has it `inherited` too.
         """
-        number = len(self._choices(label))
-        if self.first_pass and number < len(made := self.first_pass._choices(label)):
-            value = made[number]
-        else:
-            slot = self.next_slot(label) if stored else Slot()
-            value = earlier["facts"]["choice"] if (earlier := slot.read_earlier()) else choose()
-            slot.write({"choice": value})
+        made, number = self.first_pass._choices(label) if self.first_pass else [], len(self._choices(label))
+        value = made[number] if number < len(made) else self.inherited(label, choose) if stored else choose()
         self.results.append(Choice(label, value))
+        return value
+
+    def inherited(self, label: str, choose: Callable[[], T]) -> T:
+        """In a warm start, what the earlier run chose; and otherwise a new choice, which must fit JSON."""
+        slot = self.next_slot(label)
+        value = earlier["facts"]["choice"] if (earlier := slot.read_earlier()) else choose()
+        slot.write({"choice": value})
         return value
 
     def pooled(self, label: str, evidence: T) -> T:
