@@ -17,7 +17,7 @@ from tfrec_debias.features.layout import Layout
 from tfrec_debias.training.data import TrainingData
 from tfrec_debias.training.fitter import Fitter
 from tfrec_debias.training.monitor import Monitor
-from tfrec_debias.training.optimizers import Schedule, default_settings
+from tfrec_debias.training.optimizers import Schedule, default_settings, one_cycle
 from tfrec_debias.training.stage import Validator
 
 
@@ -121,16 +121,16 @@ def test_weight_decay_is_a_gaussian_prior_on_each_id_however_often_it_occurs():
 def test_the_default_learning_rate_falls_for_a_wide_network_and_a_given_one_stands():
     def learning_rate(inputs, **given):
         layout = Layout((), computed=("x",) * inputs)
-        return default_settings(TrainingConfig(**given), DCNConfig(), layout, 1)["learning_rate"]
+        return default_settings(TrainingConfig(**given), DCNConfig(), layout, 1).learning_rate
 
     assert [learning_rate(inputs) for inputs in (10, 300, 900)] == pytest.approx([0.015, 0.015, 0.005])
     assert learning_rate(900, learning_rate=0.1) == 0.1
 
 
 def test_one_cycle_rises_for_a_tenth_and_falls_to_zero():
-    schedule = Schedule(2.0, cycle_epochs=10)
-    schedule.epoch_steps.assign(10)
-    assert [float(schedule(step)) for step in (0, 5, 10, 55, 100)] == pytest.approx([0.08, 1.04, 2, 1, 0], abs=1e-6)
+    schedule = Schedule(None, one_cycle)
+    schedule.restart(2.0, 1, period=100)
+    assert [float(schedule(step)) for step in (0, 5, 10, 55, 99.99)] == pytest.approx([0.08, 1.04, 2, 1, 0], abs=1e-6)
 
 
 def test_adamw_with_clipping_learns_and_restarts_cleanly(setting):

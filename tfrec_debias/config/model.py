@@ -14,6 +14,7 @@ from pydantic import (
 )
 
 from tfrec_debias.config.data import Names
+from tfrec_debias.config.schedules import LearningRate
 from tfrec_debias.config.section import Section, parse_named
 
 
@@ -94,10 +95,11 @@ class TrainingConfig(Section):
     """`adamw` trains every weight in one cycle over `max_epochs`, at `learning_rate`, with decoupled `weight_decay`."""
     clip_norm: PositiveFloat | None = None
     """Scale down a gradient of the mean loss that is longer than this."""
-    learning_rate: PositiveFloat | None = None
-    """Adam's rate for the dense layers, which falls to zero in each epoch. Without it: 0.015, less past 300 inputs."""
-    embedding_learning_rate: PositiveFloat | None = None
-    """Adagrad's rate, for the embedding rows. Without it: 0.3, 0.2 for `mf` and 0.15 for `ncf`."""
+    learning_rate: LearningRate | None = None
+    """Adam's rate for the dense layers, which falls to zero in each epoch, or a Keras schedule. Without it: 0.015,
+    and less past 300 inputs."""
+    embedding_learning_rate: LearningRate | None = None
+    """Adagrad's rate, for the embedding rows, or a Keras schedule. Without it: 0.3, 0.2 for `mf` and 0.15 for `ncf`."""
     weight_decay: NonNegativeFloat | None = None
     """Adds half this times the squared embeddings to the mean loss. Without it: 0, or 2 / labels for `mf`."""
     max_epochs: PositiveInt = 30

@@ -48,7 +48,12 @@ class Plan:
 
 @dataclass(eq=False)
 class StageCallback(keras.callbacks.Callback):
-    """Copies the weights worth keeping into `network`. It pauses training once any worker `wants_pause`."""
+    """Copies the weights worth keeping into `network`, and calls `save` every so many seconds.
+
+    Attributes:
+        signals: The signals that have come. It saves and stops as soon as any worker has one.
+        is_interrupted: Whether that has happened.
+    """
 
     stage: Stage
     plan: Plan
@@ -56,16 +61,20 @@ class StageCallback(keras.callbacks.Callback):
     network: keras.Model
     record: Callable[[str, Values, int], None]
     show: Callable[[int, str], None]
-    wants_pause: Callable[[], bool]
+    save: Callable[[], None]
+    save_seconds: float
+    signals: list[int]
     cluster: Cluster
+    is_interrupted: bool = False
 
     def __post_init__(self) -> None:
         super().__init__()
         self._supports_tf_logs = True  # spares converting the logs of every step
+        self._saved = time.monotonic()
 
     def on_epoch_begin(self, epoch: int, logs: Any = None) -> None:
         reuse_freed_memory()
-        self._started = time.perf_counter()
+        self._started, self._validation = time.perf_counter(), dict[str, Any]()
 
     def on_train_batch_end(self, batch: int, tensors: dict[str, Any]) -> None:
         epoch, step = divmod(self.progress.step, self.plan.steps)
@@ -77,16 +86,34 @@ class StageCallback(keras.callbacks.Callback):
             self.record(self.stage.label, self._losses(tensors) | {"rows_per_second": rate}, self.progress.step)
         if is_last:
             self._end_epoch(epoch + 1)
-        self.model.stop_training = self.progress.finished or self.cluster.anyone(self.wants_pause())
+        is_due = bool(self.signals) or time.monotonic() - self._saved >= self.save_seconds
+        if not self.progress.finished and self.cluster.anyone(is_due):
+            self.save()
+            self._saved, self.is_interrupted = time.monotonic(), self.cluster.anyone(bool(self.signals))
+        if self.progress.finished or self.is_interrupted:
+            self.model.stop_training = True
+
+    def on_epoch_end(self, epoch: int, logs: dict[str, Any]) -> None:
+        """The user's callbacks come after this one, and read the same `logs`."""
+        logs |= {"val_" + name.replace("log_loss", "loss"): value for name, value in self._validation.items()}
+
+    def on_train_end(self, logs: Any = None) -> None:
+        """A user's callback may have stopped the stage, even in the middle of an epoch."""
+        if self.model.stop_training and not (self.progress.finished or self.is_interrupted):
+            if self.progress.step % self.plan.steps:
+                self._losses(logs)
+                self._end_epoch(self.progress.step // self.plan.steps + 1)
+            self.progress.finished = True
 
     def _losses(self, tensors: dict[str, Any]) -> dict[str, float]:
-        for term, value in tensors.items():
+        losses = {name: float(value) for name, value in tensors.items() if name.startswith("loss/")}
+        for name, value in losses.items():
             if not math.isfinite(value):
                 raise TrainingError(
-                    f"The loss term {term!r} of the stage {self.stage.label!r} became {float(value)}. "
+                    f"The loss term {name.removeprefix('loss/')!r} of the stage {self.stage.label!r} became {value}. "
                     "Lower training.learning_rate, or check the row weights for extreme values."
                 )
-        return {f"loss/{term}": float(value) for term, value in tensors.items()}
+        return losses
 
     def _end_epoch(self, epoch: int) -> None:
         stage, plan, progress, losses = self.stage, self.plan, self.progress, np.zeros(0)
@@ -95,6 +122,7 @@ class StageCallback(keras.callbacks.Callback):
                 run_in_batches(self.model.rate, stage.cache, plan.validation), plan.validation
             )
             progress.curve.append(metrics)
+            self._validation = {name: value for name, value in metrics.items() if value is not None}
             self.record(stage.label, {f"validation/{name}": value for name, value in metrics.items()}, progress.step)
         is_kept = plan.patience is None or not progress.kept_epoch
         if plan.patience and progress.kept_epoch:

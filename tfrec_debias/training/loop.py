@@ -1,9 +1,8 @@
 """The one training loop, which takes a stage from its start or its checkpoint to its best epoch."""
 
 import math
-import time
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 
 import numpy as np
@@ -59,50 +58,54 @@ class Loop:
         if earlier and not saved:
             warm_start.inherit(network, stage, earlier, starts, self.checkpoints)
         model, counts = self._prepare(models, network, plan, earlier)
+        peak = model.optimizers.schedule.peak
         if saved:
             assign(model.state, saved["state"])
+            peak.assign(saved["facts"].get("peak", peak))  # a callback may have changed it
         batch_rows = earlier["facts"]["batch_rows"] if earlier else len(plan.rows) / plan.steps
-        pause_after = self.training.checkpoint_seconds if slot.path else math.inf
+
+        def save() -> None:
+            for_warm_start = {"accumulators": model.optimizers.accumulators, "counts": counts, "starts": starts}
+            slot.write(
+                {"progress": progress.facts(), "batch_rows": batch_rows, "peak": float(peak.numpy())},
+                kept=network.weights,
+                kept_losses=[progress.kept_losses],
+                **(for_warm_start if progress.finished else {"state": model.state}),
+            )
+
+        seconds = self.training.checkpoint_seconds if slot.path else math.inf
         with monitor.progress(stage.title, plan.steps) as show:
             while not progress.finished:
-                with deferred_signals() as received, model.precision():
-                    # A pause in mid-epoch is followed by a fit that ends with that epoch.
-                    step, done = progress.step, progress.step % plan.steps
-                    batches = partial(
-                        stage.cache.dataset,
-                        plan.rows,
-                        stage.columns,
-                        plan.steps,
-                        seed=self.seed,
-                        epochs=None,
-                        start=step,
-                    )
-                    pause = _pause(received, time.monotonic() + pause_after)
-                    model.fit(
-                        cluster.feed(batches),
-                        epochs=1 if done else plan.epochs,
-                        steps_per_epoch=plan.steps - done,
-                        callbacks=[StageCallback(stage, plan, progress, network, record, show, pause, cluster)],
-                        verbose=0,
-                    )
-                    for_warm_start = {"accumulators": model.accumulators, "counts": counts, "starts": starts}
-                    slot.write(
-                        {"progress": progress.facts(), "batch_rows": batch_rows},
-                        kept=network.weights,
-                        kept_losses=[progress.kept_losses],
-                        **(for_warm_start if progress.finished else {"state": model.state}),
-                    )
+                with deferred_signals() as signals, model.precision():
+                    own = StageCallback(stage, plan, progress, network, record, show, save, seconds, signals, cluster)
+                    self._fit(model, plan, progress.step, [own, *monitor.callbacks])
+                    if progress.finished:
+                        save()
         return network, progress
+
+    def _fit(self, model: StageModel, plan: Plan, step: int, callbacks: list[keras.callbacks.Callback]) -> None:
+        """From `step` to the last epoch; or, from the middle of an epoch, to the end of that one."""
+        stage, (epoch, done) = self.stage, divmod(step, plan.steps)
+        batches = partial(
+            stage.cache.dataset, plan.rows, stage.columns, plan.steps, seed=self.seed, epochs=None, start=step
+        )
+        model.fit(
+            self._cluster.feed(batches),
+            initial_epoch=epoch,
+            epochs=epoch + 1 if done else plan.epochs,
+            steps_per_epoch=plan.steps - done,
+            callbacks=callbacks,
+            verbose=0,
+        )
 
     def _prepare(
         self, models: StageModels, network: keras.Model, plan: Plan, earlier: Record | None
     ) -> tuple[StageModel, list[np.ndarray]]:
         """The compiled model at the stage's start; and, if it has a prior, how often each id has been read."""
         stage, labels = self.stage, int(self.stage.labelled.sum())
-        settings = {**default_settings(self.training, self.backbone, stage.cache.layout, labels), **stage.overrides}
-        if earlier:
-            settings["learning_rate"] *= warm_start.LEARNING_RATE_SCALE
-        precision = 0 if self.training.optimizer == "adamw" else settings["weight_decay"] * labels
+        settings = default_settings(self.training, self.backbone, stage.cache.layout, labels)
+        settings = replace(settings, **stage.overrides)
+        precision = 0 if self.training.optimizer == "adamw" else settings.weight_decay * labels
         with self._cluster.strategy.scope():
             model = models.compiled(stage, network, self.training, settings, decays=precision > 0)
         carry = partial(self.checkpoints.carried, rows=stage.cache.layout.table_rows)
@@ -111,10 +114,14 @@ class Loop:
         if counts and earlier and "counts" in earlier:
             counts[0] += carry(earlier["counts"][0], fresh=0)
         # Spread over a row's occurrences, the penalty keeps the gradient sparse and still sums to a Gaussian prior.
-        model.restart_from(network, plan.steps, precision / 2 / np.maximum(counts[0], 1) if counts else None)
+        model.restart_from(network, stage.label, precision / 2 / np.maximum(counts[0], 1) if counts else None)
+        scale = stage.learning_rate_scale
+        scales = scale * (warm_start.LEARNING_RATE_SCALE if earlier else 1), scale
+        model.optimizers.restart(settings, scales, plan.steps, plan.epochs)
         if earlier:
             assign(
-                model.accumulators, [carry(each, fresh=INITIAL_ACCUMULATOR) for each in earlier.get("accumulators", [])]
+                model.optimizers.accumulators,
+                [carry(each, fresh=INITIAL_ACCUMULATOR) for each in earlier.get("accumulators", [])],
             )
         return model, counts
 
@@ -133,10 +140,6 @@ class Loop:
             raise InputError(f"The stage {stage.label!r} has fewer rows than there are devices. Train on one device.")
         steps = min(steps, len(rows) // self._cluster.replicas)
         return Plan(rows, validation, steps, epochs or training.max_epochs, None if epochs else training.patience)
-
-
-def _pause(signals: list[int], due: float) -> Callable[[], bool]:
-    return lambda: bool(signals) or time.monotonic() >= due
 
 
 def _steps_per_epoch(rows: int, batch_size: int | None, usual: int) -> int:

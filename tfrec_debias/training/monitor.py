@@ -1,8 +1,9 @@
 """Where a run shows what it is doing: TensorBoard, and progress on standard error."""
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from pathlib import Path
+from typing import Any
 from uuid import uuid4
 
 import numpy as np
@@ -16,10 +17,10 @@ _SUMMARY = "summary"
 
 
 class Monitor:
-    """Writes each stage as a TensorBoard run under `folder`, if there is one."""
+    """Writes each stage as a TensorBoard run under `folder`, if there is one. `callbacks` are the user's own."""
 
-    def __init__(self, folder: Path | None = None, *, verbose: bool = True) -> None:
-        self._folder = folder
+    def __init__(self, folder: Path | None = None, *, verbose: bool = True, callbacks: Sequence[Any] = ()) -> None:
+        self._folder, self.callbacks = folder, callbacks
         self._console = Console(
             stderr=True, quiet=not verbose, markup=False, highlight=False, emoji=False, soft_wrap=True
         )

@@ -13,7 +13,7 @@ from tfrec_debias._keras import keras, tfrs
 from tfrec_debias.backbones import FeatureEmbedding
 from tfrec_debias.config import TrainingConfig
 from tfrec_debias.features.cache import signature
-from tfrec_debias.training.optimizers import Optimizers
+from tfrec_debias.training.optimizers import Optimizers, Settings
 from tfrec_debias.training.stage import Stage, rate_of
 
 _BFLOAT16 = "auto_mixed_precision_onednn_bfloat16"
@@ -23,21 +23,13 @@ class StageModel(tfrs.Model):
     """Minimises the sum of a stage's losses.
 
     It is compiled once and then lent to one network after another, because tracing a step takes
-    longer than a small stage does.
+    longer than a small stage does. A user's callback finds the label of the current stage in `stage`.
     """
 
-    def __init__(
-        self,
-        network: keras.Model,
-        stage: Stage,
-        training: TrainingConfig,
-        settings: Mapping[str, float],
-        *,
-        decays: bool,
-    ) -> None:
+    def __init__(self, stage: Stage, training: TrainingConfig, settings: Settings, *, decays: bool) -> None:
         super().__init__()
-        self.network, self._objective = network, stage.objective
-        self._clip_norm = training.clip_norm
+        self.network = network = stage.network(0)
+        self.stage, self._objective, self._clip_norm = stage.label, stage.objective, training.clip_norm
         self.precision = _in_bfloat16 if training.bfloat16 else nullcontext
         self._compiling = partial(tf.xla.experimental.jit_scope, _is_dense) if training.xla else nullcontext
         self._means: dict[str, keras.metrics.Mean] = {}
@@ -46,8 +38,8 @@ class StageModel(tfrs.Model):
         tables = id_tables(network)
         self._sparse = [weight for weight in network.trainable_weights if weight.ref() in tables]
         dense = [weight for weight in network.trainable_weights if weight.ref() not in tables]
-        self._optimizers = Optimizers(training, settings, stage, list(self._sparse), dense)
-        self.compile(optimizer=self._optimizers.combined)
+        self.optimizers = Optimizers(training.optimizer, settings, list(self._sparse), dense)
+        self.compile(optimizer=self.optimizers.combined)
 
     @cached_property
     def rate(self) -> Callable[[Mapping[str, tf.Tensor]], tf.Tensor]:
@@ -58,23 +50,19 @@ class StageModel(tfrs.Model):
     @property
     def state(self) -> list[tf.Variable]:
         """All that a step changes."""
-        return [*self.network.weights, *self._optimizers.state]
+        return [*self.network.weights, *self.optimizers.state]
 
-    @property
-    def accumulators(self) -> list[tf.Variable]:
-        return self._optimizers.accumulators
-
-    def restart_from(self, network: keras.Model, epoch_steps: int, decay: np.ndarray | None) -> None:
+    def restart_from(self, network: keras.Model, stage: str, decay: np.ndarray | None) -> None:
         """`decay` is the weight of each table row's squared length, each time that the row is read."""
+        self.stage = stage
         if self._decay is not None:
             self._decay.assign(tf.zeros_like(self._decay) if decay is None else decay.astype(np.float32))
         copy_weights(network, self.network)
-        self._optimizers.restart(epoch_steps)
 
     def compute_loss(self, inputs: Mapping[str, tf.Tensor], training: bool = False) -> tf.Tensor:
         with self._compiling():
             outputs = self.network({"ids": inputs["ids"], "dense": inputs["dense"]}, training=training)
-        terms = self._objective(outputs, {**inputs, "epoch": self._optimizers.epoch})
+        terms = self._objective(outputs, {**inputs, "epoch": self.optimizers.epoch})
         if self._decay is not None:
             lengths = tf.add_n([tf.reduce_sum(tf.square(tf.gather(table, inputs["ids"])), 2) for table in self._sparse])
             terms["weight_decay"] = tf.reduce_mean(tf.reduce_sum(tf.gather(self._decay, inputs["ids"]) * lengths, 1))
@@ -96,7 +84,8 @@ class StageModel(tfrs.Model):
         if self._clip_norm:
             gradients, _ = tf.clip_by_global_norm(gradients, self._clip_norm * rows)
         self.optimizer.apply_gradients(zip(gradients, weights, strict=True))
-        return {name: mean.result() for name, mean in self._means.items()}
+        terms = {f"loss/{name}": mean.result() for name, mean in self._means.items()}
+        return {**terms, "loss": tf.add_n(list(terms.values()))}
 
 
 class StageModels:
@@ -106,20 +95,18 @@ class StageModels:
         self._by_key: defaultdict[Any, list[tuple[Stage, StageModel]]] = defaultdict(list)
 
     def compiled(
-        self, stage: Stage, like: keras.Model, training: TrainingConfig, settings: Mapping[str, float], *, decays: bool
+        self, stage: Stage, like: keras.Model, training: TrainingConfig, settings: Settings, *, decays: bool
     ) -> StageModel:
         """A model for the stage's network, of which `like` is one."""
         structure = tuple(map(type, [like, *like.submodules])), tuple(tuple(weight.shape) for weight in like.weights)
-        # Only AdamW has its weight decay and its number of epochs in the graph.
-        decay = (settings["weight_decay"], stage.epochs) if training.optimizer == "adamw" else decays
-        learning_rates = settings["learning_rate"], settings["embedding_learning_rate"], stage.learning_rate_scale
-        similar = self._by_key[stage.cache.layout, structure, learning_rates, decay]
+        decay = settings.weight_decay if training.optimizer == "adamw" else decays  # AdamW has its own in the graph
+        similar = self._by_key[stage.cache.layout, structure, repr(settings.schedules), decay]
         for other, model in similar:
             if stage.has_objective_of(other):
                 return model
         # An objective that is never met again must not keep its embedding tables alive.
         similar[:] = [each for each in similar if each[0].name != stage.name]
-        similar.append((stage, StageModel(stage.network(0), stage, training, settings, decays=decays)))
+        similar.append((stage, StageModel(stage, training, settings, decays=decays)))
         return similar[-1][1]
 
 

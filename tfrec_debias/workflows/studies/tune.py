@@ -16,6 +16,7 @@ from optuna.trial import FrozenTrial, TrialState
 
 from tfrec_debias.config import Among, Between, Config, MethodConfig
 from tfrec_debias.config.methods import parse_method
+from tfrec_debias.config.schedules import ScheduleConfig
 from tfrec_debias.config.search import search_space
 from tfrec_debias.errors import InputError, TrainingError
 from tfrec_debias.features.table import encode_config
@@ -95,6 +96,8 @@ class Tuner:
         data, training = self._config.data, self._config.training
         if option.endswith("weight_power"):
             return not data.all_observed or bool(training.exposure or data.propensity)
+        if isinstance(getattr(training, option.rpartition(".")[2], None), ScheduleConfig):
+            return False  # a number would replace the user's schedule
         if option.endswith("embedding_learning_rate"):
             return training.optimizer != "adamw"
         return not option.endswith("pretrain") or (training.can_pretrain and not data.all_observed)
@@ -139,7 +142,7 @@ class Tuner:
         if value is None:
             table = self._prepared()[0].run.table
             config, labels = self._config, int(table.log.outcomes.labelled.sum())
-            value = default_settings(config.training, config.backbone, table.encoder.layout, labels).get(key)
+            value = vars(default_settings(config.training, config.backbone, table.encoder.layout, labels)).get(key)
         if isinstance(distribution, FloatDistribution):
             return float(np.clip(value or 0, distribution.low, distribution.high))
         assert isinstance(distribution, CategoricalDistribution)

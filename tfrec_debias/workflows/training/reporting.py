@@ -145,7 +145,7 @@ def hyperparameters(config: Config) -> dict[str, bool | int | float | str]:
     """The settings that are in effect, by their dotted names."""
     sections = config.model_dump(mode="json", include={"method", "backbone", "training"}, exclude_none=True)
     settings = pd.json_normalize(sections).to_dict("records")[0]
-    return {str(name): str(value) if isinstance(value, list) else value for name, value in settings.items()}
+    return {str(name): value if isinstance(value, int | float) else str(value) for name, value in settings.items()}
 
 
 def key_figures(config: Config, metrics: dict[str, Any]) -> dict[str, float | None]:

@@ -1,6 +1,6 @@
 """One run: from a config to a run folder."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, closing, contextmanager
 from importlib.metadata import version
 from itertools import repeat
@@ -9,6 +9,7 @@ from pathlib import Path
 import pyarrow as pa
 import tensorflow as tf
 
+from tfrec_debias._keras import keras
 from tfrec_debias.config import Config
 from tfrec_debias.data.files.writing import restrict
 from tfrec_debias.data.tables.inputs import feature_kinds, to_arrays
@@ -41,9 +42,11 @@ def train(
     resume: bool = False,
     warm_start: Path | None = None,
     verbose: bool = True,
+    callbacks: Sequence[keras.callbacks.Callback] = (),
 ) -> Graph | None:
     """Returns the exported graph, which the export's check has already loaded, if this process made one."""
     check_installed(config.method)
+    _check_callbacks(callbacks)
     cluster, graph = open_cluster(config.training.distribute), None
     settings, earlier = identity.describe(config), None
     if warm_start:
@@ -56,7 +59,9 @@ def train(
         run = stack.enter_context(claim) if cluster.is_chief else None
         if not cluster.anyone(run is not None):
             return None
-        monitor = Monitor(run and run / run_folder.TENSORBOARD, verbose=verbose and cluster.is_chief)
+        monitor = Monitor(
+            run and run / run_folder.TENSORBOARD, verbose=verbose and cluster.is_chief, callbacks=callbacks
+        )
         stack.callback(monitor.close)
         table = stack.enter_context(closing(encode_config(config, run, earlier)))
         _check_test_table(config, table.reader)
@@ -73,6 +78,13 @@ def train(
                 graph = save_run(training, trained, run)
     cluster.anyone(False)  # the others may now open the run
     return graph
+
+
+def _check_callbacks(callbacks: Sequence[keras.callbacks.Callback]) -> None:
+    if not isinstance(callbacks, Sequence) or not all(isinstance(each, keras.callbacks.Callback) for each in callbacks):
+        raise InputError(
+            f"callbacks must be a list of Keras 2 callbacks, got {callbacks!r}. Take them from `tf_keras.callbacks`."
+        )
 
 
 @contextmanager
