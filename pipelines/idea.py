@@ -5,8 +5,7 @@ from pathlib import Path
 
 import tfrec_debias as td
 from tfrec_debias.datasets import simulator
-from tfrec_debias.evaluation.report import render_chart
-from tfrec_debias.evaluation.report.chart import BLUE, GREY, ORANGE, Axis, Chart, Series
+from tfrec_debias.evaluation.report.chart import BLUE, GREY, ORANGE, format_ticks, new_axes, report_style, to_svg
 
 FARTHEST_KM = 20
 
@@ -20,18 +19,18 @@ def main(rows, seed, out):
     means = scores.groupby(scores["distance_km"] // 1).mean()
     print(means[["distance_km", "true_cvr", "naive", "cvr", "lower", "upper"]].to_string(index=False))
 
-    at = means.to_dict("list")
-    series = [
-        Series("ExtraDebias, with its bounds", at["distance_km"], at["cvr"], BLUE, low=at["lower"], high=at["upper"]),
-        Series("naive", at["distance_km"], at["naive"], ORANGE),
-        Series("true rate", at["distance_km"], at["true_cvr"], GREY, dashed=True),
-    ]
-    axes = Axis("Distance to the shop, km", from_zero=True), Axis("Conversion rate, log scale", percent=True, log=True)
-    blocked = simulator.RADIUS_KM, "Never shown: no clicks, no labels"
-    chart = Chart(
-        "True and predicted conversion rates by distance", *axes, series, shaded=blocked, width=720, height=320
-    )
-    out.write_text(render_chart(chart), "utf-8")
+    with report_style():
+        axes = new_axes("Distance to the shop, km", "Conversion rate, log scale", width=720, height=320)
+        axes.axvspan(simulator.RADIUS_KM, FARTHEST_KM, color="#f1f2f4", zorder=0)
+        axes.fill_between("distance_km", "lower", "upper", data=means, facecolor=BLUE, alpha=0.15)
+        axes.plot("distance_km", "cvr", data=means, color=BLUE, label="ExtraDebias, with its bounds")
+        axes.plot("distance_km", "naive", data=means, color=ORANGE, label="naive")
+        axes.plot("distance_km", "true_cvr", "--", data=means, color=GREY, label="true rate")
+        note = "Never shown: no clicks, no labels"
+        axes.text(simulator.RADIUS_KM + 0.3, 0.9, note, transform=axes.get_xaxis_transform(), weight="bold")
+        axes.set(xlim=(0, FARTHEST_KM), yscale="log")
+        format_ticks(axes.yaxis, percent=True)
+        out.write_text(to_svg(axes, "True and predicted conversion rates by distance"), "utf-8")
 
 
 if __name__ == "__main__":
