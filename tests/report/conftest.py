@@ -43,9 +43,11 @@ class Browser:
         self.events.append(json.loads(text))
         return self.events[-1]
 
-    def open(self, path, width=1280, media="screen"):
+    def open(self, path, width=1280, media="screen", scheme="light"):
         self.call("Emulation.setDeviceMetricsOverride", width=width, height=800, deviceScaleFactor=1, mobile=False)
-        self.call("Emulation.setEmulatedMedia", media=media)
+        self.call(
+            "Emulation.setEmulatedMedia", media=media, features=[{"name": "prefers-color-scheme", "value": scheme}]
+        )
         self.events.clear()
         self.call("Page.navigate", url=path.as_uri())
         while not self._of("Page.loadEventFired"):

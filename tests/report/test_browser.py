@@ -27,6 +27,14 @@ def test_a_page_is_quiet_and_offline_and_fits(pages, browser, page, width, media
     assert browser.evaluate(CLIPPED_LABELS) == []
 
 
+@pytest.mark.parametrize("page", ["default", "hostile", "comparison"])
+def test_on_a_phone_in_dark_mode_only_tables_scroll_and_the_paper_stays_white(pages, browser, page):
+    browser.open(pages[page], 360, scheme="dark")
+    assert browser.evaluate("document.documentElement.scrollWidth") <= 360
+    assert browser.evaluate("getComputedStyle(document.documentElement).backgroundColor") == "rgb(255, 255, 255)"
+    assert browser.evaluate(CLIPPED_LABELS) == []
+
+
 @pytest.mark.parametrize(
     ("page", "roles"), [("hostile", "label category value number"), ("comparison", "value number")]
 )

@@ -3,7 +3,6 @@ import pytest
 from scipy.special import expit
 
 from tfrec_debias.evaluation.report import numbers
-from tfrec_debias.evaluation.report.chart import Axis, Scale
 
 
 def test_histograms_share_their_bins_and_leave_out_an_empty_sample():
@@ -49,18 +48,3 @@ def test_width_is_grouped_by_the_distance_to_the_nearest_anchor():
     points, anchors = np.array([[0, 1.0], [10, 1], [13, 4]]), np.array([[0, 0.0], [10, 0]])
     result = numbers.width_by_distance(points, np.array([1.0, 2, 7]), anchors)
     assert result == {"distance": [1, 5], "median": [1.5, 7], "low": [1.1, 7], "high": [1.9, 7]}
-
-
-@pytest.mark.parametrize(
-    ("axis", "values", "labels"),
-    [
-        (Axis(""), [0.3065, 0.3175], "0.306 0.308 0.310 0.312 0.314 0.316 0.318"),
-        (Axis("", percent=True, from_zero=True), [0.07, 0.19], "0% 5% 10% 15% 20%"),
-        (Axis("", percent=True, log=True), [0.015, 0.3], "2% 5% 10% 20%"),
-        (Axis("", whole=True), [1], "0 1 2"),
-    ],
-)
-def test_ticks_are_round_and_on_the_axis(axis, values, labels):
-    places, texts = zip(*Scale(axis, values, 0, 100).ticks, strict=True)
-    assert " ".join(texts) == labels
-    assert 0 <= min(places) < max(places) <= 100

@@ -12,7 +12,7 @@ from tensorboard.util.tensor_util import make_ndarray
 import tfrec_debias as td
 from tfrec_debias.evaluation.comparison import winner
 from tfrec_debias.evaluation.report import render_comparison, render_run
-from tfrec_debias.evaluation.report.checks import attention
+from tfrec_debias.evaluation.report.checks import run_checks
 from tfrec_debias.evaluation.report.numbers import rates_by_group
 
 
@@ -127,7 +127,7 @@ def curve(predicted, actual):
     ],
 )
 def test_what_needs_attention(model, changes, warning):
-    found = attention(changed(model.metrics, CALM | changes))
+    found = run_checks(changed(model.metrics, CALM | changes))
     assert [warning in each for each in found] == [True] if warning else found == []
 
 

@@ -1,126 +1,77 @@
-"""The geometry of a small chart, which templates/chart.svg draws."""
+"""Matplotlib in the report's style, with SVG output that can stand inside a page."""
 
-import math
-from collections.abc import Sequence
-from dataclasses import dataclass, field
-from functools import cached_property
-from itertools import accumulate
-from typing import Literal
+import io
+import re
+import threading
+import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
 
-import numpy as np
+from markupsafe import Markup
+from matplotlib import style, ticker
+from matplotlib.axes import Axes
+from matplotlib.axis import Axis
+from matplotlib.figure import Figure
 
 BLUE, ORANGE, GREEN, PURPLE, GREY = "#1f62a8", "#c8550a", "#12805c", "#84489c", "#4a5058"
-_LEFT, _RIGHT, _TOP, _BOTTOM = 60, 18, 30, 42
-_LEGEND_KEY, _LETTER = 46, 5.5  # pixels
+_STYLE = {
+    "svg.fonttype": "none",  # the browser draws the text, so that it can be searched and copied
+    "svg.hashsalt": "report",  # the same numbers always give the same file
+    "text.parse_math": False,
+    "font.sans-serif": ["Helvetica", "Arial", "Liberation Sans", "DejaVu Sans"],
+    "font.size": 12,
+    **dict.fromkeys(["text.color", "axes.labelcolor", "xtick.color", "ytick.color"], "#30353c"),
+    **dict.fromkeys(["axes.spines.left", "axes.spines.right", "axes.spines.top", "ytick.left"], False),
+    **dict.fromkeys(["axes.grid", "axes.axisbelow"], True),
+    "axes.grid.axis": "y",
+    "axes.edgecolor": "#8a9099",
+    "axes.formatter.useoffset": False,
+    **dict.fromkeys(["legend.frameon", "legend.borderaxespad", "legend.labelspacing"], 0),
+    "legend.columnspacing": 1.2,
+    "grid.color": "#e1e4e8",
+    "lines.linewidth": 2,
+}
+_SVG = Markup(
+    '<svg xmlns="http://www.w3.org/2000/svg" xmlns:xlink="http://www.w3.org/1999/xlink" width="{0:g}" height="{1:g}" '
+    'viewBox="0 0 {0:g} {1:g}" role="img" aria-label="{2}" stroke-linejoin="round">'
+)
+_LOCK = threading.RLock()  # Matplotlib's settings belong to the whole process
 
 
-@dataclass(frozen=True)
-class Axis:
-    label: str
-    percent: bool = False
-    log: bool = False
-    from_zero: bool = False
-    whole: bool = False
+@contextmanager
+def report_style() -> Iterator[None]:
+    """Replaces the user's Matplotlib settings for a while. Draw and save each chart inside it."""
+    with _LOCK, style.context(["default", _STYLE]), warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "Glyph .* missing")  # the browser has fonts of its own
+        yield
 
 
-@dataclass(frozen=True)
-class Series:
-    """`steps` has one more x than y. `low` and `high` give `dots` whiskers, and a line a band."""
-
-    label: str
-    x: Sequence[float]
-    y: Sequence[float]
-    colour: str = BLUE
-    kind: Literal["line", "marked", "dots", "steps"] = "line"
-    dashed: bool = False
-    low: Sequence[float] = ()
-    high: Sequence[float] = ()
+def new_axes(x_label: str, y_label: str, *, width: int = 440, height: int = 270) -> Axes:
+    """Returns an empty chart of that size in pixels. Its margins are fixed, since fitting them takes a second pass."""
+    figure = Figure((width / 72, height / 72), dpi=72)
+    axes = figure.add_axes((66 / width, 44 / height, 1 - 86 / width, 1 - 78 / height), xlabel=x_label, ylabel=y_label)
+    axes.locator_params(nbins=6, steps=[1, 2, 5, 10])
+    return axes
 
 
-class Scale:
-    """Maps the range of `values` onto the pixels from `start` to `end`, with round ticks."""
-
-    def __init__(self, axis: Axis, values: Sequence[float], start: float, end: float) -> None:
-        self._axis, self.start, self.end = axis, start, end
-        low, high = min([*values, *[0] * axis.from_zero]), max(values)
-        if high - low <= 1e-5 * abs(high):
-            margin = 1 if axis.whole else abs(high) / 20 or 1
-            low, high = low - margin * (not axis.from_zero), high + margin
-        ticks = _log_ticks(low, high) if axis.log else []
-        if len(ticks) < 3:
-            ticks = _linear_ticks(low, high, axis.whole)
-        if axis.log:
-            ticks = [tick for tick in ticks if low <= tick <= high]
+def format_ticks(axis: Axis, *, percent: bool) -> None:
+    """Labels an axis with plain numbers or percentages. Call it after the data are drawn and the scale is set."""
+    if axis.get_scale() == "log":
+        low, high = axis.get_data_interval()
+        if high / low < 10:
+            axis.set_major_locator(ticker.MaxNLocator(6, steps=[1, 2, 5, 10]))
         else:
-            low, high = ticks[0], ticks[-1]
-        self._low, self._high = map(self._stretch, (low, high))
-        self.ticks = list(zip(map(self, ticks), _labels(ticks, axis), strict=True))
-
-    def _stretch(self, value: float) -> float:
-        return math.log(value) if self._axis.log else value
-
-    def __call__(self, value: float) -> float:
-        share = (self._stretch(value) - self._low) / (self._high - self._low)
-        return round(self.start + share * (self.end - self.start), 1)
+            axis.set_major_locator(ticker.LogLocator(subs=(1, 2, 5) if high / low < 300 else (1,), numticks=7))
+        axis.set_minor_locator(ticker.NullLocator())
+    axis.set_major_formatter(lambda tick, _: f"{100 * tick:g}%" if percent else f"{tick:g}")
 
 
-def _labels(ticks: list[float], axis: Axis) -> list[str]:
-    """Those of a linear axis all have as many decimals."""
-    factor, unit = (100, "%") if axis.percent else (1, "")
-    if axis.log:
-        return [f"{tick * factor:g}{unit}" for tick in ticks]
-    decimals = max(-math.floor(math.log10((ticks[1] - ticks[0]) * factor) + 1e-3), 0)
-    return [f"{tick * factor:.{decimals}f}{unit}" for tick in ticks]
-
-
-def _linear_ticks(low: float, high: float, whole: bool) -> list[float]:
-    least = max((high - low) / 6, whole)
-    step = next(step for factor in (1, 2, 5, 10) if (step := factor * 10 ** math.floor(math.log10(least))) >= least)
-    return [index * step for index in range(math.floor(low / step + 1e-9), math.ceil(high / step - 1e-9) + 1)]
-
-
-def _log_ticks(low: float, high: float) -> list[float]:
-    powers = range(math.floor(math.log10(low)), math.ceil(math.log10(high)) + 1)
-    factors = (1, 2, 5) if high / low < 500 else (1,)
-    ticks = [tick for power in powers for factor in factors if low <= (tick := factor * 10.0**power) <= high]
-    return ticks[:: len(ticks) // 9 + 1]
-
-
-@dataclass(frozen=True)
-class Chart:
-    title: str
-    x_axis: Axis
-    y_axis: Axis
-    series: Sequence[Series]
-    caption: str = ""
-    shaded: tuple[float, str] | None = None
-    """From which x on to shade the chart, and what to write there."""
-    width: int = field(default=440, kw_only=True)
-    height: int = field(default=270, kw_only=True)
-
-    @cached_property
-    def x(self) -> Scale:
-        return Scale(self.x_axis, [x for each in self.series for x in each.x], _LEFT, self.width - _RIGHT)
-
-    @cached_property
-    def y(self) -> Scale:
-        values = [y for each in self.series for y in (*each.y, *each.low, *each.high)]
-        return Scale(self.y_axis, values, self.height - _BOTTOM, _TOP)
-
-    @property
-    def legend(self) -> list[tuple[float, Series]]:
-        """Each named series, and where its key starts."""
-        named = [each for each in self.series if each.label]
-        starts = accumulate((_LEGEND_KEY + round(_LETTER * len(each.label)) for each in named), initial=_LEFT)
-        return list(zip(starts, named, strict=False))
-
-    def line(self, series: Series) -> str:
-        if series.kind == "steps":
-            return self._points(np.repeat(series.x, 2), [0, *np.repeat(series.y, 2), 0])
-        return self._points(series.x, series.y)
-
-    def band(self, series: Series) -> str:
-        return self._points([*series.x, *reversed(series.x)], [*series.low, *reversed(series.high)])
-
-    def _points(self, xs: Sequence[float] | np.ndarray, ys: Sequence[float]) -> str:
-        return " ".join(f"{self.x(x)},{self.y(y)}" for x, y in zip(xs, ys, strict=True))
+def to_svg(axes: Axes, title: str) -> Markup:
+    """Returns the chart, with its legend, as an `<svg>` element. `title` is its name for screen readers."""
+    # Left to itself, the legend would skip every label that starts with an underscore, and not only the default ones.
+    named = [each for each in (*axes.patches, *axes.lines) if not re.fullmatch(r"(_child\d+)?", str(each.get_label()))]
+    axes.legend(handles=named, loc="lower left", bbox_to_anchor=(0, 1), ncols=3)
+    axes.figure.canvas.print_figure(file := io.StringIO(), format="svg")
+    # The file starts with a style sheet that would apply to the whole page, and its groups' ids repeat in each chart.
+    body = re.sub(r'<g id="[^"]*"', "<g", file.getvalue().partition("</defs>")[2])
+    return _SVG.format(*axes.figure.bbox.size, title) + Markup(re.sub(r"\s*\n\s*", " ", body))

@@ -1,4 +1,4 @@
-"""What a reader must know before shipping a run, from its metrics.json."""
+"""Checks a run's metrics.json for problems that a reader must know of before shipping the model."""
 
 from collections.abc import Iterator
 from typing import Any
@@ -28,14 +28,14 @@ def _misses(predicted: float, actual: float, low: float, high: float) -> bool:
     return not low <= predicted <= high and abs(predicted - actual) > _RELEVANT_GAP * actual
 
 
-def attention(metrics: dict[str, Any]) -> list[str]:
-    """The gravest first."""
+def run_checks(metrics: dict[str, Any]) -> list[str]:
+    """Returns a message for each check that the run fails, with the most serious first."""
     checks = (_quality, _calibration, _test_rate, _coverage, _segments, _procedure)
     return [*gravest(metrics), *(point for check in checks for point in check(metrics))]
 
 
 def gravest(metrics: dict[str, Any]) -> list[str]:
-    """What `train` prints too."""
+    """Returns the cautions and any lack of skill, which `train` also prints."""
     return [
         *metrics.get("cautions", []),
         *filter(None, [skill.lack_of_skill(Target.of_task(metrics["task"]), metrics)]),

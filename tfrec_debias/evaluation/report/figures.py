@@ -1,121 +1,142 @@
-"""A run's charts, from its metrics.json. A chart that the run has no numbers for is None."""
+"""Draws the charts of a run from its metrics.json."""
 
 from itertools import cycle
-from typing import Any
+from typing import Any, NamedTuple
+
+from matplotlib.axes import Axes
 
 from tfrec_debias.config import Target
 from tfrec_debias.evaluation.metrics import heading
-from tfrec_debias.evaluation.report.chart import BLUE, GREEN, GREY, ORANGE, PURPLE, Axis, Chart, Series
+from tfrec_debias.evaluation.report.chart import (
+    BLUE,
+    GREEN,
+    GREY,
+    ORANGE,
+    PURPLE,
+    format_ticks,
+    new_axes,
+    report_style,
+    to_svg,
+)
 from tfrec_debias.evaluation.report.numbers import Columns
 
-_SHARE = Axis("Share", percent=True, from_zero=True)
+# Lines differ in their dashes as well as in their colour, so that a print in grey can be read.
+_LINES: list[dict[str, Any]] = [
+    {"color": colour, "linestyle": dashes} for colour, dashes in zip((BLUE, ORANGE, GREEN, PURPLE), cycle(("-", "--")))
+]
 
 
-def figures(metrics: dict[str, Any]) -> dict[str, Chart | None]:
-    charts, target = metrics["charts"], Target.of_task(metrics["task"])
+class Chart(NamedTuple):
+    """A drawn chart, with the texts above and below it."""
+
+    title: str
+    axes: Axes
+    caption: str
+
+
+def figures(metrics: dict[str, Any]) -> dict[str, dict[str, str] | None]:
+    """Returns the `title`, `svg` and `caption` of each chart, or None if the run has no numbers for that chart."""
+    numbers, target = metrics["charts"], Target.of_task(metrics["task"])
     rows, rate = target.observed_rows, f"Predicted {target.output}"
-    return {
-        "propensity": _histogram(
-            "Propensities outside the blocked region",
-            Axis(f"Chance of being {rows}", percent=True, log=True),
-            charts["propensity"],
-            {"observed": f"{rows} rows", "unobserved": "the others"},
-            f"Weighting works where the two overlap. Where there are few {rows} rows, each speaks for many others.",
-        ),
-        "weights": _histogram(
-            f"Weights of the {rows} rows",
-            Axis("Inverse propensity, over its mean", log=True),
-            charts["weights"],
-            {"rows": "of the rows", "weight": "of the total weight"},
-            "If few rows on the right hold much of the weight, every weighted figure is noisy.",
-        ),
-        "calibration": _calibration(charts["calibration"], rate),
-        "scores": _scores(charts["scores"], rate, calibrated="platt" in metrics),
-        "lift": _lift(charts["lift"], rows),
-        "width": _width(charts["sides"], rows),
-        "log_loss": _curves(metrics, "log_loss"),
-        "auc": _curves(metrics, "auc"),
-    }
+    with report_style():
+        charts = {
+            "propensity": numbers["propensity"] and _propensities(numbers["propensity"], rows),
+            "weights": numbers["weights"] and _weights(numbers["weights"], rows),
+            "calibration": _calibration(numbers["calibration"], rate),
+            "scores": numbers["scores"] and _scores(numbers["scores"], rate, calibrated="platt" in metrics),
+            "lift": numbers["lift"] and _lift(numbers["lift"], rows),
+            "width": _width(numbers["sides"], rows),
+            "log_loss": _curves(metrics, "log_loss"),
+            "auc": _curves(metrics, "auc"),
+        }
+        return {
+            name: chart and {"title": chart.title, "svg": to_svg(chart.axes, chart.title), "caption": chart.caption}
+            for name, chart in charts.items()
+        }
 
 
-def _histogram(title: str, axis: Axis, shares: Columns | None, labels: dict[str, str], caption: str) -> Chart | None:
-    if shares is None:
-        return None
-    series = [
-        Series(label, shares["edges"], shares[name], colour, "steps", dashed=colour == ORANGE)
-        for (name, label), colour in zip(labels.items(), (BLUE, ORANGE), strict=True)
-        if name in shares
-    ]
-    return Chart(title, axis, _SHARE, series, caption)
+def _histogram(x_label: str, shares: Columns, labels: dict[str, str], *, log: bool, percent: bool = True) -> Axes:
+    axes = new_axes(x_label, "Share")
+    for (name, label), line in zip(labels.items(), _LINES, strict=False):
+        if name in shares:
+            colours = {"edgecolor": line["color"], "facecolor": (line["color"], 0.1)}
+            axes.stairs(shares[name], shares["edges"], fill=True, label=label, lw=2, ls=line["linestyle"], **colours)
+    if log:
+        axes.set_xscale("log")
+    format_ticks(axes.xaxis, percent=percent)
+    format_ticks(axes.yaxis, percent=True)
+    return axes
+
+
+def _propensities(shares: Columns, rows: str) -> Chart:
+    labels = {"observed": f"{rows} rows", "unobserved": "the others"}
+    axes = _histogram(f"Chance of being {rows}", shares, labels, log=True)
+    caption = f"Weighting works where the two overlap. Where there are few {rows} rows, each speaks for many others."
+    return Chart("Propensities outside the blocked region", axes, caption)
+
+
+def _weights(shares: Columns, rows: str) -> Chart:
+    labels = {"rows": "of the rows", "weight": "of the total weight"}
+    axes = _histogram("Inverse propensity, over its mean", shares, labels, log=True, percent=False)
+    caption = "If few rows on the right hold much of the weight, every weighted figure is noisy."
+    return Chart(f"Weights of the {rows} rows", axes, caption)
 
 
 def _calibration(groups: Columns, rate: str) -> Chart:
-    diagonal = [0, max(groups["predicted"])]
-    series = [
-        Series("perfect", diagonal, diagonal, GREY, dashed=True),
-        Series(
-            "each tenth, by score",
-            groups["predicted"],
-            groups["actual"],
-            kind="dots",
-            low=groups["low"],
-            high=groups["high"],
-        ),
-    ]
-    axes = (Axis(label, percent=True, from_zero=True) for label in (rate, "Actual rate"))
+    axes, diagonal = new_axes(rate, "Actual rate"), [0, max(groups["predicted"])]
+    axes.plot(diagonal, diagonal, "--", color=GREY, label="perfect")
+    axes.vlines(groups["predicted"], groups["low"], groups["high"], BLUE, linewidth=1)
+    axes.plot(groups["predicted"], groups["actual"], "o", color=BLUE, label="each tenth, by score", clip_on=False)
+    axes.set(xlim=0, ylim=0)
+    format_ticks(axes.xaxis, percent=True)
+    format_ticks(axes.yaxis, percent=True)
     caption = "Below the line the model promises too much. Whiskers are 95% intervals that take rows as independent."
-    return Chart("Calibration by quantile", next(axes), next(axes), series, caption)
+    return Chart("Calibration by quantile", axes, caption)
 
 
-def _scores(shares: Columns | None, rate: str, *, calibrated: bool) -> Chart | None:
+def _scores(shares: Columns, rate: str, *, calibrated: bool) -> Chart:
     labels = {"before": "uncalibrated", "after": "if calibrated"}
     caption = "training.calibrate is off. The dashed line is what it would make of the scores."
     if calibrated:
         labels = {"after": "calibrated", "before": "uncalibrated"}
         caption = "Platt scaling was fitted on these same rows, which flatters the calibration chart."
-    return _histogram("Scores before and after calibration", Axis(rate, percent=True), shares, labels, caption)
+    return Chart("Scores before and after calibration", _histogram(rate, shares, labels, log=False), caption)
 
 
-def _lift(curves: Columns | None, rows: str) -> Chart | None:
-    if curves is None:
-        return None
-    series = [Series("", [0, 1], [1, 1], GREY), Series("propensity-weighted", curves["share"], curves["weighted"])]
+def _lift(curves: Columns, rows: str) -> Chart:
+    axes = new_axes("Best-scored share of the rows", "Their rate over the mean rate")
+    axes.axhline(1, color=GREY)
+    axes.plot(curves["share"], curves["weighted"], label="propensity-weighted", **_LINES[0])
     if curves["observed_only"] != curves["weighted"]:
-        series.append(Series(f"{rows} rows, unweighted", curves["share"], curves["observed_only"], ORANGE, dashed=True))
-    axes = Axis("Best-scored share of the rows", percent=True), Axis("Their rate over the mean rate", from_zero=True)
-    return Chart("Cumulative lift", *axes, series, "A random order has a lift of 1. The left end rests on few rows.")
+        axes.plot(curves["share"], curves["observed_only"], label=f"{rows} rows, unweighted", **_LINES[1])
+    axes.set(xlim=(0, 1), ylim=0)
+    format_ticks(axes.xaxis, percent=True)
+    return Chart("Cumulative lift", axes, "A random order has a lift of 1. The left end rests on few rows.")
 
 
 def _width(sides: dict[str, Any], rows: str) -> Chart | None:
-    styles = {"outside": ("outside the region", BLUE), "inside": ("in the blocked region", ORANGE)}
-    series = [
-        Series(
-            label, width["distance"], width["median"], colour, "marked", side == "inside", width["low"], width["high"]
-        )
-        for side, (label, colour) in styles.items()
-        if (width := sides.get(side, {}).get("width"))
-    ]
-    axes = (
-        Axis(f"Distance to the nearest {rows} row", from_zero=True),
-        Axis("Width, in logits", from_zero=True),
-    )
+    axes = new_axes(f"Distance to the nearest {rows} row", "Width, in logits")
+    labels = {"outside": "outside the region", "inside": "in the blocked region"}
+    for (side, label), line in zip(labels.items(), _LINES, strict=False):
+        if width := sides.get(side, {}).get("width"):
+            axes.fill_between(width["distance"], width["low"], width["high"], facecolor=line["color"], alpha=0.15)
+            axes.plot(width["distance"], width["median"], marker=".", label=label, clip_on=False, **line)
+    axes.set(xlim=0, ylim=0)
     caption = (
         "The median, and the middle 80% of rows. A width of 0.7 is a factor of 2 in the odds. A numeric feature's "
         "spread and a change of category each count as a distance of 1; ids do not count."
     )
-    return Chart("Width of the bounds against distance from the data", *axes, series, caption) if series else None
+    return Chart("Width of the bounds against distance from the data", axes, caption) if axes.lines else None
 
 
 def _curves(metrics: dict[str, Any], metric: str) -> Chart | None:
-    series, colours = [], cycle((BLUE, ORANGE, GREEN, PURPLE))
+    axes, lines = new_axes("Epoch", ""), cycle(_LINES)
     for stage, kept in metrics["epochs"].items():
         values = [epoch[metric] for epoch in metrics["curves"].get(stage, [])]
         if values and None not in values:
-            colour, epochs = next(colours), range(1, len(values) + 1)
-            series += [
-                Series(stage, epochs, values, colour, "marked", dashed=colour in (ORANGE, PURPLE)),
-                Series("", epochs[kept - 1 : kept], values[kept - 1 : kept], colour, "dots"),
-            ]
-    name, caption = heading(metric), "The first network of each stage. The large dot is the epoch that was kept."
-    axes = Axis("Epoch", whole=True), Axis("")
-    return Chart(f"Weighted validation {name}", *axes, series, caption) if series else None
+            epochs, line = range(1, len(values) + 1), next(lines)
+            axes.plot(epochs, values, marker=".", label=stage, **line)
+            axes.plot(epochs[kept - 1 : kept], values[kept - 1 : kept], "o", color=line["color"], markersize=8)
+    axes.locator_params("x", integer=True, min_n_ticks=1)
+    caption = "The first network of each stage. The large dot is the epoch that was kept."
+    return Chart(f"Weighted validation {heading(metric)}", axes, caption) if axes.lines else None

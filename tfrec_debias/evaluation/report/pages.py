@@ -1,17 +1,16 @@
 """Fills the templates. They escape every value, so that users' text stays text."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
+import numpy as np
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from tfrec_debias.config import EvaluationConfig, Target
 from tfrec_debias.evaluation.comparison import Cell, Comparison, winner
 from tfrec_debias.evaluation.estimates.estimators import most_trusted
 from tfrec_debias.evaluation.metrics import heading
-from tfrec_debias.evaluation.report.chart import Axis, Chart, Scale
-from tfrec_debias.evaluation.report.checks import attention, is_off, weighted_validation
-from tfrec_debias.evaluation.report.figures import figures
+from tfrec_debias.evaluation.report.checks import is_off, run_checks, weighted_validation
 from tfrec_debias.evaluation.report.verdicts import decisive_pairs, leaders
 
 _SHOWN_FEATURES = 5
@@ -19,7 +18,18 @@ _NAMES = {"observed_only": "unweighted", "brier": "Brier score"}
 
 
 def render_run(metrics: dict[str, Any]) -> str:
-    """A run's report.html, from its metrics.json."""
+    """Returns the text of a run's report.html.
+
+    Args:
+        metrics: The run's metrics.json, parsed. `Model.metrics` holds it too.
+
+    Example:
+        >>> from tfrec_debias.evaluation.report import render_run
+        >>> render_run(model.metrics).startswith("<!doctype html>")
+        True
+    """
+    from tfrec_debias.evaluation.report.figures import figures  # only here, since Matplotlib is slow to import
+
     segments = sorted(metrics["charts"]["segments"], key=_interest, reverse=True)
     return _render(
         "run.html",
@@ -27,7 +37,7 @@ def render_run(metrics: dict[str, Any]) -> str:
         target=Target.of_task(metrics["task"]),
         weighted=weighted_validation(metrics),
         constant=metrics.get("baseline", {}).get("log_loss"),
-        attention=attention(metrics),
+        checks=run_checks(metrics),
         figures=figures(metrics),
         segments=segments[:_SHOWN_FEATURES],
         convention=_convention(metrics),
@@ -35,7 +45,12 @@ def render_run(metrics: dict[str, Any]) -> str:
 
 
 def render_comparison(stored: dict[str, Any], run: dict[str, Any] | None = None) -> str:
-    """A comparison's report.html, from its comparison.json. The metrics of one `run` add the region and data notes."""
+    """Returns the text of a comparison's report.html.
+
+    Args:
+        stored: The comparison's comparison.json, parsed.
+        run: The metrics of one of its runs, from which the page takes the region, the cautions and the data notes.
+    """
     tables = {
         title: {method: {metric: Cell(**cell) for metric, cell in cells.items()} for method, cells in table.items()}
         for title, table in stored["tables"].items()
@@ -54,11 +69,6 @@ def render_comparison(stored: dict[str, Any], run: dict[str, Any] | None = None)
     )
 
 
-def render_chart(chart: Chart) -> str:
-    """One chart as an SVG file."""
-    return _render("chart.svg", chart=chart)
-
-
 def _convention(metrics: dict[str, Any]) -> str:
     return EvaluationConfig(**metrics["evaluation"]).describe()
 
@@ -73,9 +83,10 @@ def _number(value: float | None, style: str = "") -> str:
     return "\N{EN DASH}" if value is None else format(value, style or (",d" if isinstance(value, int) else ".4f"))
 
 
-def _strip(rows: Iterable[dict[str, Any]], keys: Sequence[str] = ("value", "low", "high")) -> Scale:
-    """The scale that the intervals in one column of a table share."""
-    return Scale(Axis(""), [row[key] for row in rows for key in keys if row.get(key) is not None] or [0], 6, 194)
+def _strip(rows: Iterable[dict[str, Any]], keys: Sequence[str] = ("value", "low", "high")) -> Callable[[float], float]:
+    """Returns the map from values to pixels that all the intervals in one column of a table share."""
+    values = [row[key] for row in rows for key in keys if row.get(key) is not None] or [0]
+    return lambda value: round(float(np.interp(value, [min(values), max(values)], [6, 194])), 1)
 
 
 _ENVIRONMENT = Environment(
