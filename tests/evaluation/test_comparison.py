@@ -31,3 +31,10 @@ def test_each_method_is_paired_by_seed_with_the_best_baseline_of_each_metric():
 def test_one_seed_has_no_spread_and_no_test():
     cell = summarize_seeds(runs(1), ["naive"])["ips"]["auc"]
     assert (cell.text(2), cell.deviation, cell.p_value) == ("0.61", None, None)
+
+
+@pytest.mark.filterwarnings("error")
+def test_equal_differences_are_significant_and_no_difference_is_not_tested():
+    aucs = {"naive": [0.5, 0.625], "same": [0.5, 0.625], "ahead": [0.75, 0.875]}
+    table = summarize_seeds({method: [{"auc": auc} for auc in each] for method, each in aucs.items()}, ["naive"])
+    assert [cells["auc"].p_value for cells in table.values()] == [None, None, 0]

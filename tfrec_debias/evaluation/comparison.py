@@ -1,11 +1,12 @@
 """Methods by seeds, summarised: means, deviations, and paired t-tests against the best baseline."""
 
+import warnings
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
-from scipy.stats import t as student_t
+from scipy.stats import ttest_rel
 
 from tfrec_debias.evaluation.estimates.summary import Pair
 from tfrec_debias.evaluation.metrics import Metrics, heading
@@ -32,14 +33,6 @@ class Cell:
         return f"{self.mean:.{digits}f}{spread}" + " b" * self.is_best_baseline + " *" * self.beats_best_baseline
 
 
-def paired_p_value(first: Sequence[float], second: Sequence[float]) -> float | None:
-    differences = np.subtract(first, second)
-    if len(differences) < 2 or not differences.any():
-        return None
-    error = differences.std(ddof=1) / np.sqrt(len(differences))
-    return float(2 * student_t.sf(abs(differences.mean()) / error, len(differences) - 1)) if error else 0.0
-
-
 def summarize_seeds(runs: Mapping[str, Sequence[Metrics]], baselines: Collection[str]) -> dict[str, dict[str, Cell]]:
     """Cells by method and then by metric, for the metrics that every run defines."""
     every = [metrics for seeds in runs.values() for metrics in seeds]
@@ -53,7 +46,9 @@ def summarize_seeds(runs: Mapping[str, Sequence[Metrics]], baselines: Collection
         best = max(rivals, key=merit.__getitem__, default=None)
         for method, own in values.items():
             deviation = float(np.std(own, ddof=1)) if len(own) > 1 else None
-            p_value = None if best is None else paired_p_value(own, values[best])
+            testable = best is not None and len(own) > 1 and own != values[best]
+            with warnings.catch_warnings(action="ignore"):  # SciPy warns if every seed has the same difference
+                p_value = float(ttest_rel(own, values[best or method]).pvalue) if testable else None
             beats = best is not None and p_value is not None and p_value < _LEVEL and merit[method] > merit[best]
             table[method][metric] = Cell(own, float(np.mean(own)), deviation, p_value, method == best, bool(beats))
     return table

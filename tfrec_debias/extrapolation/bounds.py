@@ -7,15 +7,14 @@ Leaving anchors out can only widen the interval, so an approximate search still 
 The distances to anchors are TensorFlow ops, which run on a GPU if there is one.
 """
 
-from collections.abc import Callable, Iterable, Sequence
-from concurrent.futures import ThreadPoolExecutor
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
 import tensorflow as tf
 from threadpoolctl import threadpool_limits
 
-from tfrec_debias._memory import reuse_freed_memory
+from tfrec_debias._threads import in_threads
 from tfrec_debias.extrapolation.clusters import partition
 
 Bounds = tuple[np.ndarray, np.ndarray]
@@ -28,16 +27,11 @@ _CLUSTER_SIZE, _PROBES, _RANKING_DIMENSIONS = 384, 10, 24
 _GROUP = 16
 _SIGNS = (-1, 1)  # a lower bound is minus the upper bound of minus the values
 _ROWS_AT_ONCE, _CLUSTERS_AT_ONCE = 200_000, 64
-_MATRIX, _VECTOR, _INDICES = (
-    tf.TensorSpec([None, None]),
-    tf.TensorSpec([None]),
-    tf.TensorSpec([None], tf.int32),
-)
+_MATRIX, _VECTOR, _INDICES = (tf.TensorSpec([None, None]), tf.TensorSpec([None]), tf.TensorSpec([None], tf.int32))
 
 
 def search(queries: np.ndarray, anchors: np.ndarray, values: np.ndarray, lipschitz: float) -> Bounds:
     """The lower and the upper bound at each query: exact for small inputs, and never narrower for large ones."""
-    reuse_freed_memory()
     return (exact if len(queries) * len(anchors) <= EXACT_PAIRS else clustered)(queries, anchors, values, lipschitz)
 
 
@@ -108,7 +102,7 @@ def _scan_chosen(
                 asking, places // probes, ends - ends[0], members, sign * values[rows], edges
             )
 
-    _in_threads(scan, range(0, len(clusters), _CLUSTERS_AT_ONCE))
+    list(in_threads(scan, range(0, len(clusters), _CLUSTERS_AT_ONCE)))
     return [sign * least.reshape(-1, probes).min(axis=1) for sign, least in zip(_SIGNS, found, strict=True)]
 
 
@@ -122,14 +116,8 @@ def _least_places(values: np.ndarray, count: int) -> np.ndarray:
 
 
 def _in_blocks(function: Callable[[np.ndarray], Sequence[Any]], queries: np.ndarray) -> list[np.ndarray]:
-    results = _in_threads(function, np.array_split(queries, len(queries) // _BLOCK_QUERIES + 1))
+    results = in_threads(function, np.array_split(queries, len(queries) // _BLOCK_QUERIES + 1))
     return [np.concatenate(pieces) for pieces in zip(*results, strict=True)]
-
-
-def _in_threads(function: Callable[[Any], Any], items: Iterable[Any]) -> list[Any]:
-    """Two at a time, which keeps the cores busy through the steps that use only one."""
-    with ThreadPoolExecutor(2) as pool:
-        return list(pool.map(function, items))
 
 
 def _scaler(anchors: np.ndarray, lipschitz: float) -> Callable[[np.ndarray], np.ndarray]:
