@@ -15,8 +15,8 @@ from tfrec_debias.data.files.writing import write_table, write_text
 from tfrec_debias.errors import TrainingError, UnsuitableMethodError
 from tfrec_debias.evaluation.comparison import Comparison, summarize_seeds
 from tfrec_debias.evaluation.estimates.estimators import MOST_TRUSTED_FIRST, estimate_all
-from tfrec_debias.evaluation.estimates.evidence import NoEvidenceError
 from tfrec_debias.evaluation.estimates.summary import pair_up, point_values
+from tfrec_debias.evaluation.estimates.weighted_table import NoLabelsError
 from tfrec_debias.evaluation.metrics import heading
 from tfrec_debias.evaluation.report import render_comparison
 from tfrec_debias.features.table import encode_config
@@ -150,7 +150,7 @@ def _with_estimates(comparison: Comparison, config: Config, methods: dict[str, M
     for seed in comparison.seeds:
         try:
             evidence = debiased.weigh(config, *debiased.load_rows(_rows_path(out, seed)))
-        except NoEvidenceError as error:
+        except NoLabelsError as error:
             return replace(comparison, notes=[str(error), *comparison.notes])
         paths = {label: result_path(out, seed, method).with_suffix(".parquet") for label, method in methods.items()}
         scores = {label: debiased.read_columns(path, [output])[output] for label, path in paths.items()}
