@@ -14,7 +14,7 @@ def impressions(rows, items):
     return log.assign(price=random.normal(size=rows), click=random.random(rows) < 0.1 + log["city"] / 40)
 
 
-def spooled(log):
+def ingested(log):
     return pd.concat(batch.to_pandas() for batch in log.batches()).assign(click=log.outcomes.label)
 
 
@@ -23,9 +23,9 @@ def test_a_log_with_copies_reads_as_the_clean_one(read, copied):
     clean = impressions(3_000, 50)
     twice = pd.concat([clean, clean[copied]])
     expected = read(clean, numeric=["price"], **ROLES)
-    rows, validation = spooled(expected), expected.validation
+    rows, validation = ingested(expected), expected.validation
     log = read(twice, numeric=["price"], **ROLES)
-    pd.testing.assert_frame_equal(spooled(log), rows)
+    pd.testing.assert_frame_equal(ingested(log), rows)
     assert (log.validation == validation).all()
     assert log.notes[0].startswith(f"{len(twice) - 3_000:,} of {len(twice):,} rows are copies")
 
@@ -45,7 +45,7 @@ def test_blocked_pairs_that_are_listed_again_and_a_validation_table_that_repeats
 def test_counts_unfold_into_their_rows_or_a_sample_of_them(read, monkeypatch):
     counted = impressions(20_000, 30).value_counts(["item", "city", "click"]).reset_index()
     log = read(counted, weight="count", **ROLES)
-    found = spooled(log).astype({"item": int, "city": int}).value_counts().reset_index()
+    found = ingested(log).astype({"item": int, "city": int}).value_counts().reset_index()
     pd.testing.assert_frame_equal(*(each.sort_values(list(found), ignore_index=True) for each in (found, counted)))
     assert set(log.outcomes.weight) == {1}
     assert log.validation.mean() == pytest.approx(0.1, abs=0.001)
@@ -60,10 +60,10 @@ def test_counts_unfold_into_their_rows_or_a_sample_of_them(read, monkeypatch):
 @pytest.mark.parametrize("items", [3, 30])  # with few, the smallest count is far above 1
 def test_counts_unfold_alike_on_any_scale(read, rescale, items):
     counted = impressions(20_000, items).value_counts(["item", "city", "click"]).reset_index()
-    expected = spooled(read(counted, weight="count", **ROLES))
+    expected = ingested(read(counted, weight="count", **ROLES))
     assert len(expected) == 20_000
     log = read(counted.assign(count=rescale(counted["count"])), weight="count", **ROLES)
-    pd.testing.assert_frame_equal(spooled(log), expected)
+    pd.testing.assert_frame_equal(ingested(log), expected)
 
 
 def test_summed_weights_that_are_no_counts_need_the_setting(read):
@@ -100,7 +100,7 @@ def test_popular_queries_are_no_copies_in_any_order(read, order):
 def test_a_log_that_was_loaded_three_times_keeps_its_true_repeats(read):
     clean = queries()
     log = read(pd.concat([clean] * 3).sort_values("click"), click="click", categorical=["query"])
-    assert spooled(log).astype({"query": int}).value_counts().to_dict() == clean.value_counts().to_dict()
+    assert ingested(log).astype({"query": int}).value_counts().to_dict() == clean.value_counts().to_dict()
 
 
 def test_rows_that_may_be_copies_stop_unless_the_time_or_the_config_decides(read):

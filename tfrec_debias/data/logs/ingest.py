@@ -23,10 +23,10 @@ from tfrec_debias.data.tables.reader import BLOCKED, Reader, Rows, describe_coun
 from tfrec_debias.errors import InputError
 
 
-class Spool:
+class Ingest:
     """Writes the features to the Parquet file `path`. It skips the labelled rows that are earlier than `since`.
 
-    `guesses` decides the `kinds` of confounders, and outlives a spool that has to start again.
+    `guesses` decides the `kinds` of confounders, and outlives an ingest that has to start again.
     """
 
     def __init__(
@@ -44,7 +44,7 @@ class Spool:
         roles = [self._data.time, self._data.user, self._data.rule and BLOCKED]
         self.unlabelled_columns = [*feature_kinds(config), *self._confounders, *filter(None, roles)]
 
-    def __enter__(self) -> "Spool":
+    def __enter__(self) -> "Ingest":
         return self
 
     def __exit__(self, *_: object) -> None:

@@ -15,7 +15,7 @@ from tfrec_debias.data.files.sources import Source
 from tfrec_debias.data.logs.candidates import Candidates
 from tfrec_debias.data.logs.delays import check_for_late_conversions, describe_pending, end_of, mark_pending
 from tfrec_debias.data.logs.frontier import Frontier, hash_rows
-from tfrec_debias.data.logs.ingest import Spool
+from tfrec_debias.data.logs.ingest import Ingest
 from tfrec_debias.data.logs.log import Log
 from tfrec_debias.data.logs.outcomes import Outcomes
 from tfrec_debias.data.logs.repeats import as_impressions
@@ -37,7 +37,7 @@ def read_log(
     after: Frontier | None = None,
     kinds: Mapping[str, Kind] | None = None,
 ) -> Log:
-    """Reads, checks and splits the training tables of `config`, spooling their features into `folder`.
+    """Reads, checks and splits the training tables of `config`, writing their features into `folder`.
 
     A run that continues another reads only the rows `after` its frontier, and knows the `kinds` of its columns.
     """
@@ -46,14 +46,14 @@ def read_log(
     candidates = reader.open(data.candidates) if "candidates" in data.tables and data.derive else None
     reader.require_derivable(tables[0], candidates, continues=kinds is not None)
     _refuse_label_copies(config, reader)
-    spooled_kinds, read = feature_kinds(config) | dict(kinds or {}), None
-    guesses = Guesses(spooled_kinds)
+    column_kinds, read = feature_kinds(config) | dict(kinds or {}), None
+    guesses = Guesses(column_kinds)
     guesses.revisable = reader.guesses.revisable = True
     since = after.time if after else None
     while read is None:
-        spool = Spool(config, reader, folder / "features.parquet", since, spooled_kinds, guesses)
-        with suppress(WrongGuessError), spool:
-            read = _fill(spool, config, reader, tables, after)
+        ingest = Ingest(config, reader, folder / "features.parquet", since, column_kinds, guesses)
+        with suppress(WrongGuessError), ingest:
+            read = _fill(ingest, config, reader, tables, after)
     if kinds is None:
         _check_lists(read)
 
@@ -72,38 +72,38 @@ def read_log(
     return replace(log, frontier=_frontier(read, log, after, refit=config.training.refit))
 
 
-def _fill(spool: Spool, config: Config, reader: Reader, tables: list[Source], after: Frontier | None) -> Log:
+def _fill(ingest: Ingest, config: Config, reader: Reader, tables: list[Source], after: Frontier | None) -> Log:
     """The rows as the tables have them, but for those that an earlier run has learned."""
-    counts = [spool.add_labelled(table) for table in tables]
+    counts = [ingest.add_labelled(table) for table in tables]
     reader.guesses.revisable = False
-    logged_rows, new, newer_than = spool.rows, np.ones(spool.rows, bool), None
+    logged_rows, new, newer_than = ingest.rows, np.ones(ingest.rows, bool), None
     if after and logged_rows:
-        first = spool.arrays()["time"] == after.time
-        new[first] = ~after.learned(np.concatenate(spool.first_hashes), has_earlier_rows=spool.earlier_rows > 0)
+        first = ingest.arrays()["time"] == after.time
+        new[first] = ~after.learned(np.concatenate(ingest.first_hashes), has_earlier_rows=ingest.earlier_rows > 0)
         newer_than = after.time - int(new[first].any())
     if not new.any():
         raise InputError(f"{tables[0].name} has no row that is later than those of the run to start from.")
-    if skipped := spool.earlier_rows + int((~new).sum()):
-        spool.notes.append(f"{skipped:,} rows have been learned by the earlier run, or are older, and were skipped.")
+    if skipped := ingest.earlier_rows + int((~new).sum()):
+        ingest.notes.append(f"{skipped:,} rows have been learned by the earlier run, or are older, and were skipped.")
     data, candidate_rate = config.data, 1.0
     if data.all_pairs or data.candidates is not None:
         lenders = tables if new[: counts[0]].any() else tables[::-1]  # candidates borrow their columns from the first
-        candidates = Candidates(reader, data, lenders, spool.unlabelled_columns, config.training.seed, newer_than)
-        spool.add_candidates(candidates)
+        candidates = Candidates(reader, data, lenders, ingest.unlabelled_columns, config.training.seed, newer_than)
+        ingest.add_candidates(candidates)
         candidate_rate = candidates.rate
 
-    place, arrays = np.arange(spool.rows), spool.arrays()
+    place, arrays = np.arange(ingest.rows), ingest.arrays()
     log = Log(
-        path=spool.path,
-        kinds=spool.kinds,
-        outcomes=Outcomes.concatenate(spool.outcomes),
+        path=ingest.path,
+        kinds=ingest.kinds,
+        outcomes=Outcomes.concatenate(ingest.outcomes),
         validation=(place >= counts[0]) & (place < logged_rows),
         candidate=place >= logged_rows,
         candidate_rate=candidate_rate,
         time=arrays.get("time"),
         user=arrays.get("user"),
         blocked=arrays.get("blocked"),
-        notes=spool.notes,
+        notes=ingest.notes,
         rows_read=int(new.sum()),
     )
     return log if new.all() else log.take(np.append(np.flatnonzero(new), place[logged_rows:]))

@@ -1,4 +1,4 @@
-"""The checked training table: features spooled to disk, and a few bytes for each row in memory."""
+"""The checked training table: features on disk, and a few bytes for each row in memory."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
@@ -21,7 +21,7 @@ class Log:
     """The rows of `train`, then of `validation`, then the candidates."""
 
     path: Path
-    kinds: dict[str, Kind]  # of the spooled columns
+    kinds: dict[str, Kind]  # of the columns in the file
     outcomes: Outcomes
     validation: np.ndarray
     candidate: np.ndarray
@@ -31,7 +31,7 @@ class Log:
     blocked: np.ndarray | None  # by the `blocked` rule
     notes: list[str]
     rows_read: int  # from `train` and `validation`, before any were skipped, unfolded or thinned
-    spooled: np.ndarray | None = None  # each row's place in the file, in rising order, unless that is its own
+    file_rows: np.ndarray | None = None  # each row's place in the file, in rising order, unless that is its own
     unobserved_rate: float = 1.0  # the share of the logged rows without a label that are left
     weight_unit: float = 1.0  # the weight in the table that is 1 here
     frontier: Frontier | None = None
@@ -42,11 +42,11 @@ class Log:
     def column(self, name: str) -> pa.ChunkedArray:
         with self._open() as file:
             column = file.read([name])[name]
-        return column if self.spooled is None else column.take(self.spooled)
+        return column if self.file_rows is None else column.take(self.file_rows)
 
     def batches(self, rows: np.ndarray | None = None, columns: list[str] | None = None) -> Iterator[pa.RecordBatch]:
         """Of all rows, or of the numbered ones in rising order."""
-        places, size = self.spooled if rows is None else self.places(rows), batch_rows(self.kinds)
+        places, size = self.file_rows if rows is None else self.places(rows), batch_rows(self.kinds)
         with self._open() as file:
             if places is None:
                 yield from file.iter_batches(size, columns=columns)
@@ -64,7 +64,7 @@ class Log:
     def take(self, rows: np.ndarray, *notes: str) -> Self:
         """The numbered rows, in rising order, with a note that says why."""
         arrays = {name: each[rows] for name, each in vars(self).items() if isinstance(each, np.ndarray)}
-        arrays["spooled"] = self.places(rows)
+        arrays["file_rows"] = self.places(rows)
         return replace(self, **arrays, outcomes=self.outcomes.take(rows), notes=[*self.notes, *notes])
 
     @property
@@ -75,7 +75,7 @@ class Log:
 
     def places(self, rows: np.ndarray) -> np.ndarray:
         """Where the numbered rows stand in the file."""
-        return rows if self.spooled is None else self.spooled[rows]
+        return rows if self.file_rows is None else self.file_rows[rows]
 
     def _open(self) -> pyarrow.parquet.ParquetFile:
         text = [name for name, kind in self.kinds.items() if kind in (Kind.CATEGORY, Kind.LIST)]

@@ -11,7 +11,7 @@ import numpy as np
 
 from tfrec_debias.evaluation.estimates import nuisance
 from tfrec_debias.evaluation.estimates.bootstrap import Bootstrap, Draws
-from tfrec_debias.evaluation.estimates.evidence import Evidence
+from tfrec_debias.evaluation.estimates.weighted_table import WeightedTable
 from tfrec_debias.evaluation.metrics import cross_entropy
 
 Estimates = dict[str, dict[str, Draws]]
@@ -32,28 +32,28 @@ def most_trusted(estimators: Collection[str]) -> str | None:
 
 
 def estimate_all(
-    evidence: Evidence, scores: Mapping[str, np.ndarray], imputed: np.ndarray | None = None
+    table: WeightedTable, scores: Mapping[str, np.ndarray], imputed: np.ndarray | None = None
 ) -> dict[str, Estimates]:
     """Each model's estimates, under one imputation. Like `imputed`, its scores cover the whole table."""
-    rates = {name: score[evidence.rows] for name, score in scores.items()}
+    rates = {name: score[table.rows] for name, score in scores.items()}
     corrected = None
-    if evidence.inverse is not None and evidence.propensity is not None and evidence.has_unobserved:
+    if table.inverse is not None and table.propensity is not None and table.has_unobserved:
         if imputed is None:
             # A propensity that is logged only beside a label cannot help to impute the other rows.
-            inputs = [*rates.values(), *([] if np.isnan(evidence.propensity).any() else [evidence.propensity])]
-            group = evidence.bootstrap.group[evidence.rows]
-            imputed = nuisance.impute(inputs, evidence.label, evidence.label_weight, group)
+            inputs = [*rates.values(), *([] if np.isnan(table.propensity).any() else [table.propensity])]
+            group = table.bootstrap.group[table.rows]
+            imputed = nuisance.impute(inputs, table.label, table.label_weight, group)
         else:
-            imputed = imputed[evidence.rows].astype(np.float64)
-        corrected = imputed + evidence.inverse * (evidence.label - imputed)  # by linearity, DR is the metric at this
-    return {name: _estimate(evidence, rate.astype(np.float64), corrected) for name, rate in rates.items()}
+            imputed = imputed[table.rows].astype(np.float64)
+        corrected = imputed + table.inverse * (table.label - imputed)  # by linearity, DR is the metric at this
+    return {name: _estimate(table, rate.astype(np.float64), corrected) for name, rate in rates.items()}
 
 
-def _estimate(evidence: Evidence, score: np.ndarray, corrected: np.ndarray | None) -> Estimates:
-    bootstrap, observed = evidence.bootstrap, evidence.observed
-    rows, label, plain = evidence.rows[observed], evidence.label[observed], evidence.weight[observed]
-    weighted = None if evidence.inverse is None else evidence.label_weight[observed]
-    population = bootstrap.total(evidence.weight, evidence.rows)
+def _estimate(table: WeightedTable, score: np.ndarray, corrected: np.ndarray | None) -> Estimates:
+    bootstrap, observed = table.bootstrap, table.observed
+    rows, label, plain = table.rows[observed], table.label[observed], table.weight[observed]
+    weighted = None if table.inverse is None else table.label_weight[observed]
+    population = bootstrap.total(table.weight, table.rows)
     result: Estimates = {}
     for metric, per_row in PER_ROW.items():
         values = per_row(label.astype(np.float64), score[observed])
@@ -63,7 +63,7 @@ def _estimate(evidence: Evidence, score: np.ndarray, corrected: np.ndarray | Non
         if weighted is not None and corrected is not None:
             with np.errstate(invalid="ignore"):
                 draws["ips"] = bootstrap.total(weighted * values, rows) / population
-                draws["dr"] = bootstrap.total(evidence.weight * per_row(corrected, score), evidence.rows) / population
+                draws["dr"] = bootstrap.total(table.weight * per_row(corrected, score), table.rows) / population
     if label.any() and not label.all():
         level = np.unique(score[observed], return_inverse=True)[1]
         weights = {"observed_only": plain} | ({} if weighted is None else {"weighted": weighted})

@@ -8,7 +8,7 @@ import numpy as np
 
 from tfrec_debias.evaluation.estimates.bootstrap import Draws, interval
 from tfrec_debias.evaluation.estimates.estimators import PER_ROW, Estimates, estimate_all
-from tfrec_debias.evaluation.estimates.evidence import Evidence
+from tfrec_debias.evaluation.estimates.weighted_table import WeightedTable
 from tfrec_debias.evaluation.metrics import Metrics, effective_sample_size
 
 Pair = dict[str, Any]
@@ -18,29 +18,29 @@ _MOST_FOR_ALL_PAIRS = 5
 
 
 def summarize_estimates(
-    evidence: Evidence,
+    table: WeightedTable,
     scores: Mapping[str, np.ndarray],
     *,
     imputed: np.ndarray | None = None,
     bounds: tuple[np.ndarray, np.ndarray] | None = None,
 ) -> dict[str, Any]:
     """The estimates of the first of `scores`, whose `bounds` these are; then those of any others, and their pairs."""
-    models = estimate_all(evidence, scores, imputed)
+    models = estimate_all(table, scores, imputed)
     first, *others = models
     result: dict[str, Any] = {
-        "rows": len(evidence.rows),
-        "labelled_rows": int(evidence.observed.sum()),
-        "effective_sample_size": effective_sample_size(evidence.label_weight),
-        "region_share": evidence.region_share,
-        "estimator": evidence.estimator,
+        "rows": len(table.rows),
+        "labelled_rows": int(table.observed.sum()),
+        "effective_sample_size": effective_sample_size(table.label_weight),
+        "region_share": table.region_share,
+        "estimator": table.estimator,
         "estimates": _intervals(models[first]),
-        "mean_prediction": _mean_prediction(evidence, scores[first]),
+        "mean_prediction": _mean_prediction(table, scores[first]),
     }
-    if bounds is not None and len(evidence.region):
-        share, cases = evidence.region_share, _cases(evidence, scores[first], bounds)
+    if bounds is not None and len(table.region):
+        share, cases = table.region_share, _cases(table, scores[first], bounds)
         result["region"] = {"share": share, **cases}
         # Without the unlabelled rows, the table does not show how large a share the region is.
-        if evidence.estimator == "dr":
+        if table.estimator == "dr":
             result["whole_space"] = {
                 metric: {
                     name: (1 - share) * float(models[first][metric]["dr"][0]) + share * value
@@ -50,8 +50,8 @@ def summarize_estimates(
             }
     if others:
         result["others"] = {name: _intervals(models[name]) for name in others}
-        result["pairs"] = pair_up([models], evidence.estimator)
-    return result | {"notes": evidence.notes}
+        result["pairs"] = pair_up([models], table.estimator)
+    return result | {"notes": table.notes}
 
 
 def point_values(estimates: Estimates, estimator: str) -> Metrics:
@@ -87,18 +87,20 @@ def _intervals(estimates: Estimates) -> dict[str, dict[str, dict[str, float]]]:
     return {metric: {name: interval(draws) for name, draws in each.items()} for metric, each in estimates.items()}
 
 
-def _mean_prediction(evidence: Evidence, score: np.ndarray) -> float:
+def _mean_prediction(table: WeightedTable, score: np.ndarray) -> float:
     """Over the population that the best estimate of the mean rate is for."""
-    weight = evidence.weight if evidence.estimator == "dr" else evidence.label_weight
-    return float(np.average(score[evidence.rows], weights=weight))
+    weight = table.weight if table.estimator == "dr" else table.label_weight
+    return float(np.average(score[table.rows], weights=weight))
 
 
-def _cases(evidence: Evidence, score: np.ndarray, bounds: tuple[np.ndarray, np.ndarray]) -> dict[str, dict[str, float]]:
+def _cases(
+    table: WeightedTable, score: np.ndarray, bounds: tuple[np.ndarray, np.ndarray]
+) -> dict[str, dict[str, float]]:
     """Each metric over the region, if every true rate lies within its bounds. A linear one is extreme at their ends."""
-    score, lower, upper = (column[evidence.region].astype(np.float64) for column in (score, *bounds))
+    score, lower, upper = (column[table.region].astype(np.float64) for column in (score, *bounds))
     cases = {}
     for metric, per_row in PER_ROW.items():
         ends = np.sort([per_row(lower, score), per_row(upper, score)], axis=0)
-        least, most = map(float, np.average(ends, axis=1, weights=evidence.region_weight))
+        least, most = map(float, np.average(ends, axis=1, weights=table.region_weight))
         cases[metric] = {"best": most, "worst": least} if metric == "mean_rate" else {"best": least, "worst": most}
     return cases

@@ -11,7 +11,7 @@ from tensorflow_serving.apis import model_service_pb2_grpc, predict_pb2, predict
 
 from tfrec_debias.errors import ServerError
 from tfrec_debias.serving import signatures, tensors
-from tfrec_debias.serving.local.model_manager import MAX_ROWS, Shelf, invalid
+from tfrec_debias.serving.local.model_manager import MAX_ROWS, ModelManager, invalid
 
 
 def _answered(method: Callable[[Any, Any], Any]) -> Callable[[Any, Any, grpc.ServicerContext], Any]:
@@ -26,14 +26,14 @@ def _answered(method: Callable[[Any, Any], Any]) -> Callable[[Any, Any, grpc.Ser
 
 
 class GrpcService(prediction_service_pb2_grpc.PredictionServiceServicer, model_service_pb2_grpc.ModelServiceServicer):
-    def __init__(self, shelf: Shelf, server: grpc.Server) -> None:
-        self._shelf = shelf
+    def __init__(self, manager: ModelManager, server: grpc.Server) -> None:
+        self._manager = manager
         prediction_service_pb2_grpc.add_PredictionServiceServicer_to_server(self, server)
         model_service_pb2_grpc.add_ModelServiceServicer_to_server(self, server)
 
     @_answered
     def Predict(self, request: Any) -> Any:
-        loaded = self._shelf.find(request.model_spec)
+        loaded = self._manager.find(request.model_spec)
         signature = request.model_spec.signature_name or signatures.DEFAULT
         expected, wanted = loaded.inputs(signature, code="FAILED_PRECONDITION"), list(request.output_filter)
         if wrong := sorted(set(expected).symmetric_difference(request.inputs)):
@@ -44,7 +44,7 @@ class GrpcService(prediction_service_pb2_grpc.PredictionServiceServicer, model_s
         if len(set(wanted)) < len(wanted) or not outputs.keys() >= set(wanted):
             raise invalid(f"output_filter must name, once each, some of: {', '.join(outputs)}")
         reply = predict_pb2.PredictResponse()
-        reply.model_spec.name, reply.model_spec.signature_name = self._shelf.name, signature
+        reply.model_spec.name, reply.model_spec.signature_name = self._manager.name, signature
         reply.model_spec.version.value = loaded.version
         for name in wanted or outputs:
             tensors.fill(reply.outputs[name], outputs[name])
@@ -54,11 +54,11 @@ class GrpcService(prediction_service_pb2_grpc.PredictionServiceServicer, model_s
     def GetModelMetadata(self, request: Any) -> Any:
         if set(request.metadata_field) != {"signature_def"}:
             raise invalid('metadata_field must be "signature_def"')
-        return self._shelf.metadata(request.model_spec)
+        return self._manager.metadata(request.model_spec)
 
     @_answered
     def GetModelStatus(self, request: Any) -> Any:
-        return self._shelf.status(request.model_spec)
+        return self._manager.status(request.model_spec)
 
 
 def _read(name: str, proto: Any, expected: Any) -> np.ndarray:

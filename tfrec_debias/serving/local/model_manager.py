@@ -56,7 +56,7 @@ class Loaded:
             raise ServerError(error_codes_pb2.Code.Name(error.error_code), error.message) from None
 
 
-class Shelf:
+class ModelManager:
     """Holds the newest version that loads. Requests that have already got an older one finish with it."""
 
     def __init__(self, name: str, base: Path) -> None:

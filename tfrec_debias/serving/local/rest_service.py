@@ -12,7 +12,7 @@ from tensorflow_serving.apis import model_pb2
 from tfrec_debias.errors import ServerError
 from tfrec_debias.serving import signatures
 from tfrec_debias.serving.local import rest_tensors
-from tfrec_debias.serving.local.model_manager import Shelf, invalid
+from tfrec_debias.serving.local.model_manager import ModelManager, invalid
 
 _ROUTE = re.compile(
     r"/v1/models/(?P<name>[^/:]+)(/versions/(?P<version>[0-9]+)|/labels/(?P<label>[^/:]+))?"
@@ -25,8 +25,8 @@ _STATUS = {
 
 
 class RestService:
-    def __init__(self, shelf: Shelf) -> None:
-        self._shelf = shelf
+    def __init__(self, manager: ModelManager) -> None:
+        self._manager = manager
 
     def __call__(self, request: dict[str, Any], respond: Callable[..., Any]) -> list[bytes]:
         path, status = request["PATH_INFO"].encode("latin-1").decode(errors="replace"), HTTPStatus.OK
@@ -57,7 +57,7 @@ class RestService:
             return self._predict(spec, body)
         if method == "POST":
             raise ServerError("UNIMPLEMENTED", f"Use :predict, with the signature {signatures.EXAMPLES} for tf.Example")
-        message = self._shelf.metadata(spec) if route["verb"] else self._shelf.status(spec)
+        message = self._manager.metadata(spec) if route["verb"] else self._manager.status(spec)
         reply = MessageToDict(message, always_print_fields_with_no_presence=True, preserving_proto_field_name=True)
         reply.get("metadata", {}).get("signature_def", {}).pop("@type", None)
         return reply
@@ -71,7 +71,7 @@ class RestService:
             raise invalid("Missing 'inputs' or 'instances' key: the request must be an object with just one of them")
         if not isinstance(signature := request.get("signature_name", ""), str):
             raise invalid("'signature_name' key must be a string value.")
-        loaded, signature = self._shelf.find(spec), signature or signatures.DEFAULT
+        loaded, signature = self._manager.find(spec), signature or signatures.DEFAULT
         expected = loaded.inputs(signature, code="INVALID_ARGUMENT")
         if "inputs" in request:
             outputs = loaded.predict(signature, rest_tensors.from_columns(request["inputs"], expected))

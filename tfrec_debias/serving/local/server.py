@@ -11,7 +11,7 @@ from cheroot import wsgi
 
 from tfrec_debias.errors import InputError
 from tfrec_debias.serving.local.grpc_service import GrpcService
-from tfrec_debias.serving.local.model_manager import MAX_REQUEST_BYTES, Shelf
+from tfrec_debias.serving.local.model_manager import MAX_REQUEST_BYTES, ModelManager
 from tfrec_debias.serving.local.rest_service import RestService
 
 _THREADS, _POLL_SECONDS, _GRACE_SECONDS = 8, 1.0, 10
@@ -20,22 +20,22 @@ _THREADS, _POLL_SECONDS, _GRACE_SECONDS = 8, 1.0, 10
 @contextmanager
 def serving(name: str, base: Path, host: str, port: int, rest_port: int) -> Iterator[tuple[int, int]]:
     """Yields the gRPC and the REST port; 0 picks a free one. On leaving, requests under way are finished."""
-    shelf, stopping = Shelf(name, base), threading.Event()
-    shelf.poll()
-    if not shelf.is_ready:
+    manager, stopping = ModelManager(name, base), threading.Event()
+    manager.poll()
+    if not manager.is_ready:
         raise InputError(f"No version under {base} can be loaded.")
 
     def keep_polling() -> None:
         while not stopping.wait(_POLL_SECONDS):
-            shelf.poll()
+            manager.poll()
 
     with ExitStack() as stack:
         # By default gRPC would share a port with another server, and each would get some of the requests.
         options = [("grpc.max_receive_message_length", MAX_REQUEST_BYTES), ("grpc.so_reuseport", 0)]
         remote_calls = grpc.server(stack.enter_context(ThreadPoolExecutor(_THREADS)), options=options)
-        GrpcService(shelf, remote_calls)
+        GrpcService(manager, remote_calls)
         rest = wsgi.Server(
-            (host, rest_port), RestService(shelf), _THREADS, request_queue_size=128, shutdown_timeout=_GRACE_SECONDS
+            (host, rest_port), RestService(manager), _THREADS, request_queue_size=128, shutdown_timeout=_GRACE_SECONDS
         )
         rest.max_request_body_size, rest.max_request_header_size = MAX_REQUEST_BYTES, 1 << 16
         try:

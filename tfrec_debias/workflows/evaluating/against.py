@@ -10,8 +10,8 @@ from tfrec_debias.config import Target
 from tfrec_debias.data.logs.outcomes import Outcomes
 from tfrec_debias.errors import InputError
 from tfrec_debias.evaluation.estimates.estimators import estimate_all
-from tfrec_debias.evaluation.estimates.evidence import Evidence
 from tfrec_debias.evaluation.estimates.summary import Pair, pair_up
+from tfrec_debias.evaluation.estimates.weighted_table import WeightedTable
 from tfrec_debias.evaluation.populations import LabelledRows
 from tfrec_debias.workflows.evaluating.debiased import THIS_MODEL
 from tfrec_debias.workflows.scoring.tables import Scores
@@ -63,5 +63,5 @@ def plain_pairs(
 ) -> list[Pair]:
     """For an output whose label is known on every one of its rows, so that nothing needs weighting."""
     labelled = replace(outcomes, observed=judged.rows, label=judged.label, pending=np.zeros_like(judged.rows))
-    evidence = Evidence(labelled, population=judged.rows, user=groups.get("user"))
-    return pair_up([estimate_all(evidence, {THIS_MODEL: own, **others})], evidence.estimator)
+    weighted = WeightedTable(labelled, population=judged.rows, user=groups.get("user"))
+    return pair_up([estimate_all(weighted, {THIS_MODEL: own, **others})], weighted.estimator)

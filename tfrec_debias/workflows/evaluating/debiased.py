@@ -11,8 +11,8 @@ import pyarrow.parquet
 from tfrec_debias.config import Config
 from tfrec_debias.data.files.writing import write_table
 from tfrec_debias.data.logs.outcomes import Outcomes
-from tfrec_debias.evaluation.estimates.evidence import Evidence
 from tfrec_debias.evaluation.estimates.summary import summarize_estimates
+from tfrec_debias.evaluation.estimates.weighted_table import WeightedTable
 from tfrec_debias.workflows.scoring.tables import Scores
 
 THIS_MODEL = "this model"
@@ -33,11 +33,11 @@ def estimate_model(
     elif "extrapolated" in scores:
         selection = {"blocked": scores["extrapolated"] > 0.5}
     bounds = (scores["lower"], scores["upper"]) if "lower" in scores else None
-    evidence = weigh(config, outcomes, selection | groups)
-    return summarize_estimates(evidence, {THIS_MODEL: scores[target.output], **others}, bounds=bounds)
+    weighted = weigh(config, outcomes, selection | groups)
+    return summarize_estimates(weighted, {THIS_MODEL: scores[target.output], **others}, bounds=bounds)
 
 
-def weigh(config: Config, outcomes: Outcomes, columns: Mapping[str, np.ndarray]) -> Evidence:
+def weigh(config: Config, outcomes: Outcomes, columns: Mapping[str, np.ndarray]) -> WeightedTable:
     """`columns` may hold `user`, `blocked`, confounders and a learned `propensity`, which gives way to a logged one."""
     target, logged, randomised = config.data.target, outcomes.logged_propensity, config.evaluation.randomised
     is_logged = bool((logged >= 0)[outcomes.observed].all())
@@ -66,7 +66,7 @@ def weigh(config: Config, outcomes: Outcomes, columns: Mapping[str, np.ndarray])
             f"The estimates keep any bias from {', '.join(unused)}. To remove it, the table needs "
             "each `propensity_only` column, and the rows without a label."
         )
-    evidence = Evidence(
+    weighted = WeightedTable(
         outcomes,
         population=outcomes.shown if target.needs_click else True,
         blocked=blocked,
@@ -76,8 +76,8 @@ def weigh(config: Config, outcomes: Outcomes, columns: Mapping[str, np.ndarray])
         recalibrate=not is_logged,
         confounders=[column for column in confounders.values() if column is not None],
     )
-    evidence.notes += notes
-    return evidence
+    weighted.notes += notes
+    return weighted
 
 
 def save_rows(path: Path, outcomes: Outcomes, columns: Scores) -> None:

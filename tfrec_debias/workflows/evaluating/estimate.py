@@ -12,8 +12,8 @@ from tfrec_debias.data.logs.outcomes import Outcomes
 from tfrec_debias.data.tables.columns import column_names, fingerprints, numbers, probabilities, require
 from tfrec_debias.data.tables.reader import Reader, describe_counts, parse_notation
 from tfrec_debias.errors import InputError
-from tfrec_debias.evaluation.estimates.evidence import Evidence
 from tfrec_debias.evaluation.estimates.summary import summarize_estimates
+from tfrec_debias.evaluation.estimates.weighted_table import WeightedTable
 
 
 def estimate(
@@ -78,7 +78,7 @@ def estimate(
     if not any(part.observed.any() for part in parts):
         raise InputError(f"{source.name} has no row with an observed label to score against.")
     columns = dict(zip(rated, map(np.concatenate, zip(*rates, strict=True)), strict=True))
-    evidence = Evidence(
+    weighted = WeightedTable(
         Outcomes.concatenate(parts),
         propensity=np.concatenate(propensities) if propensity else None,
         user=np.concatenate(users) if user else None,
@@ -86,9 +86,9 @@ def estimate(
         recalibrate=recalibrate,
     )
     if observed:  # else an empty label is as intended
-        evidence.notes += describe_counts(counts, source.name)
+        weighted.notes += describe_counts(counts, source.name)
     return summarize_estimates(
-        evidence,
+        weighted,
         {name: columns[name] for name in models},
         imputed=columns[imputed] if imputed else None,
         bounds=(columns[lower], columns[upper]) if lower and upper else None,

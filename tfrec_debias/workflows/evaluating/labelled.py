@@ -17,7 +17,7 @@ from tfrec_debias.data.tables.columns import fingerprints, matches_rule, numbers
 from tfrec_debias.data.tables.inputs import feature_kinds, read_features, to_arrays
 from tfrec_debias.data.tables.reader import BLOCKED, Reader, describe_counts, describe_misses
 from tfrec_debias.errors import InputError
-from tfrec_debias.evaluation.estimates.evidence import NoEvidenceError
+from tfrec_debias.evaluation.estimates.weighted_table import NoLabelsError
 from tfrec_debias.evaluation.populations import DEBIASED, Report, labelled_rows, region_of, report
 from tfrec_debias.serving.scorer import Network, Scorer
 from tfrec_debias.workflows.evaluating.against import check_rival, parse_rivals, plain_pairs
@@ -85,7 +85,7 @@ def evaluate(config: Config, scoring: Scoring, table: Any, notes: list[str], aga
     result = report(config, scores, labels, user=groups.get("user"), blocked=groups.get("blocked"))
     try:
         estimates = result[DEBIASED] = estimate_model(config, labels, scores, groups, others.pop(target.output, {}))
-    except NoEvidenceError as error:
+    except NoLabelsError as error:
         notes.append(str(error))
         return result
     if rivals:

@@ -12,11 +12,11 @@ from tfrec_debias.evaluation.estimates.bootstrap import LEAST_USERS, Bootstrap
 _WORRYING_CLIPPED_SHARE, _WORRYING_MISMATCH, _FEW_LABELS = 0.01, 0.2, 30
 
 
-class NoEvidenceError(InputError):
+class NoLabelsError(InputError):
     """No label lies where one could have been observed."""
 
 
-class Evidence:
+class WeightedTable:
     """The supported rows of a table, and the weights under which their observed labels stand for all of them.
 
     Args:
@@ -52,7 +52,7 @@ class Evidence:
         self.rows, self.region = np.flatnonzero(counted & population & ~in_region), np.flatnonzero(in_region)
         self.observed, self.label = outcomes.observed[self.rows], outcomes.label[self.rows]
         if not self.observed.any():
-            raise NoEvidenceError("No labelled row lies outside the zero-propensity region, so nothing is estimated.")
+            raise NoLabelsError("No labelled row lies outside the zero-propensity region, so nothing is estimated.")
         self.weight, self.region_weight = (
             outcomes.weight[rows].astype(np.float64) for rows in (self.rows, self.region)
         )
