@@ -90,17 +90,17 @@ def encode_config(
 def _encode(config: Config, folder: TemporaryDirectory[str], earlier: History | None) -> EncodedTable:
     if earlier:  # the earlier weights belong to the categories as that run read them
         config = config.replace(data={"na_is_missing": earlier.served.na_is_missing})
-    reader = Reader.for_config(config, earlier.expression_kinds if earlier else None)
+    reader = Reader.for_config(config.data, config.features, earlier.expression_kinds if earlier else None)
     continued: dict[str, Any] = {"after": earlier.frontier, "kinds": earlier.kinds} if earlier else {}
-    log = read_log(config, reader, Path(folder.name), **continued)
+    log = read_log(config.data, config.features, config.training, reader, Path(folder.name), **continued)
     encoder = Encoder(fit_statistics(log, config, earlier.served if earlier else None))
     encoder, screening = (encoder, []) if earlier else _with_screened_crosses(encoder, log, config)
     confounders = None
     if config.features.propensity_only:
         confounders = Encoder(fit_statistics(log, config, earlier.confounders if earlier else None, confounders=True))
     # Only now, or being in a vocabulary would tell that an id was clicked.
-    log = thin(log, config, earlier.unobserved_rate if earlier else None)
-    log = without_rows_before_launch(log, config)
+    log = thin(log, config.data.target, config.training, earlier.unobserved_rate if earlier else None)
+    log = without_rows_before_launch(log, config.data, config.features.categorical)
     cache = Cache.write(log, encoder, Path(folder.name), confounders)
     origins = tallies = None
     if earlier:

@@ -51,4 +51,4 @@ def open_reader(manifest: Manifest, joins: list[Join], reading: Mapping[str, Any
             )
         changes["join"] = [dict(join) for join in trained.with_side_tables(tables)]
     config = manifest.config.replace(data=changes)
-    return config, Reader.for_config(config, manifest.expression_kinds, trained)
+    return config, Reader.for_config(config.data, config.features, manifest.expression_kinds, trained)

@@ -121,7 +121,9 @@ def export_model(table: EncodedTable, trained: Trained, path: Path) -> Graph:
         profiles=table.encoder.statistics.profiles(),
         metrics={name: trained.metrics[name] for name in ("validation", "baseline")},
     )
-    rows = pa.table(next(table.log.batches()).slice(0, _SAMPLE_ROWS)).select(list(feature_kinds(config)))
+    rows = pa.table(next(table.log.batches()).slice(0, _SAMPLE_ROWS)).select(
+        list(feature_kinds(config.features, config.data.time))
+    )
     return export(table.encoder, trained.scorer, to_arrays(rows), manifest, path)
 
 

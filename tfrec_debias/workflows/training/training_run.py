@@ -101,7 +101,7 @@ class Experiment:
 
     def score(self, trained: Trained, table: Any) -> Scores:
         """Scores a table without exporting."""
-        reader, kinds = self.table.reader, feature_kinds(trained.config)
+        reader, kinds = self.table.reader, feature_kinds(trained.config.features, trained.config.data.time)
         parts = (read_features(rows, kinds) for rows in reader.scan(reader.open(table), kinds))
         return stack([trained.scorer(batch) for part in parts for batch in encoded_batches(self.table, part)])
 
@@ -125,7 +125,9 @@ class Experiment:
         scores = {name: column for name, column in predicted.items() if name in (target.output, "extrapolated")}
         outcomes = log.outcomes.take(rows)
         user, blocked = (None if column is None else column[rows] for column in (log.user, log.blocked))
-        result = report(self.table.config, scores, outcomes, user=user, blocked=blocked)
+        result = report(
+            self.table.config.data.target, self.table.config.evaluation, scores, outcomes, user=user, blocked=blocked
+        )
         # Methods that share an experiment are judged by the same weights, whatever region each has chosen.
         inverse = self._observations.get(None, problem.observation).inverse_propensity[rows]
         weighted = summarize(outcomes.label, scores[target.output], sample_weight=outcomes.weight * inverse)
