@@ -30,7 +30,8 @@ def read(tmp_path):
 
     def read(table, **settings):
         config = to_config(table, settings)
-        return read_log(config, Reader.for_config(config), tmp_path)
+        reader = Reader.for_config(config.data, config.features)
+        return read_log(config.data, config.features, config.training, reader, tmp_path)
 
     return read
 

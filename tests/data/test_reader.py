@@ -140,7 +140,7 @@ def test_a_typo_is_an_error_though_the_log_has_a_column_of_that_name(read, deriv
 
 def test_a_table_to_score_may_come_joined_and_derived():
     config = to_config(LOG, {"click": "c", "derive": {"x": "x / age"}, "numeric": ["x"]})
-    reader = Reader.for_config(config)
+    reader = Reader.for_config(config.data, config.features)
     (rows,) = reader.scan(reader.open(LOG), ["x"])
     assert rows.get("x", Kind.NUMBER).to_pylist() == [1, 2, 3, 4, 5]
 

@@ -12,13 +12,17 @@ FRAME = pd.DataFrame({"row": ROW, "c": ROW % 20 == 0, "y": ROW % 60 == 0})
 ROLES = {"click": "c", "conversion": "y", "numeric": ["row"]}
 
 
+def thin(log, config):
+    return thinning.thin(log, config.data.target, config.training)
+
+
 @pytest.fixture(autouse=True)
 def small_logs_are_thinned_too(monkeypatch):
     monkeypatch.setattr(thinning, "LEAST_KEPT", 100)
 
 
 def test_every_click_stays_and_the_others_stand_for_those_left_out(read):
-    log = thinning.thin(read(FRAME, **ROLES), to_config(FRAME, ROLES))
+    log = thin(read(FRAME, **ROLES), to_config(FRAME, ROLES))
     rows = log.column("row").to_numpy()
     assert log.unobserved_rate == 4 / 19
     assert log.outcomes.observed.sum() == 1_000
@@ -29,14 +33,14 @@ def test_every_click_stays_and_the_others_stand_for_those_left_out(read):
 
 def test_rows_that_were_never_shown_do_not_crowd_out_those_that_teach_the_click_rate(read):
     frame, roles = FRAME.assign(s=ROW % 2 == 0), ROLES | {"shown": "s"}
-    outcomes = thinning.thin(read(frame, **roles), to_config(frame, roles)).outcomes
+    outcomes = thin(read(frame, **roles), to_config(frame, roles)).outcomes
     assert (outcomes.shown & ~outcomes.observed).sum() == pytest.approx(4 * 1_000, rel=0.05)
 
 
 @pytest.mark.parametrize("change", [{"unclicked_per_click": None}, {"unclicked_per_click": 19}, {"conversion": None}])
 def test_nothing_is_left_out_on_request_or_where_clicks_are_the_target(read, change):
     log = read(FRAME, **ROLES | change)
-    assert thinning.thin(log, to_config(FRAME, ROLES | change)) is log
+    assert thin(log, to_config(FRAME, ROLES | change)) is log
 
 
 def test_the_rates_and_the_region_are_those_of_the_whole_log_also_after_a_warm_start(world):

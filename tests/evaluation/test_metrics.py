@@ -59,7 +59,7 @@ def test_every_metric_names_its_population():
     config = to_config("log.csv", {"click": "c", "conversion": "y", "numeric": ["x"]})
     rows = {
         (output, population): metrics["rows"]
-        for output, populations in report(config, scores, outcomes).items()
+        for output, populations in report(config.data.target, config.evaluation, scores, outcomes).items()
         for population, metrics in populations.items()
     }
     assert rows == {

@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from tfrec_debias.config import Config, Target
+from tfrec_debias.config import EvaluationConfig, Target
 from tfrec_debias.data.logs.outcomes import Outcomes
 from tfrec_debias.evaluation.metrics import summarize
 
@@ -46,7 +46,8 @@ def labelled_rows(target: Target, outcomes: Outcomes, blocked: np.ndarray | None
 
 
 def report(
-    config: Config,
+    target: Target,
+    evaluation: EvaluationConfig,
     scores: Mapping[str, np.ndarray],
     outcomes: Outcomes,
     *,
@@ -54,7 +55,7 @@ def report(
     blocked: np.ndarray | None = None,
 ) -> Report:
     """Scores each output on the rows that have its label, and on both sides of the region's edge."""
-    target, blocked = config.data.target, region_of(scores, blocked)
+    blocked = region_of(scores, blocked)
     result: Report = {}
     for output, (name, rows, label) in labelled_rows(target, outcomes, blocked).items():
         populations = {name: rows & (outcomes.weight > 0)}
@@ -68,6 +69,6 @@ def report(
                     scores[output][members],
                     sample_weight=outcomes.weight[members],
                     user=None if user is None else user[members],
-                    ranking=config.evaluation,
+                    ranking=evaluation,
                 )
     return result

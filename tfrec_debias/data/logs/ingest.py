@@ -8,7 +8,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet
 
-from tfrec_debias.config import Config
+from tfrec_debias.config import DataConfig, FeaturesConfig
 from tfrec_debias.data.cells.guesses import Guesses
 from tfrec_debias.data.cells.kinds import Kind, evident_kind
 from tfrec_debias.data.files.sources import Source
@@ -30,19 +30,26 @@ class Ingest:
     """
 
     def __init__(
-        self, config: Config, reader: Reader, path: Path, since: int | None, kinds: dict[str, Kind], guesses: Guesses
+        self,
+        data: DataConfig,
+        features: FeaturesConfig,
+        reader: Reader,
+        path: Path,
+        since: int | None,
+        kinds: dict[str, Kind],
+        guesses: Guesses,
     ) -> None:
         self.path, self.kinds = path, kinds
         self.rows = self.earlier_rows = 0
         self.outcomes: list[Outcomes] = []
         self.notes: list[str] = []
         self.first_hashes = [np.zeros(0, np.uint64)]  # of the labelled rows whose time is `since`
-        self._data, self._reader, self._since, self._guesses = config.data, reader, since, guesses
-        self._confounders = config.features.propensity_only
+        self._data, self._reader, self._since, self._guesses = data, reader, since, guesses
+        self._confounders = features.propensity_only
         self._arrays: dict[str, list[np.ndarray]] = {}
         self._writer: pyarrow.parquet.ParquetWriter | None = None
         roles = [self._data.time, self._data.user, self._data.rule and BLOCKED]
-        self.unlabelled_columns = [*feature_kinds(config), *self._confounders, *filter(None, roles)]
+        self.unlabelled_columns = [*feature_kinds(features, data.time), *self._confounders, *filter(None, roles)]
 
     def __enter__(self) -> "Ingest":
         return self

@@ -6,7 +6,7 @@ They could not be clicked, and would bury the click rate that the shop has now.
 import numpy as np
 
 from tfrec_debias._threads import in_threads
-from tfrec_debias.config import Config
+from tfrec_debias.config import DataConfig
 from tfrec_debias.data.logs.log import Log
 from tfrec_debias.errors import InputError
 
@@ -15,15 +15,15 @@ _PERIODS = 16
 _LEAST_SHARE = 0.2  # of a value's rows; fewer change its rate little
 
 
-def without_rows_before_launch(log: Log, config: Config) -> Log:
+def without_rows_before_launch(log: Log, data: DataConfig, categorical: list[str]) -> Log:
     """Drops a value's rows from before its first click, if chance cannot explain that all its clicks come later."""
-    data, outcomes = config.data, log.outcomes
+    outcomes = log.outcomes
     if data.before_launch == "keep" or log.time is None or data.target.is_rating:
         return log
     time, shown = log.time, outcomes.shown
     clicked = outcomes.observed if data.target.needs_click else outcomes.label
     # A person who comes back after a long silence has not been launched.
-    names = [name for name in config.features.categorical if name != data.user]
+    names = [name for name in categorical if name != data.user]
 
     expected = shown * _rate_of_period(time, shown, clicked)
 

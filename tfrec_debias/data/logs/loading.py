@@ -8,7 +8,7 @@ from pathlib import Path
 import numpy as np
 import pyarrow as pa
 
-from tfrec_debias.config import Config
+from tfrec_debias.config import DataConfig, FeaturesConfig, TrainingConfig
 from tfrec_debias.data.cells.guesses import Guesses, WrongGuessError
 from tfrec_debias.data.cells.kinds import Kind
 from tfrec_debias.data.files.sources import Source
@@ -30,34 +30,35 @@ _SAMPLED_LISTS = 5_000
 
 
 def read_log(
-    config: Config,
+    data: DataConfig,
+    features: FeaturesConfig,
+    training: TrainingConfig,
     reader: Reader,
     folder: Path,
     *,
     after: Frontier | None = None,
     kinds: Mapping[str, Kind] | None = None,
 ) -> Log:
-    """Reads, checks and splits the training tables of `config`, writing their features into `folder`.
+    """Reads, checks and splits the training tables, writing their features into `folder`.
 
     A run that continues another reads only the rows `after` its frontier, and knows the `kinds` of its columns.
     """
-    data, seed = config.data, config.training.seed
     tables = [reader.open(table) for table in (data.train, data.validation) if table is not None]
     candidates = reader.open(data.candidates) if "candidates" in data.tables and data.derive else None
     reader.require_derivable(tables[0], candidates, continues=kinds is not None)
-    _refuse_label_copies(config, reader)
-    column_kinds, read = feature_kinds(config) | dict(kinds or {}), None
+    _refuse_label_copies(data, features, reader)
+    column_kinds, read = feature_kinds(features, data.time) | dict(kinds or {}), None
     guesses = Guesses(column_kinds)
     guesses.revisable = reader.guesses.revisable = True
     since = after.time if after else None
     while read is None:
-        ingest = Ingest(config, reader, folder / "features.parquet", since, column_kinds, guesses)
+        ingest = Ingest(data, features, reader, folder / "features.parquet", since, column_kinds, guesses)
         with suppress(WrongGuessError), ingest:
-            read = _fill(ingest, config, reader, tables, after)
+            read = _fill(ingest, data, reader, tables, after, training.seed)
     if kinds is None:
         _check_lists(read)
 
-    log = as_impressions(read, data, seed)
+    log = as_impressions(read, data, training.seed)
     logged_rows, validation_rows = int((~log.candidate).sum()), int(log.validation.sum())
     if data.conversion and log.time is not None:
         log = replace(log, outcomes=mark_pending(log.outcomes, log.time[:logged_rows], data))
@@ -65,14 +66,16 @@ def read_log(
             log.notes.append(describe_pending(log.outcomes, data))
     if not 0 < validation_rows < logged_rows:  # one table is all older than a warm start, so the other is split
         data = data.model_copy(update={"validation": None})
-    validation = split(data, log.outcomes, log.time, logged_rows - validation_rows, logged_rows, seed)
+    validation = split(data, log.outcomes, log.time, logged_rows - validation_rows, logged_rows, training.seed)
     require_both_labels(data, log.outcomes, validation, tables[0].name)
     log.notes.extend(check_for_late_conversions(log.outcomes, log.time, data))
     log = replace(log, validation=validation)
-    return replace(log, frontier=_frontier(read, log, after, refit=config.training.refit))
+    return replace(log, frontier=_frontier(read, log, after, refit=training.refit))
 
 
-def _fill(ingest: Ingest, config: Config, reader: Reader, tables: list[Source], after: Frontier | None) -> Log:
+def _fill(
+    ingest: Ingest, data: DataConfig, reader: Reader, tables: list[Source], after: Frontier | None, seed: int
+) -> Log:
     """The rows as the tables have them, but for those that an earlier run has learned."""
     counts = [ingest.add_labelled(table) for table in tables]
     reader.guesses.revisable = False
@@ -85,10 +88,10 @@ def _fill(ingest: Ingest, config: Config, reader: Reader, tables: list[Source], 
         raise InputError(f"{tables[0].name} has no row that is later than those of the run to start from.")
     if skipped := ingest.earlier_rows + int((~new).sum()):
         ingest.notes.append(f"{skipped:,} rows have been learned by the earlier run, or are older, and were skipped.")
-    data, candidate_rate = config.data, 1.0
+    candidate_rate = 1.0
     if data.all_pairs or data.candidates is not None:
         lenders = tables if new[: counts[0]].any() else tables[::-1]  # candidates borrow their columns from the first
-        candidates = Candidates(reader, data, lenders, ingest.unlabelled_columns, config.training.seed, newer_than)
+        candidates = Candidates(reader, data, lenders, ingest.unlabelled_columns, seed, newer_than)
         ingest.add_candidates(candidates)
         candidate_rate = candidates.rate
 
@@ -132,12 +135,12 @@ def _check_lists(log: Log) -> None:
         )
 
 
-def _refuse_label_copies(config: Config, reader: Reader) -> None:
-    labels = {config.data.click, config.data.conversion, config.data.shown}
+def _refuse_label_copies(data: DataConfig, features: FeaturesConfig, reader: Reader) -> None:
+    labels = {data.click, data.conversion, data.shown}
     tainted: dict[str, str] = {}
     for name, expression in reader.expressions.items():
         if sources := [column for column in expression.columns if column in labels or column in tainted]:
             tainted[name] = tainted.get(sources[0], sources[0])
-    for name in config.features.columns + config.features.propensity_only:
+    for name in features.columns + features.propensity_only:
         if name in tainted:
             raise InputError(f"The feature {name!r} is derived from the label {tainted[name]!r}. Remove it.")

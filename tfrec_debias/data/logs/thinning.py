@@ -4,21 +4,21 @@ from dataclasses import replace
 
 import numpy as np
 
-from tfrec_debias.config import Config
+from tfrec_debias.config import Target, TrainingConfig
 from tfrec_debias.data.logs.log import Log
 
 LEAST_KEPT = 300_000
 
 
-def thin(log: Log, config: Config, rate: float | None = None) -> Log:
+def thin(log: Log, target: Target, training: TrainingConfig, rate: float | None = None) -> Log:
     """Keeps every click and candidate, and a random sample of the other rows.
 
     A warm start gives the earlier run's `rate`, since its networks have learned the odds of such a sample.
     """
-    ratio, observed = config.training.unclicked_per_click, log.outcomes.observed
+    ratio, observed = training.unclicked_per_click, log.outcomes.observed
     unclicked = ~observed & ~log.candidate
     # Frequency propensities count rows as they stand.
-    if not config.data.target.needs_click or ratio is None or config.training.exposure:
+    if not target.needs_click or ratio is None or training.exposure:
         return log
     count = int(unclicked.sum())
     if rate is None:
@@ -27,7 +27,7 @@ def thin(log: Log, config: Config, rate: float | None = None) -> Log:
         rate = max(ratio * int(observed.sum()) / max(shown, 1), LEAST_KEPT / max(count, 1))
     if rate >= 1:
         return log
-    kept = ~unclicked | (np.random.default_rng([config.training.seed, 9]).random(len(log), np.float32) < rate)
+    kept = ~unclicked | (np.random.default_rng([training.seed, 9]).random(len(log), np.float32) < rate)
     note = (
         f"Training reads {rate:.0%} of the {count:,} rows without a click, and corrects its rates for that. "
         "Set training.unclicked_per_click to null to read them all."

@@ -3,20 +3,19 @@
 import numpy as np
 import pyarrow as pa
 
-from tfrec_debias.config import Config
+from tfrec_debias.config import FeaturesConfig
 from tfrec_debias.data.cells.kinds import Kind
 from tfrec_debias.data.tables.columns import numbers, require, seconds, whole_numbers
 from tfrec_debias.data.tables.reader import Rows
 
 
-def feature_kinds(config: Config) -> dict[str, Kind]:
-    """The kind of each input, in the order of the config."""
-    features = config.features
+def feature_kinds(features: FeaturesConfig, time: str | None) -> dict[str, Kind]:
+    """Returns the kind of each input of the served model, in order. `time` is one only for calendar features."""
     return {
         **dict.fromkeys(features.categorical, Kind.CATEGORY),
         **dict.fromkeys(features.numeric, Kind.NUMBER),
         **dict.fromkeys(features.multi_valued, Kind.LIST),
-        **({config.data.time: Kind.TIME} if features.calendar and config.data.time else {}),
+        **({time: Kind.TIME} if features.calendar and time else {}),
     }
 
 

@@ -8,7 +8,7 @@ from typing import Any, Self
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from tfrec_debias.config import Config, DataConfig, Join
+from tfrec_debias.config import DataConfig, FeaturesConfig, Join
 from tfrec_debias.config.loading import one_message
 from tfrec_debias.data.cells.guesses import Guesses
 from tfrec_debias.data.cells.kinds import (
@@ -84,10 +84,13 @@ class Reader:
 
     @classmethod
     def for_config(
-        cls, config: Config, expression_kinds: Mapping[str, Kind] | None = None, trained: DataConfig | None = None
+        cls,
+        data: DataConfig,
+        features: FeaturesConfig,
+        expression_kinds: Mapping[str, Kind] | None = None,
+        trained: DataConfig | None = None,
     ) -> Self:
         """Side tables are written as they were for the config that the model was `trained` with."""
-        data, features = config.data, config.features
         roles = [data.user, data.item, data.time, data.shown, data.click, data.conversion]
         roles += [data.weight, data.propensity, data.pair_within]
         return cls(

@@ -9,7 +9,7 @@ import numpy as np
 import pyarrow as pa
 import tensorflow as tf
 
-from tfrec_debias.config import Config
+from tfrec_debias.config import Config, DataConfig
 from tfrec_debias.data.cells.kinds import Kind
 from tfrec_debias.data.logs.delays import describe_pending, mark_pending
 from tfrec_debias.data.logs.outcomes import Outcomes
@@ -46,13 +46,14 @@ class Labelled:
         notes: list[str] = []
         features, outcomes, groups = zip(*labelled_batches(training.config, training.reader, table, notes), strict=True)
         batches = [batch for part in features for batch in encoded_batches(training, part)]
-        return cls(training.config, batches, *_gather(training.config, outcomes, groups, notes), notes)
+        return cls(training.config, batches, *_gather(training.config.data, outcomes, groups, notes), notes)
 
     def score(self, scorer: Scorer, in_region: Network) -> tuple[Scores, Report]:
         """`in_region` marks the region, unless the config has a rule for it."""
         scores = stack([scorer(batch) for batch in self.batches])
         groups = self._with_region(in_region)
-        return scores, report(self.config, scores, self.outcomes, user=groups.get("user"), blocked=groups["blocked"])
+        target, evaluation, user = self.config.data.target, self.config.evaluation, groups.get("user")
+        return scores, report(target, evaluation, scores, self.outcomes, user=user, blocked=groups["blocked"])
 
     def selection(self, in_region: Network, observed: Network | None) -> Scores:
         """Each row's groups and, from the logit of being `observed`, its propensity."""
@@ -76,13 +77,13 @@ def evaluate(config: Config, scoring: Scoring, table: Any, notes: list[str], aga
         outcomes.append(labels)
         arrays.append(scoring.graph.score(features) | groups)
     notes += drift.notes("the table")
-    labels, scores = _gather(config, outcomes, arrays, notes)
+    labels, scores = _gather(config.data, outcomes, arrays, notes)
     groups = {name: scores[name] for name in scores if name in ("user", "blocked") or name.startswith(CONFOUNDER)}
     by_output, others = labelled_rows(target, labels, region_of(scores, groups.get("blocked"))), dict[str, Scores]()
     for rival in rivals:
         check_rival(rival, scores[_AGAINST + rival.column], by_output, labels.weight)
         others.setdefault(rival.output, {})[rival.column] = scores[_AGAINST + rival.column]
-    result = report(config, scores, labels, user=groups.get("user"), blocked=groups.get("blocked"))
+    result = report(target, config.evaluation, scores, labels, user=groups.get("user"), blocked=groups.get("blocked"))
     try:
         estimates = result[DEBIASED] = estimate_model(config, labels, scores, groups, others.pop(target.output, {}))
     except NoLabelsError as error:
@@ -98,10 +99,10 @@ def evaluate(config: Config, scoring: Scoring, table: Any, notes: list[str], aga
 
 
 def _gather(
-    config: Config, outcomes: Sequence[Outcomes], arrays: Sequence[Scores], notes: list[str]
+    data: DataConfig, outcomes: Sequence[Outcomes], arrays: Sequence[Scores], notes: list[str]
 ) -> tuple[Outcomes, Scores]:
     """Joins the batches of a table. Only the whole of it shows which rows are too young to count."""
-    labels, columns, data = Outcomes.concatenate(outcomes), stack(arrays), config.data
+    labels, columns = Outcomes.concatenate(outcomes), stack(arrays)
     time = columns.pop("time", None)
     if time is not None and (marked := mark_pending(labels, time, data)).labelled.any():
         labels = marked
@@ -127,7 +128,7 @@ def labelled_batches(
     config: Config, reader: Reader, table: Any, notes: list[str], against: Sequence[str] = ()
 ) -> Iterator[tuple[pa.Table, Outcomes, Scores]]:
     """The features and labels of a table to evaluate on, and any `user`, `blocked`, `time` and confounders."""
-    source, kinds = reader.open(table, against), feature_kinds(config)
+    source, kinds = reader.open(table, against), feature_kinds(config.features, config.data.time)
 
     def available(name: str | None) -> str | None:
         return name if name and reader.can_compute(name, source.columns) else None

@@ -51,7 +51,7 @@ class Scoring:
     def for_config(
         cls, config: Config, reader: Reader, graph: TableScorer, profiles: Mapping[str, Profile] | None = None
     ) -> Self:
-        return cls(reader, feature_kinds(config), graph, profiles or {})
+        return cls(reader, feature_kinds(config.features, config.data.time), graph, profiles or {})
 
     def drift(self) -> Drift:
         """There are profiles only for a graph of this process."""
