@@ -5,7 +5,8 @@ from uuid import UUID
 import pyarrow as pa
 import pytest
 
-from tfrec_debias.data.cells.kinds import BadValueError, Kind, Notation, convert, infer_kind
+from tfrec_debias.data.cells.guesses import evident_kind
+from tfrec_debias.data.cells.kinds import BadValueError, Kind, Notation, convert
 
 NOON = 1_717_156_800  # 2024-05-31 12:00 UTC
 
@@ -65,7 +66,7 @@ def test_lists_in_every_form(lists):
     ],
 )
 def test_the_inferred_kind_loses_nothing(values, kind):
-    assert infer_kind(pa.array(values)) is kind
+    assert evident_kind(pa.array(values)) is kind
 
 
 def test_a_zero_among_dates_is_named():

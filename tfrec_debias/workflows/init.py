@@ -9,7 +9,8 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import yaml
 
-from tfrec_debias.data.cells.kinds import BadValueError, Kind, Notation, convert, infer_kind
+from tfrec_debias.data.cells.guesses import evident_kind
+from tfrec_debias.data.cells.kinds import BadValueError, Kind, Notation, convert
 from tfrec_debias.data.files.sources import Source
 from tfrec_debias.errors import InputError
 
@@ -33,22 +34,8 @@ _IF_NOT_FOUND = {
     "conversion": "without it, the model predicts clicks only",
     "user": "without it, there are no metrics or intervals by user",
 }
-_AFTER_THE_CLICK = {
-    "revenue",
-    "gmv",
-    "dwell",
-    "hate",
-    "dislike",
-    "stay",
-    "play",
-    "watch",
-    "true",
-    "blocked",
-    "propensity",
-    "nonclk",
-    "pctr",
-    "pcvr",
-}
+_AFTER_THE_CLICK = {"revenue", "gmv", "dwell", "hate", "dislike", "stay", "play", "watch", "nonclk"}
+_NOT_FEATURES = {"true", "blocked", "propensity", "pctr", "pcvr"}
 
 
 @dataclass(frozen=True, eq=False)
@@ -92,12 +79,7 @@ def guess_config(table: Path, out: Path, encoding: str = "utf-8") -> str:
     if "click" not in roles and not {"user", "item"} <= set(roles):
         roles["click"] = roles.pop("conversion")  # with no pairs to form, it is a plain label of shown rows
 
-    features: dict[str, list[str]] = {
-        "categorical": [],
-        "numeric": [],
-        "multi_valued": [],
-        "propensity_only": [],
-    }
+    features: dict[str, list[str]] = {"categorical": [], "numeric": [], "multi_valued": [], "propensity_only": []}
     left_out = {}
     for column in columns:
         if not any(column is roles.get(role) for role in ("click", "conversion", "shown", "time")):
@@ -129,7 +111,7 @@ def guess_config(table: Path, out: Path, encoding: str = "utf-8") -> str:
 
 def _describe(name: str, column: pa.ChunkedArray) -> _Column | None:
     try:
-        kind = infer_kind(column)
+        kind = evident_kind(column) or Kind.NUMBER
         notation = Notation(na_is_missing=kind not in (Kind.CATEGORY, Kind.LIST))
         values = convert(column, Kind.LIST if kind is Kind.LIST else Kind.CATEGORY, notation)
     except BadValueError:
@@ -190,7 +172,7 @@ def _reason_to_leave_out(column: _Column, roles: dict[str, _Column]) -> str | No
         return "has one value"
     if column.kind is Kind.TIME or (column.words & {"ts", "timestamp", "date"} and column.reads_as(Kind.TIME)):
         return "is a time"
-    if column.words & _AFTER_THE_CLICK or _follows_a_label(column, roles):
+    if column.words & (_AFTER_THE_CLICK | _NOT_FEATURES) or _follows_a_label(column, roles):
         return "looks like an outcome"
     if column.words & _SCORE and column.words & _OF_A_MODEL:
         return "looks like another model's score, for `evaluate --against`"

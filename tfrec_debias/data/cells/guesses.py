@@ -4,10 +4,14 @@ The first batch gives a guess, which is nearly always right and costs no pass of
 against it, and the tables are read again if one proves it wrong.
 """
 
+import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
-from tfrec_debias.data.cells.kinds import Kind
+from tfrec_debias.data.cells import kinds
+from tfrec_debias.data.cells.kinds import STANDARD, Kind, Notation
 
+_ID_DIGITS = r"^-?(0\d|\d{16,}$)"  # leading zeros, or more digits than a double holds
 MAX_CONFOUNDER_LEVELS = 64
 """A `propensity_only` column with more distinct numbers than this is taken as numeric."""
 
@@ -16,26 +20,72 @@ class WrongGuessError(Exception):
     """Rows were read in a kind that has now been corrected, so they must be read again."""
 
 
+def evident_kind(column: pa.Array | pa.ChunkedArray, notation: Notation = STANDARD) -> Kind | None:
+    """Returns the narrowest kind that holds every value without loss, or None if no cell is filled."""
+    column = kinds.plain(column)
+    if column.null_count == len(column):
+        return None
+    if pa.types.is_timestamp(column.type) or pa.types.is_date(column.type):
+        return Kind.TIME
+    if pa.types.is_floating(column.type) or pa.types.is_decimal(column.type):
+        return Kind.NUMBER
+    if pa.types.is_nested(column.type):
+        return Kind.LIST
+    if not notation.time_format and _plainly_numbers(column):
+        return Kind.NUMBER
+    if not len(values := kinds.text_or_null(kinds.convert(column, Kind.CATEGORY).unique()).drop_null()):
+        return None
+
+    def all_match(pattern: str) -> bool:
+        return pc.all(pc.match_substring_regex(values, pattern), min_count=0).as_py()
+
+    if notation.time_format and not np.isnan(kinds.formatted_seconds(values, notation)).any():
+        return Kind.TIME
+    is_number = all_match(kinds.NUMBER_PATTERN.replace(r"\.", f"[.{notation.decimal}]"))
+    if is_number and not pc.match_substring_regex(values, _ID_DIGITS).true_count:
+        return Kind.NUMBER
+    if all_match("^(true|false)$"):
+        return Kind.FLAG
+    return Kind.TIME if all_match(kinds.ISO_TIME_PATTERN) else Kind.CATEGORY
+
+
+def _plainly_numbers(column: pa.Array) -> bool:
+    """A quick test, since every batch of training is checked."""
+    if not (pa.types.is_integer(column.type) or pa.types.is_string(column.type)):
+        return False
+    is_text = pa.types.is_string(column.type)
+    try:
+        largest = pc.max(pc.abs((kinds.blank_to_null(column) if is_text else column).cast(pa.float64()))).as_py()
+    except pa.ArrowInvalid:
+        return False
+    if largest is None or not largest < 1e15:
+        return False
+    if not is_text:
+        return True
+    with_zeros = column.filter(pc.or_(pc.starts_with(column, "0"), pc.starts_with(column, "-0")))
+    return not pc.match_substring_regex(with_zeros, _ID_DIGITS).true_count
+
+
 def common_kind(first: Kind | None, second: Kind | None) -> Kind | None:
     """The kind of a column whose parts have these. None stands for a part with no filled cell."""
-    kinds = {first, second} - {None}
-    if len(kinds) < 2:
+    both = {first, second} - {None}
+    if len(both) < 2:
         return first or second
-    if kinds <= {Kind.INTEGER, Kind.NUMBER, Kind.FLAG}:
+    if both <= {Kind.INTEGER, Kind.NUMBER, Kind.FLAG}:
         return Kind.NUMBER
-    if kinds == {Kind.TIME, Kind.NUMBER}:  # one file has timestamps, and another epoch times
+    if both == {Kind.TIME, Kind.NUMBER}:  # one file has timestamps, and another epoch times
         return Kind.TIME
-    return Kind.LIST if Kind.LIST in kinds else Kind.CATEGORY
+    return Kind.LIST if Kind.LIST in both else Kind.CATEGORY
 
 
 class Guesses:
-    """Fills in `kinds`. Those that it holds from a stored model are final, and so are all unless `revisable`."""
+    """Fills in `guessed`. Those that it holds from a stored model are final, and so are all unless `revisable`."""
 
-    def __init__(self, kinds: dict[str, Kind]) -> None:
+    def __init__(self, guessed: dict[str, Kind]) -> None:
         self.revisable = False
         self.operands: dict[str, tuple[str, tuple[str, ...]]] = {}  # how to find the column behind each key
         self.why_text: dict[str, str] = {}
-        self._kinds = kinds
+        self._kinds = guessed
         self._evident: dict[str, Kind | None] = {}
         self._levels: dict[str, set[str]] = {}
 

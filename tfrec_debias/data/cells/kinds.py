@@ -12,10 +12,9 @@ import pyarrow.compute as pc
 
 _NULL_MARKERS = r"NULL|NaN|nan|NaT|<NA>|\\N"  # only programs write these
 _MISSING_WORDS = r"(?i:null|nan|none|na|n/a|#n/a|<na>|nat|\\n)"
-_NUMBER = r"^[+-]?((\d+\.?\d*|\.\d+)([eE][+-]?\d+)?|(?i:inf|infinity))$"
-_ISO_TIME = r"^\d{4}[-/]\d\d?[-/]\d\d?([ T].*)?$"
+NUMBER_PATTERN = r"^[+-]?((\d+\.?\d*|\.\d+)([eE][+-]?\d+)?|(?i:inf|infinity))$"
+ISO_TIME_PATTERN = r"^\d{4}[-/]\d\d?[-/]\d\d?([ T].*)?$"
 _DIGIT_DATE = r"^((19|20)\d\d[01]\d[0-3]\d|(19[7-9]|20\d)\d[01]\d[0-3]\d[0-2]\d([0-5]\d){0,2})$"
-_ID_DIGITS = r"^-?(0\d|\d{16,}$)"  # leading zeros, or more digits than a double holds
 MAX_CELL_BYTES, MAX_LIST_ENTRIES = 100_000, 10_000
 EPOCH_LIMIT = 10**11
 """An epoch time this large is in a unit that is a thousand times finer."""
@@ -112,57 +111,6 @@ def _may_hold_floats(text: pa.Array) -> bool:
     return b"+" in characters or (b"." in characters and b".0" in characters)
 
 
-def infer_kind(column: pa.Array | pa.ChunkedArray, notation: Notation = STANDARD) -> Kind:
-    """The narrowest kind that holds every value without loss."""
-    return evident_kind(column, notation) or Kind.NUMBER
-
-
-def evident_kind(column: pa.Array | pa.ChunkedArray, notation: Notation) -> Kind | None:
-    """The same, but None if no cell is filled."""
-    column = plain(column)
-    if column.null_count == len(column):
-        return None
-    if pa.types.is_timestamp(column.type) or pa.types.is_date(column.type):
-        return Kind.TIME
-    if pa.types.is_floating(column.type) or pa.types.is_decimal(column.type):
-        return Kind.NUMBER
-    if pa.types.is_nested(column.type):
-        return Kind.LIST
-    if not notation.time_format and _plainly_numbers(column):
-        return Kind.NUMBER
-    if not len(values := _to_text(convert(column, Kind.CATEGORY).unique()).drop_null()):
-        return None
-
-    def all_match(pattern: str) -> bool:
-        return pc.all(pc.match_substring_regex(values, pattern), min_count=0).as_py()
-
-    if notation.time_format and not np.isnan(_formatted_seconds(values, notation)).any():
-        return Kind.TIME
-    is_number = all_match(_NUMBER.replace(r"\.", f"[.{notation.decimal}]"))
-    if is_number and not pc.match_substring_regex(values, _ID_DIGITS).true_count:
-        return Kind.NUMBER
-    if all_match("^(true|false)$"):
-        return Kind.FLAG
-    return Kind.TIME if all_match(_ISO_TIME) else Kind.CATEGORY
-
-
-def _plainly_numbers(column: pa.Array) -> bool:
-    """A quick test, since every batch of training is checked."""
-    if not (pa.types.is_integer(column.type) or pa.types.is_string(column.type)):
-        return False
-    is_text = pa.types.is_string(column.type)
-    try:
-        largest = pc.max(pc.abs((_blank_to_null(column) if is_text else column).cast(pa.float64()))).as_py()
-    except pa.ArrowInvalid:
-        return False
-    if largest is None or not largest < 1e15:
-        return False
-    if not is_text:
-        return True
-    with_zeros = column.filter(pc.or_(pc.starts_with(column, "0"), pc.starts_with(column, "-0")))
-    return not pc.match_substring_regex(with_zeros, _ID_DIGITS).true_count
-
-
 def plain(column: pa.Array | pa.ChunkedArray) -> pa.Array:
     """The same values in one piece, and in an ordinary type."""
     if isinstance(column, pa.ChunkedArray):
@@ -202,14 +150,14 @@ def _is_list(column: pa.Array) -> bool:
     return isinstance(column.type, pa.ListType | pa.LargeListType | pa.FixedSizeListType)
 
 
-def _blank_to_null(text: pa.Array) -> pa.Array:
+def blank_to_null(text: pa.Array) -> pa.Array:
     blank = pc.equal(text, "")
     return pc.if_else(blank, None, text) if blank.true_count else text
 
 
-def _to_text(column: pa.Array) -> pa.Array:
+def text_or_null(column: pa.Array) -> pa.Array:
     """On the way to a number or a time, where no word can be a value. Null for missing."""
-    return _blank_to_null(_to_category(column, na_is_missing=True))
+    return blank_to_null(_to_category(column, na_is_missing=True))
 
 
 def _to_category(column: pa.Array, na_is_missing: bool = False) -> pa.Array:
@@ -251,12 +199,12 @@ def _to_list(column: pa.Array, na_is_missing: bool) -> pa.Array:
 def _to_number(column: pa.Array) -> pa.Array:
     if pa.types.is_string(column.type):
         try:
-            column = _blank_to_null(column).cast(pa.float64())
+            column = blank_to_null(column).cast(pa.float64())
         except pa.ArrowInvalid:
-            text = _to_text(column)
+            text = text_or_null(column)
             text = pc.replace_substring_regex(pc.replace_substring_regex(text, "^true$", "1"), "^false$", "0")
             problem = 'is not a number. Write no separator or unit; for a decimal comma, set data.decimal to ",".'
-            refuse(column, pc.invert(pc.match_substring_regex(text, _NUMBER)), problem)
+            refuse(column, pc.invert(pc.match_substring_regex(text, NUMBER_PATTERN)), problem)
             column = text.cast(pa.float64())
     if not pa.types.is_float32(column.type):
         column = column.cast(pa.float64(), safe=False)
@@ -272,7 +220,7 @@ def _to_integer(column: pa.Array) -> pa.Array:
     if pa.types.is_string(column.type) and _has_no_letters(column):  # Arrow would take 0x1F for a number
         with suppress(pa.ArrowInvalid):
             return column.cast(pa.int64())
-    text = _to_text(column)
+    text = text_or_null(column)
     # R writes 100000 as 1e+05. From 1e11 on, the exponent may be a spreadsheet's, which has dropped digits.
     if (short := pc.match_substring_regex(text, r"^-?\d(\.\d+)?[eE]\+?(0?\d|10)$")).true_count:
         text = pc.if_else(short, _to_category(pc.if_else(short, text, None).cast(pa.float64())), text)
@@ -298,9 +246,9 @@ def _to_time(column: pa.Array, notation: Notation) -> pa.Array:
     if pa.types.is_temporal(column.type):
         return pa.array(_epoch_seconds(pd.to_datetime(column.to_pandas()), time_zone), from_pandas=True)
     encoded = column.dictionary_encode()
-    text = _to_text(encoded.dictionary)
+    text = text_or_null(encoded.dictionary)
     is_date = pc.match_substring_regex(text, _DIGIT_DATE)
-    is_epoch = pc.match_substring_regex(text, _NUMBER)
+    is_epoch = pc.match_substring_regex(text, NUMBER_PATTERN)
     # Digits are YYYYMMDD and on to seconds only if every number reads so.
     if pc.all(is_date.filter(is_epoch), min_count=0).as_py():
         is_epoch = pc.and_not(is_epoch, is_date)
@@ -311,7 +259,7 @@ def _to_time(column: pa.Array, notation: Notation) -> pa.Array:
     for _ in ("milliseconds", "microseconds", "nanoseconds"):
         seconds = np.where(np.abs(seconds) >= EPOCH_LIMIT, seconds / 1000, seconds)
 
-    written = pc.if_else(pc.or_(is_date, pc.match_substring_regex(text, _ISO_TIME)), text, None)
+    written = pc.if_else(pc.or_(is_date, pc.match_substring_regex(text, ISO_TIME_PATTERN)), text, None)
     written = pc.replace_substring_regex(written, r"^(\d{8})(\d+)$", r"\1T\2")
     written = pc.replace_substring_regex(written, " UTC$", "Z")
     has_offset = pc.match_substring_regex(written, r":\d\d(\.\d+)? ?(Z|[+-]\d\d(:?\d\d)?)$")
@@ -320,7 +268,7 @@ def _to_time(column: pa.Array, notation: Notation) -> pa.Array:
             parsed = pd.to_datetime(written.filter(rows).to_pandas(), format="ISO8601", errors="coerce", utc=utc)
             seconds[rows.fill_null(False).to_numpy(zero_copy_only=False)] = _epoch_seconds(parsed, time_zone)
     if notation.time_format:
-        formatted = _formatted_seconds(text, notation)
+        formatted = formatted_seconds(text, notation)
         seconds = np.where(np.isnan(formatted), seconds, formatted)
     # Years end with 9999, which is within ten times the limit.
     unread = pc.and_(text.is_valid(), pa.array(~(np.abs(seconds) < 10 * EPOCH_LIMIT)))
@@ -332,7 +280,7 @@ def _to_time(column: pa.Array, notation: Notation) -> pa.Array:
     return pa.array(seconds, from_pandas=True).take(encoded.indices)
 
 
-def _formatted_seconds(text: pa.Array, notation: Notation) -> np.ndarray:
+def formatted_seconds(text: pa.Array, notation: Notation) -> np.ndarray:
     """NaN where the text does not follow `time_format`."""
     written = notation.time_format or ""
     parsed = pd.to_datetime(text.to_pandas(), format=written, errors="coerce", utc="%z" in written)

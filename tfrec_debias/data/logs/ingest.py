@@ -9,8 +9,8 @@ import pyarrow as pa
 import pyarrow.parquet
 
 from tfrec_debias.config import DataConfig, FeaturesConfig
-from tfrec_debias.data.cells.guesses import Guesses
-from tfrec_debias.data.cells.kinds import Kind, evident_kind
+from tfrec_debias.data.cells.guesses import Guesses, evident_kind
+from tfrec_debias.data.cells.kinds import Kind
 from tfrec_debias.data.files.sources import Source
 from tfrec_debias.data.logs.candidates import Candidates
 from tfrec_debias.data.logs.frontier import hash_rows

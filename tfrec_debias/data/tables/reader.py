@@ -10,16 +10,8 @@ import pyarrow.compute as pc
 
 from tfrec_debias.config import DataConfig, FeaturesConfig, Join
 from tfrec_debias.config.loading import one_message
-from tfrec_debias.data.cells.guesses import Guesses
-from tfrec_debias.data.cells.kinds import (
-    STANDARD,
-    BadValueError,
-    Kind,
-    Notation,
-    convert,
-    evident_kind,
-    refuse_rounded_ids,
-)
+from tfrec_debias.data.cells.guesses import Guesses, evident_kind
+from tfrec_debias.data.cells.kinds import STANDARD, BadValueError, Kind, Notation, convert, refuse_rounded_ids
 from tfrec_debias.data.files.sources import Batch, Source
 from tfrec_debias.data.tables.expressions import Expression, ExpressionError
 from tfrec_debias.data.tables.joins import SideTable
