@@ -1,5 +1,6 @@
 import copy
 import html
+import json
 import re
 
 import numpy as np
@@ -139,6 +140,21 @@ def test_the_summary_leads_with_the_most_trusted_estimate(model):
     assert "log loss, DR 0.4000 0.3900 to 0.4100" in page.partition("What needs attention")[0]
     assert "the mean rate is 0.0200 to 0.0800." in page
     assert "A <note>." in page
+
+
+def test_an_evaluation_is_a_dict_that_a_notebook_shows_as_tables(model, world, hostile):
+    rival = hostile["value"]
+    result = model.evaluate(world[1].assign(**{rival: 0.15}), against=[rival, f"ctr={rival}"])
+    assert json.loads(json.dumps(result)) == result
+    page = result._repr_html_()
+    assert "<script" not in page
+    shown, loss = text(page), result["debiased"]["estimates"]["log_loss"]["dr"]
+    assert f"AUC {result['cvr']['clicked']['auc']:.4f}" in shown
+    assert f"DR {loss['value']:.4f} {loss['low']:.4f} to {loss['high']:.4f}" in shown
+    assert re.findall(r"Differences in (\w+)", shown) == ["ctr", "cvr"]
+    assert f"this model {rival} DR" in shown
+    del result["debiased"]
+    assert "estimates" not in result._repr_html_()
 
 
 def test_a_comparison_says_which_is_better(comparison, hostile):

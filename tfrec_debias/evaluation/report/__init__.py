@@ -1,5 +1,5 @@
 """Renders report.html, an offline page without scripts, from the JSON that a run or a comparison stores."""
 
-from tfrec_debias.evaluation.report.pages import render_comparison, render_run
+from tfrec_debias.evaluation.report.pages import Evaluation, render_comparison, render_run
 
-__all__ = ["render_comparison", "render_run"]
+__all__ = ["Evaluation", "render_comparison", "render_run"]

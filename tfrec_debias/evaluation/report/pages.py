@@ -1,4 +1,4 @@
-"""Fills the templates. They escape every value, so that users' text stays text."""
+"""Renders the HTML templates. They escape every value, so a column's name can never become markup."""
 
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any
@@ -11,10 +11,16 @@ from tfrec_debias.evaluation.comparison import Cell, Comparison, winner
 from tfrec_debias.evaluation.estimates.estimators import most_trusted
 from tfrec_debias.evaluation.metrics import heading
 from tfrec_debias.evaluation.report.checks import is_off, run_checks, weighted_validation
-from tfrec_debias.evaluation.report.verdicts import decisive_pairs, leaders
 
 _SHOWN_FEATURES = 5
 _NAMES = {"observed_only": "unweighted", "brier": "Brier score"}
+
+
+class Evaluation(dict[str, dict[str, Any]]):
+    """The result of `Model.evaluate`: a plain dict of metrics and estimates, which a notebook shows as tables."""
+
+    def _repr_html_(self) -> str:
+        return _render("evaluation.html", result=self)
 
 
 def render_run(metrics: dict[str, Any]) -> str:
@@ -55,14 +61,19 @@ def render_comparison(stored: dict[str, Any], run: dict[str, Any] | None = None)
         title: {method: {metric: Cell(**cell) for metric, cell in cells.items()} for method, cells in table.items()}
         for title, table in stored["tables"].items()
     }
+    losses = {
+        title: [(method, cells["log_loss"]) for method, cells in table.items() if "log_loss" in cells]
+        for title, table in tables.items()
+    }
     pairs = stored.get("pairs", [])
+    estimator = most_trusted({pair["estimator"] for pair in pairs if pair["metric"] == "log_loss"})
     return _render(
         "comparison.html",
         comparison=Comparison(stored["seeds"], tables, stored["notes"]),
         methods=list(next(iter(tables.values()), [])),
-        leaders=leaders(tables),
+        leaders={title: min(cells, key=lambda each: each[1].mean) for title, cells in losses.items() if cells},
         pairs=pairs,
-        decisive=decisive_pairs(pairs),
+        decisive=[pair for pair in pairs if (pair["metric"], pair["estimator"]) == ("log_loss", estimator)],
         run=run,
         convention=run and _convention(run),
         target=run and Target.of_task(run["task"]),

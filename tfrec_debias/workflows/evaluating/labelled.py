@@ -19,6 +19,7 @@ from tfrec_debias.data.tables.reader import BLOCKED, Reader, describe_counts, de
 from tfrec_debias.errors import InputError
 from tfrec_debias.evaluation.estimates.weighted_table import NoLabelsError
 from tfrec_debias.evaluation.populations import DEBIASED, Report, labelled_rows, region_of, report
+from tfrec_debias.evaluation.report import Evaluation
 from tfrec_debias.serving.scorer import Network, Scorer
 from tfrec_debias.workflows.evaluating.against import check_rival, parse_rivals, plain_pairs
 from tfrec_debias.workflows.evaluating.debiased import CONFOUNDER, estimate_model
@@ -79,11 +80,12 @@ def evaluate(config: Config, scoring: Scoring, table: Any, notes: list[str], aga
     notes += drift.notes("the table")
     labels, scores = _gather(config.data, outcomes, arrays, notes)
     groups = {name: scores[name] for name in scores if name in ("user", "blocked") or name.startswith(CONFOUNDER)}
-    by_output, others = labelled_rows(target, labels, region_of(scores, groups.get("blocked"))), dict[str, Scores]()
+    user, blocked = groups.get("user"), groups.get("blocked")
+    by_output, others = labelled_rows(target, labels, region_of(scores, blocked)), dict[str, Scores]()
     for rival in rivals:
         check_rival(rival, scores[_AGAINST + rival.column], by_output, labels.weight)
         others.setdefault(rival.output, {})[rival.column] = scores[_AGAINST + rival.column]
-    result = report(target, config.evaluation, scores, labels, user=groups.get("user"), blocked=groups.get("blocked"))
+    result = Evaluation(report(target, config.evaluation, scores, labels, user=user, blocked=blocked))
     try:
         estimates = result[DEBIASED] = estimate_model(config, labels, scores, groups, others.pop(target.output, {}))
     except NoLabelsError as error:
