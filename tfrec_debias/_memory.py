@@ -1,4 +1,4 @@
-"""Keeps batches cheap: their memory is reused, and they fit the CPU's cache."""
+"""Settings that keep large batches fast: the reuse of freed memory, and a batch size that fits the CPU's cache."""
 
 import ctypes
 import platform
@@ -7,7 +7,7 @@ _TRIM_THRESHOLD, _MMAP_THRESHOLD = -1, -3  # glibc's numbers for them
 
 
 def reuse_freed_memory() -> None:
-    """Otherwise every large tensor goes back to the kernel, and the page faults outweigh the arithmetic.
+    """Makes glibc keep freed memory for the whole process, which spares each large tensor its page faults.
 
     On Python 3.11 the first tf.data iterator sets the mmap threshold to 128 kB, so this must come after it.
     """
@@ -17,5 +17,5 @@ def reuse_freed_memory() -> None:
 
 
 def scoring_rows(features: int) -> int:
-    """How many rows of that many features to score at once."""
+    """Returns how many rows to score at once, for a model with that many features."""
     return 1024 if features > 128 else 4096

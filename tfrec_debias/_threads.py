@@ -12,7 +12,7 @@ _THREADS = min(os.cpu_count() or 1, 4)  # each holds a batch or a column in memo
 
 
 def in_threads(function: Callable[[Item], Result], items: Iterable[Item]) -> Iterator[Result]:
-    """`map`, in order. Unlike an executor's, it reads only one item ahead of its threads."""
+    """Works like `map`, on several threads. Unlike an executor's `map`, it does not read all the items first."""
     running: deque[Future[Result]] = deque()
     with ThreadPoolExecutor(_THREADS) as threads:
         for item in items:
@@ -23,7 +23,7 @@ def in_threads(function: Callable[[Item], Result], items: Iterable[Item]) -> Ite
 
 
 def ahead(items: Iterator[Item]) -> Iterator[Item]:
-    """Makes the next item while the caller works on this one."""
+    """Yields the items, and prepares the next one on another thread while the caller works."""
     with ThreadPoolExecutor(1) as thread:
         coming = thread.submit(next, items, None)
         while (item := coming.result()) is not None:

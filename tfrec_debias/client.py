@@ -29,9 +29,9 @@ class _Served(NamedTuple):
 
 
 class Client:
-    """Scores tables on TF Serving, or on `tfrec-debias serve`. Threads may share one.
+    """Scores tables on TF Serving, or on `tfrec-debias serve`. Threads may share one client.
 
-    The model tells it the inputs' types, the derived columns and the time zone.
+    The client learns the inputs' types, the derived columns and the time zone from the served model.
 
     Args:
         url: `http://HOST:8501/v1/models/NAME` or `grpc://HOST:8500/NAME`; `https` or `grpcs` for TLS.
@@ -44,6 +44,12 @@ class Client:
         ca_file: The certificates to trust, in place of the system's.
         headers: Sent with every request, such as an authorization.
         **reading: `encoding`, `decimal`, `time_format` or `side_tables`, as for `load`.
+
+    Example:
+        >>> with td.Client(url) as client:  # such as "http://localhost:8501/v1/models/orders"
+        ...     scores = client.predict(table)
+        >>> len(scores) == len(table)
+        True
     """
 
     def __init__(
@@ -82,6 +88,7 @@ class Client:
         self.close()
 
     def close(self) -> None:
+        """Closes the connection. Leaving a `with` block does that too."""
         self._endpoint.transport.close()
 
     @property
@@ -90,14 +97,14 @@ class Client:
         return self._current().version.number
 
     def predict(self, table: pd.DataFrame | str | PathLike[str]) -> pd.DataFrame:
-        """As `Model.predict`. All rows are scored by one version."""
+        """Returns a row of outputs for each row of `table`, a DataFrame or a path. One version scores them all."""
         with warned() as notes:
             return self._on_one_version(lambda scoring: scoring.to_frame(table, notes))
 
     def predict_to_file(
         self, table: pd.DataFrame | str | PathLike[str], path: str | PathLike[str], *, keep: str | Sequence[str] = ()
     ) -> int:
-        """As `Model.predict_to_file`."""
+        """Writes the `keep` columns and outputs of `table` to `path`, a CSV or Parquet file. Returns the row count."""
         out = local_path(path)
         with warned() as notes:
             return self._on_one_version(lambda scoring: scoring.to_file(table, out, notes, keep, self._run))
@@ -105,13 +112,13 @@ class Client:
     def rank(
         self, user: Mapping[str, Any], candidates: pd.DataFrame, *, by: str | None = None, top: int | None = None
     ) -> pd.DataFrame:
-        """One user's candidates with their outputs, best first.
+        """Returns one user's candidates with their outputs, best first.
 
         Args:
             user: The columns that all candidates share, such as the user's id and the time.
-            candidates: One row for each.
+            candidates: A row for each candidate, with the other columns.
             by: The output to sort by. Without it: the first of `ctcvr`, `cvr` and `ctr` that the model has.
-            top: How many to return.
+            top: How many candidates to return. Without it, all of them.
         """
         shared = pd.DataFrame([dict(user)]).iloc[[0] * len(candidates)].set_axis(candidates.index)
         if both := [name for name in shared if name in candidates]:
@@ -124,7 +131,7 @@ class Client:
         return ranked.sort_values(by, ascending=False, kind="stable").iloc[:top]
 
     def _on_one_version(self, work: Callable[[Scoring], Result]) -> Result:
-        """Starts again if the version is replaced meanwhile."""
+        """Runs `work` on the current version, and starts again if that version is replaced meanwhile."""
         for attempt in range(max(self._endpoint.retries, 1)):
             try:
                 return work(self._current().scoring)
@@ -136,7 +143,7 @@ class Client:
         return work(self._current().scoring)
 
     def _current(self) -> _Served:
-        """After a rollback, a number may come back with another model, so the manifest is compared too."""
+        """Looks up the served version. After a rollback its number may be reused, so the manifest is compared too."""
         if self._known is None or time.monotonic() >= self._fresh_until:
             version = self._endpoint.current()
             manifest = version.manifest()

@@ -4,7 +4,7 @@ import numpy as np
 
 
 def spread(count: int, most: int) -> np.ndarray:
-    """At most `most` of the numbers below `count`, rising: one from each of as many equal stretches.
+    """Returns at most `most` rising numbers below `count`, one drawn from each of that many equal stretches.
 
     A fixed stride would see only one phase of a table that repeats, such as only the first position of each page.
     """

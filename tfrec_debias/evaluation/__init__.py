@@ -1,1 +1,1 @@
-"""Metrics and calibration, on NumPy arrays."""
+"""Metrics, calibration, debiased estimates and the report. Nothing here needs TensorFlow."""

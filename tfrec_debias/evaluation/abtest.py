@@ -17,10 +17,18 @@ _CONFIDENCE = 0.95
 
 
 def assign(users: Iterable[Any], *, canary_share: float, salt: str = "") -> np.ndarray:
-    """`stable` or `canary` for each user, the same on any machine. Raising the share only adds users to the canary.
+    """Returns "stable" or "canary" for each user, the same on any machine.
 
-    A user is in it if the first 8 bytes of SHA-256("SALT:ID"), as a big-endian fraction of 2^64, are below the share.
-    A new `salt` gives an independent split.
+    A user is in the canary if the first 8 bytes of SHA-256("SALT:ID"), as a big-endian fraction, are below the share.
+
+    Args:
+        users: The users' ids, as text or numbers.
+        canary_share: The share of users in the canary, from 0 to 1. Raising it only adds users.
+        salt: The experiment's name. Another one gives an independent split.
+
+    Example:
+        >>> td.assign([7, 8, 9], canary_share=0.5, salt="orders-v2").tolist()
+        ['stable', 'stable', 'canary']
     """
     if isinstance(users, str | bytes) or not isinstance(users, Iterable):
         raise InputError(f"users must be a list of ids, as in [{users!r}].")
@@ -34,7 +42,7 @@ def assign(users: Iterable[Any], *, canary_share: float, salt: str = "") -> np.n
 
 
 def relative_lift(control: pd.DataFrame, treated: pd.DataFrame) -> dict[str, float]:
-    """Of a ratio of sums, such as conversions over clicks, with a 95% interval by the delta method on its logarithm.
+    """Returns the lift of a ratio of sums, such as CVR, with a 95% interval from the delta method on its log.
 
     Each table has a row for each user, who is its index, with the numerator first and the denominator second.
     """
@@ -54,6 +62,6 @@ def relative_lift(control: pd.DataFrame, treated: pd.DataFrame) -> dict[str, flo
 
 
 def sample_ratio_p(users: Mapping[str, int], shares: Mapping[str, float]) -> float:
-    """The chance of a split of users at least this far from the planned `shares`."""
+    """Returns the chance that users split at least this far from the planned `shares`."""
     counts, planned = np.array(list(users.values())), np.array([shares[arm] for arm in users])
     return float(stats.chisquare(counts, planned / planned.sum() * counts.sum()).pvalue)

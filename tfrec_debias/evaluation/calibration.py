@@ -6,7 +6,7 @@ from scipy.special import expit
 
 
 def fit_intercept(y_true: np.ndarray, logits: np.ndarray, *, sample_weight: np.ndarray | None = None) -> float:
-    """The shift of the logits that makes the mean prediction equal the mean label."""
+    """Returns the shift of the logits that makes the mean prediction equal the mean label."""
     rate = np.clip(np.average(y_true, weights=sample_weight), 1e-7, 1 - 1e-7)
     logits = logits.astype(np.float64)
     reach = 20 + np.abs(logits).max()
@@ -16,7 +16,7 @@ def fit_intercept(y_true: np.ndarray, logits: np.ndarray, *, sample_weight: np.n
 def fit_platt(
     y_true: np.ndarray, logits: np.ndarray, *, sample_weight: np.ndarray | float = 1.0
 ) -> tuple[float, float]:
-    """The slope and intercept under which sigmoid(slope * logit + intercept) fits best.
+    """Returns the slope and the intercept under which sigmoid(slope * logit + intercept) fits best.
 
     A weak pull towards the identity keeps both finite on few rows or on separable ones.
     """
@@ -32,9 +32,9 @@ def fit_blend(
     pull: float = 1.0,
     center: float = 0.0,
 ) -> tuple[np.ndarray, float]:
-    """The weights, none negative, and the intercept under which sigmoid(logits @ weights + intercept) fits best.
+    """Returns the non-negative weights and the intercept for which sigmoid(logits @ weights + intercept) fits best.
 
-    `pull` is the precision of a prior at the plain mean of the columns, on the weights and on the level at `center`.
+    A prior with the precision `pull` draws the weights towards equal shares, and the blend of `center` towards itself.
     """
     rows, count = logits.shape
     columns = np.column_stack([logits.astype(np.float64) - center, np.ones(rows)])

@@ -1,4 +1,4 @@
-"""Methods by seeds, summarised: means, deviations, and paired t-tests against the best baseline."""
+"""Summarises methods over several seeds, with means, deviations and paired t-tests against the best baseline."""
 
 import warnings
 from collections.abc import Collection, Mapping, Sequence
@@ -34,7 +34,7 @@ class Cell:
 
 
 def summarize_seeds(runs: Mapping[str, Sequence[Metrics]], baselines: Collection[str]) -> dict[str, dict[str, Cell]]:
-    """Cells by method and then by metric, for the metrics that every run defines."""
+    """Returns cells by method and then by metric, for the metrics that every run defines."""
     every = [metrics for seeds in runs.values() for metrics in seeds]
     table: dict[str, dict[str, Cell]] = {method: {} for method in runs}
     for metric in every[0]:
@@ -56,7 +56,7 @@ def summarize_seeds(runs: Mapping[str, Sequence[Metrics]], baselines: Collection
 
 @dataclass(frozen=True)
 class Comparison:
-    """`tables` holds cells by population, method and metric; `notes` say what they are.
+    """The result of `compare`. `tables` holds cells by population, method and metric, and `notes` explain them.
 
     `pairs` holds debiased differences between methods on the test table, each a mean over the seeds.
     """
@@ -67,31 +67,33 @@ class Comparison:
     pairs: list[Pair] = field(default_factory=list)
 
     def rows(self, population: str, digits: int = 4) -> list[list[str]]:
-        """One population's table as text, with its header."""
+        """Returns one population's table as rows of text, with the header first and `digits` decimals."""
         table = self.tables[population]
         header = ["method", *map(heading, next(iter(table.values())))]
         return [header, *([method, *(cell.text(digits) for cell in cells.values())] for method, cells in table.items())]
 
     @property
     def legend(self) -> list[str]:
+        """The sentences that explain the tables' marks, followed by the notes."""
         marks = f"b marks the best baseline, and * a method that beats it in a paired t-test at {_LEVEL}."
         return [f"Mean ± standard deviation over the seeds {', '.join(map(str, self.seeds))}.", marks, *self.notes]
 
     def to_markdown(self) -> str:
+        """Returns all the tables and their legend as Markdown."""
         parts = [f"## {population}\n\n{markdown_table(self.rows(population))}" for population in self.tables]
         parts += [f"## {PAIRS_TITLE}\n\n{markdown_table(pair_rows(self.pairs))}"] if self.pairs else []
         return "\n\n".join([*parts, "\n".join(self.legend).translate(_MARKDOWN)]) + "\n"
 
 
 def winner(pair: Pair) -> str | None:
-    """The better method, if the metric ranks methods and the interval of their difference leaves out zero."""
+    """Returns the better method, or None if the metric ranks no methods or the interval includes zero."""
     if pair["metric"] not in (*_LOWER_IS_BETTER, "auc") or pair["low"] is None or pair["low"] <= 0 <= pair["high"]:
         return None
     return pair["first" if (pair["high"] < 0) == (pair["metric"] in _LOWER_IS_BETTER) else "second"]
 
 
 def pair_rows(pairs: Sequence[Pair]) -> list[list[str]]:
-    """The pairs as text, with a header."""
+    """Returns the pairs as rows of text, with the header first."""
     rows = [["first", "second", "metric", "estimator", "difference", "low", "high", "better"]]
     for pair in pairs:
         names = [pair["first"], pair["second"], heading(pair["metric"]), heading(pair["estimator"])]

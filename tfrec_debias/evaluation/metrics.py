@@ -32,7 +32,7 @@ def heading(metric: str) -> str:
 def auc_and_ks(
     y_true: np.ndarray, y_score: np.ndarray, *, sample_weight: np.ndarray | None = None
 ) -> tuple[float | None, float | None]:
-    """The area under the ROC curve, and the curve's largest distance from the diagonal."""
+    """Returns the area under the ROC curve, and the curve's largest distance from the diagonal."""
     counted = y_true if sample_weight is None else y_true[sample_weight > 0]
     if counted.all() or not counted.any():
         return None, None
@@ -41,7 +41,7 @@ def auc_and_ks(
 
 
 def user_auc(y_true: np.ndarray, y_score: np.ndarray, user: np.ndarray) -> float | None:
-    """The mean AUC of the users who have both labels, each weighted by their number of rows."""
+    """Returns the mean AUC of the users who have both labels, each weighted by their number of rows."""
     y_true, group, place, tie = rank_within_users(y_true, y_score, user)
     mid_rank = (np.bincount(tie, place + 1) / np.bincount(tie))[tie]
     rows, positives = np.bincount(group), np.bincount(group, y_true)
@@ -55,7 +55,7 @@ def user_auc(y_true: np.ndarray, y_score: np.ndarray, user: np.ndarray) -> float
 def lifts(
     y_true: np.ndarray, y_score: np.ndarray, percents: Sequence[float], *, sample_weight: np.ndarray | None = None
 ) -> list[float | None]:
-    """The label rate of each top percentage of the weight, over that of all rows. A tie at the cut counts in part."""
+    """Returns the label rate of each best-scored percentage over that of all rows. A tie at the cut counts in part."""
     weight = np.ones(len(y_true)) if sample_weight is None else sample_weight
     level = np.unique(-y_score, return_inverse=True)[1]
     reached, found = (np.append(0, np.bincount(level, each).cumsum()) for each in (weight, weight * y_true))
@@ -64,7 +64,7 @@ def lifts(
 
 
 def cross_entropy(y_true: np.ndarray, y_score: np.ndarray) -> np.ndarray:
-    """Of each row. `y_true` may be a rate."""
+    """Returns the log loss of each row. `y_true` may be a rate as well as a label."""
     y_true, y_score = y_true.astype(np.float64), y_score.astype(np.float64).clip(1e-7, 1 - 1e-7)
     return -y_true * np.log(y_score) - (1 - y_true) * np.log(1 - y_score)
 
@@ -81,7 +81,7 @@ def summarize(
     user: np.ndarray | None = None,
     ranking: EvaluationConfig | None = None,
 ) -> Metrics:
-    """Every metric of one population, which must hold some weight."""
+    """Returns every metric of one set of rows. Their weights must not all be zero."""
     auc, ks = auc_and_ks(y_true, y_score, sample_weight=sample_weight)
     predicted, actual = (float(np.average(x.astype(np.float64), weights=sample_weight)) for x in (y_score, y_true))
     ranks: Metrics = {}
@@ -105,12 +105,12 @@ def summarize(
 
 
 def effective_sample_size(weights: np.ndarray) -> float:
-    """How many equally weighted rows would give a mean as precise."""
+    """Returns how many equally weighted rows would give a mean that is just as precise."""
     weights = weights.astype(np.float64)
     return float(weights.sum() ** 2 / np.square(weights).sum())
 
 
 def interval_score(y_true: np.ndarray, lower: np.ndarray, upper: np.ndarray, *, alpha: float = 0.1) -> float:
-    """The mean width, plus 2 / alpha times the mean miss. The true 1 - alpha interval minimises it."""
+    """Returns the mean width plus 2 / alpha times the mean miss, which the true 1 - alpha interval minimises."""
     miss = np.maximum(lower - y_true, 0) + np.maximum(y_true - upper, 0)
     return float(np.mean(upper - lower + 2 / alpha * miss))

@@ -23,7 +23,7 @@ class LabelledRows(NamedTuple):
 
 
 def region_of(scores: Mapping[str, np.ndarray], blocked: np.ndarray | None) -> np.ndarray | None:
-    """Where `blocked` is true, or else where the model says that it extrapolates."""
+    """Marks the region by the config's rule if there is one, and otherwise by the model's own outputs."""
     if blocked is None and "extrapolated" in scores:
         return scores["extrapolated"] > 0.5
     if blocked is None and "propensity" in scores:

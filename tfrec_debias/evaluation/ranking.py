@@ -6,7 +6,7 @@ import numpy as np
 
 
 def rank_within_users(y_true: np.ndarray, key: np.ndarray, user: np.ndarray) -> tuple[np.ndarray, ...]:
-    """Sorts by user and then by `key`. For each row: its label, its user's number, its place from 0, and its tie's."""
+    """Sorts by user and `key`, and returns each row's label, user number, rank from 0, and group of tied rows."""
     order = np.lexsort((key, user))
     key, user = key[order], user[order]
     new_user = np.r_[True, user[1:] != user[:-1]]
@@ -22,7 +22,7 @@ def recall_and_ndcg(
     k: int,
     users_without_positives: Literal["drop", "keep"],
 ) -> tuple[float | None, float | None]:
-    """Means over users of hits / positives, and of DCG / ideal DCG.
+    """Returns the means over users of hits / positives and of DCG / ideal DCG.
 
     Tied rows get the expectation over their orders, so the order of the table changes nothing.
     A kept user without a positive counts with recall 0 and NDCG 1.

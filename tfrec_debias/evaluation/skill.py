@@ -1,4 +1,4 @@
-"""Whether a model has shown any skill on its validation rows. `export`, `train` and the report all ask here."""
+"""Decides whether a model shows any skill on its validation rows, for `export`, `train` and the report."""
 
 from collections.abc import Mapping
 from typing import Any
@@ -8,7 +8,7 @@ import numpy as np
 from tfrec_debias.config import Target
 from tfrec_debias.evaluation.metrics import cross_entropy, effective_sample_size, log_loss
 
-# In standard errors. The weighted AUC is a second chance, for skill that selection hides, so it must show more.
+# In standard errors. The weighted AUC is a second test, for skill that selection hides, so its bar is higher.
 _PLAIN_Z, _WEIGHTED_Z, _LOSS_Z = 2.33, 3.0, 2.0
 _USEFUL_AUC, _ROUNDING = 0.6, 1e-6
 _FEWEST_LABELS = 30  # of either kind; with fewer, even a good model often looks like chance
@@ -21,7 +21,7 @@ def weighted_validation(target: Target, metrics: Mapping[str, Any]) -> dict[str,
 def measure_baseline(
     label: np.ndarray, rate: np.ndarray, weight: np.ndarray, inverse: np.ndarray, training_rate: float
 ) -> dict[str, Any]:
-    """What `rate` has to beat: the weighted log loss of the `training_rate`, and the comparisons' standard errors."""
+    """Returns the log loss of the constant `training_rate`, and the standard errors for judging `rate` against it."""
     label, rate, weight, inverse = (each[weight > 0] for each in (label.astype(bool), rate, weight, inverse))
     if label.all() or not label.any():
         return {}
@@ -42,7 +42,7 @@ def measure_baseline(
 
 
 def lack_of_skill(target: Target, metrics: Mapping[str, Any]) -> str | None:
-    """Why the model must not ship, if so. `metrics` are those of a run or of a manifest.
+    """Returns the reason why the model must not ship, or None. `metrics` are those of a run or of a manifest.
 
     Few validation labels prove nothing either way. They stop a model only if no feature predicts the label either.
     """
@@ -71,12 +71,12 @@ def lack_of_skill(target: Target, metrics: Mapping[str, Any]) -> str | None:
 
 
 def auc_error(positives: float, negatives: float) -> float:
-    """That of scores which have nothing to do with the labels (Mann and Whitney)."""
+    """Returns the standard error of the AUC of scores that are unrelated to the labels (Mann and Whitney)."""
     return float(np.sqrt((positives + negatives + 1) / (12 * positives * negatives)))
 
 
 def _baseline_from_counts(plain: Mapping[str, Any], weighted: Mapping[str, Any]) -> dict[str, float]:
-    """Format 1 stored no baseline. Its counts give the unweighted one, so both log losses must miss that."""
+    """Estimates a baseline for format 1, which stored none. A model fails only if both its log losses miss it."""
     rows, positives = plain["rows"], plain["positives"]
     rate = np.array([positives / rows])
     return {

@@ -6,12 +6,12 @@ from tfrec_debias.evaluation.metrics import log_loss
 
 
 def excess_log_loss(rate: np.ndarray, true_rate: np.ndarray) -> float:
-    """How much more expected log loss the predictions have than the true rates themselves."""
+    """Returns how much more expected log loss the predictions have than the true rates themselves."""
     return log_loss(true_rate, rate) - log_loss(true_rate, true_rate)
 
 
 def against_truth(rate: np.ndarray, true_rate: np.ndarray, blocked: np.ndarray) -> dict[tuple[str, str], float]:
-    """Calibration and excess log loss on either side of the blocked region's edge."""
+    """Returns the calibration and the excess log loss, both inside and outside the blocked region."""
     result = {}
     for side, rows in (("shown", ~blocked), ("blocked", blocked)):
         if rows.any():

@@ -31,7 +31,7 @@ _MATRIX, _VECTOR, _INDICES = (tf.TensorSpec([None, None]), tf.TensorSpec([None])
 
 
 def search(queries: np.ndarray, anchors: np.ndarray, values: np.ndarray, lipschitz: float) -> Bounds:
-    """The lower and the upper bound at each query: exact for small inputs, and never narrower for large ones."""
+    """Returns the lower and the upper bound at each query. Large inputs get approximate bounds, never too narrow."""
     return (exact if len(queries) * len(anchors) <= EXACT_PAIRS else clustered)(queries, anchors, values, lipschitz)
 
 
@@ -64,7 +64,7 @@ def clustered(queries: np.ndarray, anchors: np.ndarray, values: np.ndarray, lips
     levels = np.pad(means[:, -1], (0, spare))
 
     def best_clusters(block: np.ndarray) -> list[np.ndarray]:
-        """By the lower and by the upper bound that each centre would give."""
+        """Returns the clusters whose centres give each query its best lower bound, and those for the upper one."""
         distance = block @ located.T
         np.sqrt(np.abs(distance, out=distance), out=distance)
         return [_least_places(distance + sign * levels, probes) for sign in _SIGNS]
@@ -85,7 +85,7 @@ def _scan_chosen(
     locate: Callable[[np.ndarray], np.ndarray],
     values: np.ndarray,
 ) -> list[np.ndarray]:
-    """Both bounds, each from its `chosen` clusters. The queries are grouped, so that a cluster takes one product."""
+    """Returns both bounds from their `chosen` clusters, with one matrix product for each cluster's queries."""
     asking, probes = tf.constant(_as_queries(queries)), chosen[0].shape[1]
     orders = [np.argsort(choice, axis=None, kind="stable").astype(np.int32) for choice in chosen]
     starts = [np.cumsum([0, *np.bincount(c.ravel(), minlength=len(clusters))], dtype=np.int32) for c in chosen]
@@ -107,7 +107,7 @@ def _scan_chosen(
 
 
 def _least_places(values: np.ndarray, count: int) -> np.ndarray:
-    """Where each row's `count` least values are. Only the groups with the least minima can hold them."""
+    """Returns the columns of each row's `count` least values. It searches only the groups with the least minima."""
     width = values.shape[1] // _GROUP
     groups = np.argpartition(values.reshape(len(values), _GROUP, width).min(axis=1), count - 1)[:, :count]
     places = (groups[:, :, None] + width * np.arange(_GROUP)).reshape(len(values), count * _GROUP)
@@ -121,13 +121,13 @@ def _in_blocks(function: Callable[[np.ndarray], Sequence[Any]], queries: np.ndar
 
 
 def _scaler(anchors: np.ndarray, lipschitz: float) -> Callable[[np.ndarray], np.ndarray]:
-    """It centres too, because distances by matrix product lose digits far from the origin."""
+    """Returns a function that centres and scales points. Far from the origin, the distances would lose digits."""
     center = anchors[:: len(anchors) // 10_000 + 1].mean(axis=0)
     return lambda points: np.multiply(points - center, lipschitz, dtype=np.float32)
 
 
 def _as_queries(points: np.ndarray) -> np.ndarray:
-    """With `_as_anchors`, makes the squared distance a plain inner product."""
+    """Extends points so that their inner product with `_as_anchors` is the squared distance."""
     return np.column_stack([-2 * points, np.einsum("ij,ij->i", points, points), np.ones(len(points), np.float32)])
 
 
@@ -160,7 +160,7 @@ def _scan_clusters(
     values: tf.Tensor,
     edges: tf.Tensor,
 ) -> tf.Tensor:
-    """For each cluster in turn, the least value + distance of each query that is `asking` for it."""
+    """Returns the least value + distance in each cluster, for each query that is `asking` for that cluster."""
 
     def scan(cluster: tf.Tensor) -> tf.Tensor:
         members = slice(edges[cluster], edges[cluster + 1])

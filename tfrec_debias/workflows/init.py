@@ -62,7 +62,7 @@ class _Column:
 
 
 def guess_config(table: Path, out: Path, encoding: str = "utf-8") -> str:
-    """The YAML text, with paths relative to `out`."""
+    """Returns the guessed config as YAML text, with paths relative to `out`."""
     source = Source(table, encoding=encoding)
     batch = next(source.batches([name for name in source.columns if name]), None)
     if batch is None:
@@ -152,7 +152,7 @@ def _roles(columns: list[_Column]) -> dict[str, _Column]:
 
 
 def _step_before(conversion: _Column, flags: list[_Column]) -> _Column | None:
-    """Whatever its name, the click is the rarest flag that every conversion has, unless chance can explain that."""
+    """Finds an unnamed click: the rarest flag that every conversion has, unless chance can explain that."""
     converted = conversion.is_set
     steps = [
         flag

@@ -19,7 +19,7 @@ BINARY, LOOPBACK = "tensorflow_model_server", "127.0.0.1"
 
 
 def serve(model: Path, *, name: str | None, host: str | None, port: int, rest_port: int, built_in: bool) -> None:
-    """Returns after SIGINT or SIGTERM."""
+    """Serves a base path, a run or a SavedModel until SIGINT or SIGTERM arrives."""
     name, binary = name or model.resolve().name, None if built_in else shutil.which(BINARY)
     if set(name) & set("/:"):
         raise InputError(f"A URL cannot hold the name {name!r}. Choose another with --name.")
@@ -43,7 +43,7 @@ def serve(model: Path, *, name: str | None, host: str | None, port: int, rest_po
 
 @contextmanager
 def _base_path(model: Path) -> Iterator[Path]:
-    """A run or a SavedModel is served as version 1."""
+    """Yields a base path. For a run or a SavedModel it is a temporary one, which holds that as version 1."""
     if versions(model):
         yield model
         return

@@ -1,4 +1,4 @@
-"""The kinds of columns whose role does not give one. They must hold for all training rows, in whatever order.
+"""Infers the kind of a column whose role does not give one. It must hold for all training rows, in any order.
 
 The first batch gives a guess, which is nearly always right and costs no pass of its own. Each later batch is checked
 against it, and the tables are read again if one proves it wrong.
@@ -50,7 +50,7 @@ def evident_kind(column: pa.Array | pa.ChunkedArray, notation: Notation = STANDA
 
 
 def _plainly_numbers(column: pa.Array) -> bool:
-    """A quick test, since every batch of training is checked."""
+    """Recognises ordinary numbers without a regular expression, since every training batch is checked."""
     if not (pa.types.is_integer(column.type) or pa.types.is_string(column.type)):
         return False
     is_text = pa.types.is_string(column.type)
@@ -67,7 +67,7 @@ def _plainly_numbers(column: pa.Array) -> bool:
 
 
 def common_kind(first: Kind | None, second: Kind | None) -> Kind | None:
-    """The kind of a column whose parts have these. None stands for a part with no filled cell."""
+    """Returns the kind of a column whose two parts have these kinds. None stands for a part with no filled cell."""
     both = {first, second} - {None}
     if len(both) < 2:
         return first or second
@@ -79,7 +79,7 @@ def common_kind(first: Kind | None, second: Kind | None) -> Kind | None:
 
 
 class Guesses:
-    """Fills in `guessed`. Those that it holds from a stored model are final, and so are all unless `revisable`."""
+    """Fills in `guessed`. A kind from a stored model is final, and the others can change only while `revisable`."""
 
     def __init__(self, guessed: dict[str, Kind]) -> None:
         self.revisable = False
@@ -95,7 +95,7 @@ class Guesses:
         return self.revisable and self._evident.get(key, Kind.CATEGORY) not in (Kind.CATEGORY, Kind.LIST)
 
     def revise(self, key: str, kind: Kind | None, *, has_words: bool) -> None:
-        """For a column that an expression reads. Words such as NA are text unless other cells are numbers or times."""
+        """Updates the kind of a column that SQL reads. Words such as NA are text, unless among numbers or times."""
         self._evident[key] = common_kind(self._evident.get(key), kind)
         is_text = has_words or self._kinds.get(key) is Kind.CATEGORY
         self._settle(key, self._evident[key] or (Kind.CATEGORY if is_text else Kind.NUMBER))
@@ -104,7 +104,7 @@ class Guesses:
         return len(self._levels.get(name, ())) <= MAX_CONFOUNDER_LEVELS
 
     def revise_confounder(self, name: str, kind: Kind | None, levels: pa.Array | None) -> None:
-        """`levels` are the batch's distinct categories, which are needed only while the column `has_few_levels`."""
+        """Updates a confounder's kind. `levels`, the batch's distinct values, are needed while it `has_few_levels`."""
         if levels is not None:
             self._levels.setdefault(name, set()).update(levels[: MAX_CONFOUNDER_LEVELS + 1].to_pylist())
         self._evident[name] = common_kind(self._evident.get(name), kind)

@@ -21,7 +21,7 @@ EPOCH_LIMIT = 10**11
 
 
 def spellings(na_is_missing: bool) -> tuple[tuple[str, str], ...]:
-    """RE2 rewrites that give a category one spelling. Tables and the served graph apply the same ones."""
+    """Returns the RE2 rewrites that give a category one spelling. Tables and the served graph both apply them."""
     return (
         (r"^\s+|\s+$", ""),
         (r"^(-?(?:0|[1-9]\d*))\.0+$", r"\1"),
@@ -42,7 +42,7 @@ class Kind(StrEnum):
 
 @dataclass(frozen=True)
 class Notation:
-    """What a table cannot say about itself. These are settings of `data`."""
+    """How a table writes its values, where the table itself cannot show that. These are settings of `data`."""
 
     time_zone: str = "UTC"
     time_format: str | None = None
@@ -85,7 +85,7 @@ def convert(column: pa.Array | pa.ChunkedArray, kind: Kind, notation: Notation =
 
 
 def refuse_rounded_ids(column: pa.Array | pa.ChunkedArray) -> None:
-    """A float holds only so many digits, so large ids that have been through one are merged with their neighbours."""
+    """Raises if ids are too large for the float that held them, since neighbouring ids have then merged."""
     column = plain(column)
     values = plain(column.flatten()) if _is_list(column) else column
     if pa.types.is_floating(values.type):
@@ -106,13 +106,13 @@ def refuse_rounded_ids(column: pa.Array | pa.ChunkedArray) -> None:
 
 
 def _may_hold_floats(text: pa.Array) -> bool:
-    """Spares most columns a regular expression."""
+    """Scans the raw bytes, so that most columns need no regular expression."""
     characters = bytes(text.buffers()[2] or b"")
     return b"+" in characters or (b"." in characters and b".0" in characters)
 
 
 def plain(column: pa.Array | pa.ChunkedArray) -> pa.Array:
-    """The same values in one piece, and in an ordinary type."""
+    """Returns the same values as one array of an ordinary Arrow type."""
     if isinstance(column, pa.ChunkedArray):
         # Combining copies, which a slice of lists needs: its entries would be those of the whole column.
         whole = column.num_chunks == 1 and not _is_list(column)
@@ -156,7 +156,7 @@ def blank_to_null(text: pa.Array) -> pa.Array:
 
 
 def text_or_null(column: pa.Array) -> pa.Array:
-    """On the way to a number or a time, where no word can be a value. Null for missing."""
+    """Returns text that is to be parsed as a number or a time. Empty cells and words such as NA become null."""
     return blank_to_null(_to_category(column, na_is_missing=True))
 
 
@@ -281,7 +281,7 @@ def _to_time(column: pa.Array, notation: Notation) -> pa.Array:
 
 
 def formatted_seconds(text: pa.Array, notation: Notation) -> np.ndarray:
-    """NaN where the text does not follow `time_format`."""
+    """Returns epoch seconds, or NaN where the text does not follow `time_format`."""
     written = notation.time_format or ""
     parsed = pd.to_datetime(text.to_pandas(), format=written, errors="coerce", utc="%z" in written)
     return _epoch_seconds(parsed, notation.time_zone)

@@ -19,7 +19,7 @@ csv.field_size_limit(max(csv.field_size_limit(), HEADER_BYTES))
 
 
 def fold(name: str) -> str:
-    """Headers that differ only in letter case or in spaces are the same."""
+    """Returns a form of a header in which letter case and spaces make no difference."""
     return name.strip().casefold().replace(" ", "_")
 
 
@@ -64,7 +64,7 @@ class Delimited:
                 waiting.append(batch[filled:])
 
     def _batches(self, places: list[int]) -> Iterator[pa.RecordBatch]:
-        """All columns, since any of them may show that a row is not blank, or has swallowed others."""
+        """Reads every column, since any of them may show that a row is not blank or has swallowed other rows."""
         types = dict.fromkeys(map(str, range(len(self.header))), pa.binary())
         types |= dict.fromkeys(map(str, places), pa.string())
         if self._has_rows:
@@ -82,7 +82,7 @@ class Delimited:
             )
 
     def _refuse_open_quotes(self, batch: pa.RecordBatch, first_row: int) -> None:
-        """A quote that is never closed makes one cell of the rows that follow. Real text has no such lines."""
+        """Raises if a cell's lines look like rows of the table, which is what an unclosed quote produces."""
         delimiter, width = self._delimiter.encode(), len(self.header) - 1
         for place, column in enumerate(batch.columns):
             if (text := column.buffers()[2]) and b"\n" in text.to_pybytes():

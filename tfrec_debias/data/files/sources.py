@@ -114,7 +114,7 @@ def _match(header: list[str], expected: Collection[str]) -> dict[str, str]:
 
 
 def list_files(path: Path) -> list[Path]:
-    """Whatever their names, so that a file of an unknown type is refused and not passed over."""
+    """Lists every file of a table whatever its name, so that one of an unknown type is refused and not skipped."""
     if local_path(path).is_file():
         return [path]
     matches = [path] if path.is_dir() else map(Path, glob.glob(str(path), recursive=True))  # noqa: PTH207
@@ -127,7 +127,7 @@ def list_files(path: Path) -> list[Path]:
 
 
 def _files_in(path: Path) -> list[Path]:
-    """Spark and Hive begin the names of their markers, checksums and scratch folders with a point or an underscore."""
+    """Skips names that begin with a point or an underscore, as the markers and checksums of Spark and Hive do."""
     if path.is_dir():
         return [file for entry in path.iterdir() if entry.name[0] not in "._" for file in _files_in(entry)]
     return [] if path.name[0] == "_" and _suffix(path) not in _FORMATS else [path]
@@ -217,7 +217,7 @@ def _tfrecord(path: Path) -> Shard:
 
 
 def connect(**settings: Any) -> duckdb.DuckDBPyConnection:
-    """An in-memory DuckDB that never downloads an extension."""
+    """Opens an in-memory DuckDB that never downloads an extension."""
     database = duckdb.connect(config={"autoinstall_known_extensions": False, **settings})
     database.execute("SET enable_progress_bar = false")
     return database

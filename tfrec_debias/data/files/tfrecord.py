@@ -45,7 +45,7 @@ def _read_to_the_end(path: Path) -> None:
 
 
 def _to_arrow(cells: Any) -> pa.Array:
-    """A list column only if some record has several values."""
+    """Converts ragged cells. They become a list column only if some record has several values."""
     values, starts = pa.array(cells.values.numpy()), cells.row_splits.numpy()
     if cells.dtype == tf.string:
         values = values.cast(pa.string())

@@ -24,7 +24,7 @@ def check_destination(path: Path) -> None:
 
 
 def write_table(path: Path, schema: pa.Schema, batches: Iterable[pa.Table]) -> int:
-    """Returns the number of rows."""
+    """Writes a CSV or a Parquet file, and returns the number of rows."""
     check_destination(path)
     writer = pyarrow.csv.CSVWriter if path.suffix.lower() == ".csv" else pyarrow.parquet.ParquetWriter
     rows = 0
@@ -41,14 +41,14 @@ def write_text(path: Path, text: str) -> None:
 
 
 def write_arrays(path: Path, groups: Mapping[str, Sequence[Any]]) -> None:
-    """Named lists of arrays."""
+    """Writes named lists of arrays to one .npz file."""
     arrays: dict[str, Any] = {f"{name}.{n}": array for name, group in groups.items() for n, array in enumerate(group)}
     with replacing(path) as partial, partial.open("wb") as file:
         np.savez(file, **arrays)
 
 
 def read_arrays(path: Path) -> dict[str, list[np.ndarray]]:
-    """An empty list is absent from the result."""
+    """Reads what `write_arrays` wrote. A list that was empty is absent from the result."""
     groups: dict[str, list[np.ndarray]] = {}
     try:
         with path.open("rb") as file:
@@ -60,7 +60,7 @@ def read_arrays(path: Path) -> dict[str, list[np.ndarray]]:
 
 
 def restrict(path: Path, sources: Iterable[Path]) -> None:
-    """Takes from a file every permission that one of the files which it was made from lacks."""
+    """Removes from a file every permission that any of its `sources` lacks."""
     own = path.stat()
     mode = stat.S_IMODE(own.st_mode)
     for source in map(Path.stat, filter(Path.exists, sources)):
@@ -72,7 +72,7 @@ def restrict(path: Path, sources: Iterable[Path]) -> None:
 
 
 def copy_folder(source: Path, target: Path) -> None:
-    """A copy gets its permissions only after its bytes, so it is made where no one else can look."""
+    """Copies through a private folder, since a copied file gets its permissions only after its bytes."""
     target.parent.mkdir(parents=True, exist_ok=True)
     with TemporaryDirectory(prefix=".copy-", dir=target.parent) as private:
         copy = shutil.copytree(source, Path(private) / "copy")
@@ -82,7 +82,7 @@ def copy_folder(source: Path, target: Path) -> None:
 
 
 def sync(path: Path) -> None:
-    """Puts a file, or a folder's, on the disk before a rename makes it count, so that a power cut cannot empty it."""
+    """Flushes a file, or a folder's files, to disk, so that a power cut after a rename cannot leave it empty."""
     for each in filter(Path.is_file, [path, *path.rglob("*")]):
         with each.open("rb") as file:
             os.fsync(file.fileno())
@@ -90,7 +90,7 @@ def sync(path: Path) -> None:
 
 @contextmanager
 def replacing(path: Path) -> Iterator[Path]:
-    """Yields where to write the file."""
+    """Yields a temporary path, which replaces `path` once the block has ended without an error."""
     path.parent.mkdir(parents=True, exist_ok=True)
     partial = path.with_name(f".{path.name}.{os.getpid()}")
     try:

@@ -30,7 +30,7 @@ class _Groups:
         self.keys, self._starts, self._sizes = np.unique(keys[self._order], return_index=True, return_counts=True)
 
     def draw(self, keys: np.ndarray, random: np.random.Generator) -> np.ndarray:
-        """A random row of each key's group; any row for a key that the log lacks."""
+        """Returns a random row of each key's group, or of the whole log for a key that it lacks."""
         group = np.searchsorted(self.keys, keys).clip(max=len(self.keys) - 1)
         known = self.knows(keys)
         starts = np.where(known, self._starts[group], 0)
@@ -41,7 +41,7 @@ class _Groups:
         return self.keys[np.searchsorted(self.keys, keys).clip(max=len(self.keys) - 1)] == keys
 
     def variation(self, column: pa.ChunkedArray, random: np.random.Generator) -> float:
-        """How often two rows of one group hold different values."""
+        """Estimates how often two rows of one group hold different values."""
         rows = random.integers(len(self.of_row), size=20_000)
         others = self.draw(self.of_row[rows], random)
         first, second = (fingerprints(convert(column.take(r), Kind.LIST)) for r in (rows, others))
@@ -49,7 +49,7 @@ class _Groups:
 
 
 class Candidates:
-    """The rows of `data.candidates` with all that it takes to compute the columns `names`.
+    """The rows of `data.candidates`, completed so that the columns `names` can be computed for them.
 
     A column that they lack is borrowed from the log: from a row of the same item if it describes
     items, and otherwise, as for the hour, from one impression of the same user. Left empty, it
@@ -131,7 +131,7 @@ class Candidates:
                 yield Rows(self._reader, rows.batch, self.unmatched)
 
     def _recent(self, rows: Rows) -> Rows:
-        """Candidates from days that a warm start skips would make those days look blocked."""
+        """Drops rows from the days that a warm start skips, since candidates alone would make them look blocked."""
         if self._after is None or not len(rows := rows.without_blanks()):
             return rows
         return rows.filter(seconds(rows, self._data.time or "") > self._after)
@@ -179,7 +179,7 @@ class Candidates:
         return user * _MIX + item
 
     def _pairing_group(self, key: str) -> np.ndarray:
-        """For each row of the log, the `pair_within` value of its user or of its item."""
+        """Returns, for each row of the log, the `pair_within` value of its user or of its item."""
         if not (name := self._data.pair_within):
             return np.zeros(len(self._log), np.uint64)
         for side in self._reader.side_tables:
@@ -188,7 +188,7 @@ class Candidates:
         return fingerprints(self._log.get(name, Kind.CATEGORY))
 
     def _refuse_borrowed_pair_features(self) -> None:
-        """A distance from another of the user's rows would be wrong. Pairs that were shown again show what is one."""
+        """Raises if a borrowed column describes the pair, as a distance does. Repeated pairs in the log show this."""
         user, item = self._keys
         names = [name for name in self._from_user if name not in self._keys]
         if not names or len(self._log) - len((pairs := _Groups(self._pairs(self._log))).keys) < _LEAST_REPEATS:

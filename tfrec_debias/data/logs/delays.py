@@ -1,4 +1,4 @@
-"""Conversions that arrive after their click: which rows must still wait, and the sign that some do."""
+"""Finds the rows whose conversion may still arrive, and checks a log for signs of such delays."""
 
 from collections.abc import Iterator
 from dataclasses import replace
@@ -19,12 +19,12 @@ _MORE_EMPTY, _EMPTY_BY_CHANCE, _MANY_EMPTY = 0.02, 1e-5, 0.1
 
 
 def end_of(time: np.ndarray) -> int:
-    """The latest time, but for stray dates more than a day beyond nearly all others."""
+    """Returns the latest time, ignoring stray dates that lie more than a day beyond nearly all the others."""
     return int(time[time <= np.quantile(time, 0.999, method="lower") + _DAY].max())
 
 
 def mark_pending(outcomes: Outcomes, time: np.ndarray, data: DataConfig) -> Outcomes:
-    """Young rows wait even if they have converted, or their rate would be too high.
+    """Marks recent rows as pending. That includes those that have converted, or the rate would be too high.
 
     `time` is that of the first rows, which were logged; the others are candidates.
     """
@@ -36,7 +36,7 @@ def mark_pending(outcomes: Outcomes, time: np.ndarray, data: DataConfig) -> Outc
 
 
 def _start_of_empty_labels(outcomes: Outcomes, time: np.ndarray) -> float:
-    """From when on clicks have an empty label where earlier ones have a 0. After a left join, none has a 0."""
+    """Returns the time from which unconverted clicks have empty labels instead of zeros, or infinity."""
     if not outcomes.empty_label.any():
         return np.inf
     unconverted = (outcomes.observed & ~outcomes.label)[: len(time)]
@@ -85,7 +85,7 @@ def check_for_late_conversions(outcomes: Outcomes, time: np.ndarray | None, data
 
 
 def _describe_fall(label: np.ndarray, time: np.ndarray, target: Target) -> str | None:
-    """If the latest rows convert clearly less often than the others, and no night or weekend explains it."""
+    """Returns a message if the latest rows convert clearly less often, and no night or weekend explains it."""
     end = end_of(time)
     for cut in chain(_low_ends(label, time), _fading_ends(label, time, end)):
         latest, earlier = label[time >= cut], label[time < cut]
@@ -105,7 +105,7 @@ def _is_lower(latest: np.ndarray, others: np.ndarray) -> bool:
 
 
 def _low_ends(label: np.ndarray, time: np.ndarray) -> Iterator[float]:
-    """The times from which on the rate is too low for chance, whatever the shape of its fall."""
+    """Yields the times after which the rate is too low for chance, whatever the shape of its fall."""
     for cut in np.quantile(time, 1 - np.array(_LATEST_SHARES), method="higher"):
         if (earlier := time < cut).any():
             usual = _usual_rate(label[earlier], time[earlier])
@@ -114,7 +114,7 @@ def _low_ends(label: np.ndarray, time: np.ndarray) -> Iterator[float]:
 
 
 def _usual_rate(label: np.ndarray, time: np.ndarray) -> float:
-    """A promotion raises the mean, and its end is no sign of a delay. It leaves the quieter stretches of time alone."""
+    """Returns the rate of the quieter stretches of time, so that the end of a promotion does not look like a delay."""
     first, last = np.quantile(time, [0.01, 0.99])
     edges = np.linspace(first, last, _STRETCHES + 1)[1:-1]
     stretch = np.searchsorted(edges, time)
@@ -123,7 +123,7 @@ def _usual_rate(label: np.ndarray, time: np.ndarray) -> float:
 
 
 def _fading_ends(label: np.ndarray, time: np.ndarray, end: int) -> Iterator[float]:
-    """The same for a rate that fades to nothing, as exponential delays make it do. Far fewer conversions show that."""
+    """Yields the times after which the rate fades as under exponential delays. This test needs fewer conversions."""
     label, age = label[time <= end], end - time[time <= end]
     span, ages = np.quantile(age, 0.99), np.unique(age)
     if len(ages) < _STRETCHES:

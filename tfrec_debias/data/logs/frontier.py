@@ -1,6 +1,6 @@
 """How far a run has learned, so that a warm start reads each row once.
 
-A time alone cannot say it: with dates, the rows that share the last one may go on arriving after the run.
+A time alone is not enough: if the times are dates, more rows of the last date may arrive after the run.
 """
 
 from dataclasses import dataclass
@@ -21,7 +21,7 @@ class Frontier:
     rows: np.ndarray  # the hashes of the rows of that time; a run of format 1 has none
 
     def learned(self, rows: np.ndarray, *, has_earlier_rows: bool) -> np.ndarray:
-        """Which of a log's `rows` of that time the run has learned. In doubt none, so that no new row is lost."""
+        """Marks the `rows` of that time which the run has learned. In doubt it marks none, so no new row is lost."""
         if not len(self.rows):
             return np.full(len(rows), has_earlier_rows and len(rows) == 1)
         known = pd.Series(self.rows).value_counts()
@@ -32,7 +32,7 @@ class Frontier:
 
 
 def hash_rows(features: pa.Table | pa.RecordBatch, outcomes: Outcomes) -> np.ndarray:
-    """The same in every run, and for every order of the columns."""
+    """Returns a hash of each row that is the same in every run and for every order of the columns."""
     hashes = np.zeros(len(features), np.uint64)
     for name in sorted(features.column_names):
         column = features[name]

@@ -26,7 +26,7 @@ from tfrec_debias.errors import InputError
 class Ingest:
     """Writes the features to the Parquet file `path`. It skips the labelled rows that are earlier than `since`.
 
-    `guesses` decides the `kinds` of confounders, and outlives an ingest that has to start again.
+    `guesses` decides the `kinds` of confounders. It keeps what it has learned if a wrong guess forces a new ingest.
     """
 
     def __init__(

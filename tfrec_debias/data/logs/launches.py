@@ -12,7 +12,7 @@ from tfrec_debias.errors import InputError
 
 _FALSE_ALARMS = 0.005  # the chance that some value of one feature looks launched, though none was
 _PERIODS = 16
-_LEAST_SHARE = 0.2  # of a value's rows; fewer change its rate little
+_LEAST_SHARE = 0.2  # a launch before this share of a value's rows changes its rate too little to matter
 
 
 def without_rows_before_launch(log: Log, data: DataConfig, categorical: list[str]) -> Log:
@@ -47,14 +47,14 @@ def without_rows_before_launch(log: Log, data: DataConfig, categorical: list[str
 
 
 def _rate_of_period(time: np.ndarray, shown: np.ndarray, clicked: np.ndarray) -> np.ndarray:
-    """The whole log's click rate around each row, so that a rise of all rates is no launch. A total silence is one."""
+    """Returns the log's click rate in each row's period, or its overall rate for a period without clicks."""
     period = np.searchsorted(np.quantile(time, np.arange(1, _PERIODS) / _PERIODS), time)
     clicks, rows = (np.bincount(period[each], minlength=_PERIODS) for each in (clicked, shown))
     return np.where(clicks > 0, clicks / np.maximum(rows, 1), clicks.sum() / rows.sum())[period]
 
 
 def _before_first_click(value: np.ndarray, time: np.ndarray, expected: np.ndarray, clicked: np.ndarray) -> np.ndarray:
-    """The numbers of the rows that precede a launch of their value. `expected` is 0 for a row that was not shown."""
+    """Returns the rows that precede the launch of their value. `expected` is 0 for a row that was not shown."""
     first = np.full(value.max() + 1, np.iinfo(np.int64).max)
     np.minimum.at(first, value[clicked], time[clicked])
     early = (expected > 0) & (time < first[value])

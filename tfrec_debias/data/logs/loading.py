@@ -1,4 +1,4 @@
-"""From the training tables of a config to one checked and split log."""
+"""Reads the training tables into one log, which is checked and split for validation."""
 
 from collections.abc import Mapping
 from contextlib import suppress
@@ -76,7 +76,7 @@ def read_log(
 def _fill(
     ingest: Ingest, data: DataConfig, reader: Reader, tables: list[Source], after: Frontier | None, seed: int
 ) -> Log:
-    """The rows as the tables have them, but for those that an earlier run has learned."""
+    """Ingests the tables and the candidates, and leaves out the rows that an earlier run has learned."""
     counts = [ingest.add_labelled(table) for table in tables]
     reader.guesses.revisable = False
     logged_rows, new, newer_than = ingest.rows, np.ones(ingest.rows, bool), None
@@ -113,7 +113,7 @@ def _fill(
 
 
 def _frontier(read: Log, log: Log, earlier: Frontier | None, *, refit: bool) -> Frontier | None:
-    """It knows the rows as they were `read`, since a later run compares its own before it repairs them."""
+    """Records how far this run learns. It hashes rows as they were `read`, since a later run compares them so."""
     if log.time is None or read.time is None:
         return None
     learned = ~log.candidate & ~log.outcomes.pending & (refit | ~log.validation)

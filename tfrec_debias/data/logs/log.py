@@ -31,9 +31,9 @@ class Log:
     blocked: np.ndarray | None  # by the `blocked` rule
     notes: list[str]
     rows_read: int  # from `train` and `validation`, before any were skipped, unfolded or thinned
-    file_rows: np.ndarray | None = None  # each row's place in the file, in rising order, unless that is its own
+    file_rows: np.ndarray | None = None  # each row's place in the file, rising; None if the log has every row
     unobserved_rate: float = 1.0  # the share of the logged rows without a label that are left
-    weight_unit: float = 1.0  # the weight in the table that is 1 here
+    weight_unit: float = 1.0  # the table's weights were divided by this
     frontier: Frontier | None = None
 
     def __len__(self) -> int:
@@ -45,7 +45,7 @@ class Log:
         return column if self.file_rows is None else column.take(self.file_rows)
 
     def batches(self, rows: np.ndarray | None = None, columns: list[str] | None = None) -> Iterator[pa.RecordBatch]:
-        """Of all rows, or of the numbered ones in rising order."""
+        """Yields the features of all rows, or of the numbered `rows`, which must be in rising order."""
         places, size = self.file_rows if rows is None else self.places(rows), batch_rows(self.kinds)
         with self._open() as file:
             if places is None:
@@ -62,19 +62,19 @@ class Log:
                 start += len(batch)
 
     def take(self, rows: np.ndarray, *notes: str) -> Self:
-        """The numbered rows, in rising order, with a note that says why."""
+        """Returns a log of the numbered `rows`, which must be in rising order, and adds the `notes` to it."""
         arrays = {name: each[rows] for name, each in vars(self).items() if isinstance(each, np.ndarray)}
         arrays["file_rows"] = self.places(rows)
         return replace(self, **arrays, outcomes=self.outcomes.take(rows), notes=[*self.notes, *notes])
 
     @property
     def sampling_rate(self) -> np.ndarray:
-        """For each row, the chance that a row of its kind is here."""
+        """For each row, the share of the rows of its kind that sampling has kept."""
         logged = np.where(self.outcomes.observed, np.float32(1), np.float32(self.unobserved_rate))
         return np.where(self.candidate, np.float32(self.candidate_rate), logged)
 
     def places(self, rows: np.ndarray) -> np.ndarray:
-        """Where the numbered rows stand in the file."""
+        """Returns where the numbered rows stand in the file."""
         return rows if self.file_rows is None else self.file_rows[rows]
 
     def _open(self) -> pyarrow.parquet.ParquetFile:

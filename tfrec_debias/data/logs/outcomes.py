@@ -31,15 +31,15 @@ class Outcomes:
 
     @property
     def stage(self) -> np.ndarray:
-        """How far each row got: 0 if it was not shown, and 3 for a positive label."""
+        """How far each row got: 0 if it was not shown, 1 if shown, 2 if observed, and 3 for a positive label."""
         return self.shown.astype(np.uint8) + self.observed + self.label
 
     def hashes(self, features: np.ndarray) -> np.ndarray:
-        """Of whole rows, from the hashes of their features."""
+        """Returns hashes of whole rows, given the hashes of their features."""
         return mixed(mixed(mixed(features, self.stage), self.weight), self.logged_propensity)
 
     def take(self, rows: np.ndarray) -> Self:
-        """Those of some rows, given by a mask or by number."""
+        """Returns the outcomes of some rows, given by a mask or by number."""
         return type(self)(**{name: column[rows] for name, column in vars(self).items()})
 
     @staticmethod
@@ -95,6 +95,6 @@ class Outcomes:
 
 
 def _flag(rows: Rows, name: str) -> tuple[np.ndarray, np.ndarray]:
-    """The column with False for empty cells, and which cells were empty."""
+    """Returns the column with False for empty cells, and a mask of those cells."""
     column = rows.get(name, Kind.FLAG)
     return column.fill_null(False).to_numpy(zero_copy_only=False), column.is_null().to_numpy(zero_copy_only=False)

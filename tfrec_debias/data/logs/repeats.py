@@ -14,14 +14,14 @@ from tfrec_debias.data.logs.weights import normalized, unfolded
 from tfrec_debias.data.tables.columns import mixed
 from tfrec_debias.errors import InputError
 
-_LEAST_SHARE = 0.05  # of the rows that look like another; fewer do no harm
+_LEAST_SHARE = 0.05  # if a smaller share of the rows look like copies, they do no harm
 _MOST_SHARE = 0.8  # a log with more has few distinct values, and labels that follow from them
 _NEARLY_ALL = 0.95
 _LEAST_SUMMED_CELLS, _LEAST_TELLING_CELLS, _LEAST_EQUAL_GROUPS, _LEAST_DIFFERING_CELLS = 10, 30, 200, 10
 
 
 def as_impressions(log: Log, data: DataConfig, seed: int) -> Log:
-    """Also takes the scale out of the weights. Rows of `log.validation` are compared only with each other."""
+    """Drops copies, unfolds counts and normalises weights. Validation rows are compared only with each other."""
     may_be_summed, rows_before = bool(data.weight) and data.weight_is_count is None, len(log)
     cells = _cells(log, even_if_distinct=data.copies == "drop") if data.copies != "keep" or may_be_summed else None
     if cells is not None and data.copies != "keep":
@@ -38,7 +38,7 @@ def as_impressions(log: Log, data: DataConfig, seed: int) -> Log:
             )
             log, cells = log.take(np.flatnonzero(~copied), note), cells[~copied]
     is_summed = may_be_summed and cells is not None and _is_summed(log, cells)
-    if is_summed and data.copies == "drop" and len(log) < rows_before:  # the drop has made the evidence
+    if is_summed and data.copies == "drop" and len(log) < rows_before:  # dropping them may be the only cause
         raise InputError(
             "Without its copies, the table looks summed up. Set data.weight_is_count to true if a weight is the "
             "number of impressions in its row, or to false if each row is one impression."
@@ -49,7 +49,7 @@ def as_impressions(log: Log, data: DataConfig, seed: int) -> Log:
 
 
 def _is_summed(log: Log, cells: np.ndarray) -> bool:
-    """Two impressions of a cell end alike at least half of the time, so single ones give few cells like these."""
+    """Whether no cell repeats an outcome. Two single impressions would end alike at least half of the time."""
     cells, outcome, weight = (each[~log.candidate] for each in (cells, log.outcomes.stage, log.outcomes.weight))
     if weight.min() == weight.max() or not pd.Index(mixed(cells, outcome)).is_unique:
         return False
@@ -58,7 +58,7 @@ def _is_summed(log: Log, cells: np.ndarray) -> bool:
 
 
 def _proven_copies(log: Log, part: np.ndarray, cells: np.ndarray, rows: np.ndarray) -> np.ndarray:
-    """Which rows of one table to drop. Stops if they look like copies, and could be true repeats."""
+    """Marks the rows of one table that are copies. Raises if they could just as well be true repeats."""
     group, cell = pd.factorize(rows)[0], pd.factorize(cells)[0]  # a group is the rows that are equal in all
     sizes = np.bincount(group)
     cell_of, unusual = np.empty(len(sizes), int), np.empty(len(sizes), bool)
@@ -100,7 +100,7 @@ def _proven_copies(log: Log, part: np.ndarray, cells: np.ndarray, rows: np.ndarr
 
 
 def _cells(log: Log, *, even_if_distinct: bool) -> np.ndarray | None:
-    """A hash of each row's features and time; or None, as soon as some of them tell nearly all rows apart."""
+    """Hashes each row's features and time. Returns None as soon as some columns tell nearly all rows apart."""
 
     def is_settled() -> bool:
         logged = cells[~log.candidate]

@@ -16,7 +16,7 @@ _LEAST_SHARE, _REUSE = 0.01, 3
 
 
 def refuse_other_separators(samples: Mapping[str, pa.Array]) -> None:
-    """`samples` holds some cells of each list column."""
+    """Raises if lists use another separator. `samples` holds some cells of each list column."""
     marks = {name: mark for name, cells in samples.items() if (mark := _other_separator(cells))}
     if marks:
         found = " and ".join(f"in {name!r} by {mark!r}" for name, mark in marks.items())

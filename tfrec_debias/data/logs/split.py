@@ -15,7 +15,7 @@ def split(
     logged_rows: int,
     seed: int,
 ) -> np.ndarray:
-    """Which rows validate. Candidates are split like the log, so that both parts hold the same mix."""
+    """Marks the validation rows. Candidates are split like the log, so that both parts hold the same mix."""
     count = len(outcomes.shown)
     # Not [seed, 0]: that is the stream of default_rng(seed), from which a simulated table may itself be drawn.
     draws = np.random.default_rng([seed, 7]).random(count)

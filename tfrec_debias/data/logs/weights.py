@@ -1,4 +1,4 @@
-"""Row weights, whose scale means nothing, and logs that were summed up into counts.
+"""Normalises row weights, and unfolds a log that was summed up into counts.
 
 Validation and cross-fitting need rows that are independent. In a summed-up log a cell's row of clicks is the opposite
 of its row of non-clicks, which would stop training at the wrong epoch.
@@ -16,7 +16,7 @@ _TRIED_WEIGHTS, _LARGEST_LEAST_COUNT, _ROUNDING = 20, 100_000, 0.05
 
 
 def normalized(log: Log) -> Log:
-    """A row with a label weighs 1 on average. So does a candidate, and so does a row in the smoothing of rates."""
+    """Scales the weights so that a labelled row weighs 1 on average, and gives each candidate a weight of 1."""
     weight, observed = log.outcomes.weight, log.outcomes.observed
     counted = weight[observed & (weight > 0)]
     unit = float(counted.mean()) if len(counted) else 1.0
@@ -25,7 +25,7 @@ def normalized(log: Log) -> Log:
 
 
 def unfolded(log: Log, seed: int, *, vouched: bool) -> Log:
-    """One row for each impression, or for a sample of them. `vouched` says that the config calls the weights counts."""
+    """Returns a row for each impression, or for a sample of them. If `vouched`, the config calls the weights counts."""
     random, weight = np.random.default_rng([seed, 10]), np.where(log.candidate, 0, log.outcomes.weight)
     if unit := _one_count(weight):
         counts = np.rint(weight / unit)
@@ -51,7 +51,7 @@ def unfolded(log: Log, seed: int, *, vouched: bool) -> Log:
 
 
 def _one_count(weight: np.ndarray) -> float | None:
-    """The largest weight of which the smallest ones are whole multiples, but for rounding."""
+    """Returns the weight of one impression: the largest of which the smallest weights are whole multiples."""
     least = np.unique(weight[weight > 0])
     least = least[np.diff(least, prepend=0) > 1e-6 * least][:_TRIED_WEIGHTS]
     if not len(least):

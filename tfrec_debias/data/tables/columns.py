@@ -12,7 +12,7 @@ from tfrec_debias.errors import InputError
 
 
 def column_names(argument: str, names: Any) -> list[str]:
-    """One name or several, each once."""
+    """Checks an argument that holds one column name or several, and returns the distinct names."""
     listed = list(names) if isinstance(names, list | tuple) else [names]
     for name in listed:
         if not isinstance(name, str):
@@ -21,7 +21,7 @@ def column_names(argument: str, names: Any) -> list[str]:
 
 
 def numbers(rows: Rows, name: str) -> np.ndarray:
-    """A numeric column as float32, NaN for missing."""
+    """Returns a numeric column as float32, with NaN for missing."""
     return rows.get(name, Kind.NUMBER).cast(pa.float32(), safe=False).to_numpy(zero_copy_only=False)
 
 
@@ -40,26 +40,26 @@ def probabilities(rows: Rows, name: str, may_be_empty: np.ndarray | bool = False
 
 
 def seconds(rows: Rows, name: str) -> np.ndarray:
-    """A time column as epoch seconds."""
+    """Returns a time column as epoch seconds."""
     times = rows.get(name, Kind.TIME).to_numpy(zero_copy_only=False)
     require(rows, name, ~np.isnan(times), "is empty. Give every row a time.")
     return np.floor(times).astype(np.int64)
 
 
 def fingerprints(categories: pa.Array) -> np.ndarray:
-    """A 64-bit stand-in for each category, so that grouping needs no text in memory."""
+    """Returns a 64-bit hash of each category, so that grouping needs no text in memory."""
     encoded = categories.dictionary_encode()
     hashes = pd.util.hash_array(encoded.dictionary.to_numpy(zero_copy_only=False), categorize=False)
     return hashes[encoded.indices.to_numpy()]
 
 
 def mixed(hashes: np.ndarray, values: np.ndarray) -> np.ndarray:
-    """Hashes of rows that take one more column into account."""
+    """Mixes one more column into the hashes of rows."""
     return pd.util.hash_array(hashes + pd.util.hash_array(values))
 
 
 def matches_rule(rows: Rows) -> np.ndarray:
-    """Which rows the `blocked` or `hide` rule matches."""
+    """Marks the rows that the `blocked` or `hide` rule matches."""
     return rows.get(BLOCKED, Kind.FLAG).fill_null(False).to_numpy(zero_copy_only=False)
 
 

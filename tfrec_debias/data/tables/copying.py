@@ -15,7 +15,7 @@ _FORMULA, _NUMBER = r"^\s*[=+\-@]", r"^\s*[+-][\d.eE+-]*\s*$"
 
 
 class Copier:
-    """Each column keeps the type of its first batch, which is text for a CSV file."""
+    """Copies columns from each batch. A column keeps the type of its first batch, or becomes text for a CSV file."""
 
     def __init__(self, source: Source, names: Sequence[str], taken: Collection[str], *, to_csv: bool) -> None:
         folded = {fold(name): name for name in source.columns}

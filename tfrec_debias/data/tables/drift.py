@@ -23,7 +23,7 @@ class Profile(BaseModel):
 
 
 class Drift:
-    """Samples each batch. `find_unseen` tells which cells of a matrix of categories the model does not know."""
+    """Compares a sample of each batch with the profiles. `find_unseen` marks the categories that the model lacks."""
 
     def __init__(self, profiles: Mapping[str, Profile], find_unseen: Callable[[np.ndarray], np.ndarray]) -> None:
         self._profiles, self._find_unseen, self._rows = profiles, find_unseen, 0

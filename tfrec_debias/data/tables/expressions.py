@@ -36,7 +36,7 @@ def quote(name: str) -> str:
 
 
 def as_written(name: str) -> str:
-    """A column's name as people write it in SQL, with quotes only if it needs them."""
+    """Returns a column's name as people write it in SQL, with quotes only if it needs them."""
     return str(duckdb.SQLExpression(quote(name)))
 
 
@@ -56,7 +56,7 @@ def _references(tree: Any) -> list[str]:
 
 
 def _columns(tree: Any, variables: frozenset[str] = frozenset()) -> Iterator[str]:
-    """The references that no lambda binds. Outside a list function, an arrow picks from JSON and binds nothing."""
+    """Yields the names that no lambda binds. Outside a list function, an arrow reads JSON and is no lambda."""
     if isinstance(tree, dict) and tree.get("class") == "COLUMN_REF":
         if (name := tree["column_names"][0]).lower() not in variables:
             yield name

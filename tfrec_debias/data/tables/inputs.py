@@ -20,20 +20,20 @@ def feature_kinds(features: FeaturesConfig, time: str | None) -> dict[str, Kind]
 
 
 def read_features(rows: Rows, kinds: dict[str, Kind]) -> pa.Table:
-    """The columns in the types of the serving signature."""
+    """Returns the columns in the types of the serving signature."""
     readers = {Kind.NUMBER: numbers, Kind.TIME: _calendar_seconds, Kind.INTEGER: whole_numbers}
     return pa.table({name: readers[k](rows, name) if k in readers else rows.get(name, k) for name, k in kinds.items()})
 
 
 def _calendar_seconds(rows: Rows, name: str) -> np.ndarray:
-    """A day number or a spreadsheet's serial date can order rows, but would give a wrong hour."""
+    """Refuses day numbers and a spreadsheet's serial dates, which can order rows but would give a wrong hour."""
     times = seconds(rows, name)
     require(rows, name, times > 1e8, "is too small for epoch seconds. Write the time as 2024-05-31 18:30:00.")
     return times
 
 
 def to_arrays(table: pa.Table) -> dict[str, np.ndarray]:
-    """Text becomes bytes, one object for each distinct value, which TensorFlow converts fastest."""
+    """Converts columns to NumPy. Text becomes one bytes object for each distinct value, which is fastest to feed."""
 
     def to_array(column: pa.Array) -> np.ndarray:
         if pa.types.is_string(column.type) or pa.types.is_dictionary(column.type):

@@ -18,7 +18,7 @@ from tfrec_debias.errors import InputError, suggest
 
 
 def combine_keys(parts: Sequence[pa.Array]) -> pa.Array:
-    """One text key from category columns; null where any part is missing."""
+    """Joins category columns into one text key, which is null where any part is missing."""
     return pc.binary_join_element_wise(*(pc.if_else(pc.equal(p, ""), None, p) for p in parts), "\x1f")
 
 
@@ -45,7 +45,7 @@ class SideTable:
         self._converted: dict[tuple[str, Kind], pa.Array] = {}
 
     def column(self, name: str, kind: Kind, *, filled: pa.Array | None = None) -> pa.Array:
-        """`filled` marks the rows that must have a value."""
+        """Returns a column in the given kind. `filled` marks the rows that must have a value."""
         if (name, kind) not in self._converted:
             try:
                 column = convert(self.table[name], kind, self._notation)
@@ -57,7 +57,7 @@ class SideTable:
         return self._converted[name, kind]
 
     def locate(self, keys: Sequence[pa.Array], times: pa.Array | None = None) -> pa.Array:
-        """The row of this table for each key, or null. Of a key's snapshots, the latest at that time."""
+        """Returns each key's row in this table, or null. Among snapshots it takes the latest up to that time."""
         distinct, moments, places, rows = self._index
         key = _number(combine_keys(keys), distinct)
         if times is None:
@@ -68,7 +68,7 @@ class SideTable:
 
     @cached_property
     def _index(self) -> tuple[pd.Index, np.ndarray, np.ndarray, np.ndarray]:
-        """The distinct keys and times; each row's place in their grid, rising; and the rows in that order."""
+        """The distinct keys, the distinct times, the sorted codes of (key, time), and the row of each code."""
         keys = combine_keys([self.column(name, Kind.CATEGORY) for name in self.key])
         rows = np.flatnonzero(keys.is_valid())
         if not len(rows):
@@ -89,14 +89,14 @@ class SideTable:
         return pd.Index(distinct, dtype=object), moments, places[order], rows[order]
 
     def save(self, path: Path) -> None:
-        """Writes only the columns that the config uses, for no reader whom the source shuts out."""
+        """Writes the columns that the config uses, with no permission that the source files lack."""
         with path.open("xb") as file:
             restrict(path, self.files)
             pyarrow.parquet.write_table(self.table.select(self._used), file)
 
 
 def _number(keys: pa.Array, distinct: pd.Index) -> np.ndarray:
-    """Each key's place among the `distinct` ones, or -1. The index keeps its hash table from batch to batch."""
+    """Returns each key's place among the `distinct` ones, or -1. The index reuses its hash table for each batch."""
     encoded = keys.dictionary_encode(null_encoding="encode")
     known = distinct.get_indexer(pd.Index(encoded.dictionary.to_numpy(zero_copy_only=False), dtype=object))
     return known[encoded.indices.to_numpy()]

@@ -1,4 +1,4 @@
-"""From stored rows to checked columns: joins, derived columns and conversions, a batch at a time."""
+"""Turns stored rows into checked columns, a batch at a time, through joins, derived columns and conversions."""
 
 from collections import Counter
 from collections.abc import Collection, Iterator, Mapping, Sequence
@@ -26,7 +26,7 @@ def notation_of(data: DataConfig) -> Notation:
 
 
 def parse_notation(settings: Mapping[str, Any]) -> Notation:
-    """From keywords, checked as in a config."""
+    """Builds a notation from keywords, and checks them as a config would."""
     for name in settings.keys() - vars(STANDARD):
         raise InputError(f"Unknown setting {name!r}. {suggest(name, vars(STANDARD))}")
     with one_message("data"):
@@ -82,7 +82,7 @@ class Reader:
         expression_kinds: Mapping[str, Kind] | None = None,
         trained: DataConfig | None = None,
     ) -> Self:
-        """Side tables are written as they were for the config that the model was `trained` with."""
+        """Builds the reader of a config. Side tables keep the notation that the model was `trained` with."""
         roles = [data.user, data.item, data.time, data.shown, data.click, data.conversion]
         roles += [data.weight, data.propensity, data.pair_within]
         return cls(
@@ -103,14 +103,14 @@ class Reader:
         return Source(table, {*self.expected, *other_names}, self.notation.encoding)
 
     def scan(self, source: Source, names: Collection[str], stored: Collection[str] = ()) -> Iterator["Rows"]:
-        """The batches of `source`, with all that is needed to compute `names`, and with its `stored` columns."""
+        """Yields the batches of `source`, with the columns needed to compute `names` and the `stored` ones."""
         unmatched: Counter[SideTable] = Counter()
         needed = self.inputs(names, source.columns, source.name)
         for batch in source.batches(list(dict.fromkeys([*needed, *stored]))):
             yield Rows(self, batch, unmatched)
 
     def inputs(self, names: Collection[str], stored: Collection[str], origin: str) -> list[str]:
-        """Which of the `stored` columns it takes to compute `names`."""
+        """Returns those of the `stored` columns that are needed to compute `names`."""
         needed = (column for name in names for column in self._inputs(name, stored, origin, ()))
         return list(dict.fromkeys(needed))
 
@@ -122,9 +122,9 @@ class Reader:
         return True
 
     def require_derivable(self, log: Source, candidates: Source | None, *, continues: bool) -> None:
-        """A table to score may come already derived. In training, that fallback would hide a misspelt column.
+        """Raises if an expression lacks an input. Falling back on a stored column would hide a typo in training.
 
-        An entry may be meant for the candidates alone. A run that `continues` another needs those that it computed.
+        An expression may be for the candidates alone. A run that `continues` another checks only those that it used.
         """
         for name, expression in self.expressions.items():
             if continues and not {_operand_key(each, (name,)) for each in expression.columns} <= {
@@ -147,7 +147,7 @@ class Reader:
     def provider(
         self, name: str, stored: Collection[str], origin: str, pending: tuple[str, ...]
     ) -> Expression | SideTable | None:
-        """Where a column comes from; None stands for the table itself.
+        """Returns the expression or side table that gives a column, or None if the table itself holds it.
 
         `pending` names the derived columns being computed, so that `price: ln(price)` is no loop.
         """
@@ -212,7 +212,7 @@ class Rows:
         return Rows(self._reader, self.batch.filter(kept), self.unmatched)
 
     def get(self, name: str, kind: Kind, pending: tuple[str, ...] = (), *, as_ids: bool = True) -> pa.Array:
-        """Categories, lists and integers are ids, whose every digit counts, unless they are only to be printed."""
+        """Returns a column in the given kind. With `as_ids`, it refuses ids that a float has rounded."""
         provider = self._reader.provider(name, self._stored, self.batch.origin, pending)
         as_ids = as_ids and kind in (Kind.CATEGORY, Kind.LIST, Kind.INTEGER)
         if isinstance(provider, SideTable):
@@ -294,7 +294,7 @@ def _operand_key(name: str, pending: tuple[str, ...]) -> str:
 
 
 def describe_misses(unmatched: Counter[SideTable], rows: int, origin: str) -> list[str]:
-    """A note for each join that missed keys."""
+    """Returns a note for each join that missed keys."""
     return [
         f"{count:,} of {rows:,} rows of {origin} have no match in {side.name} on {', '.join(side.needs)}; "
         "its columns count as missing there."

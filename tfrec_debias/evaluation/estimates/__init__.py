@@ -1,1 +1,1 @@
-"""What a metric would be over the whole population, from the rows whose label happened to be observed."""
+"""Estimates what a metric would be over the whole population, from the rows whose label was observed."""

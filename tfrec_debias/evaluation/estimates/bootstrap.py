@@ -11,7 +11,7 @@ Draws = np.ndarray
 
 
 class Bootstrap:
-    """Many users are dealt into groups at random, which are as independent as they are. Few give way to rows.
+    """Resamples users, dealt at random into at most 1,000 groups. With fewer than ten users it resamples rows.
 
     Attributes:
         group: The group of each row. The same users always get the same groups and resamples.
@@ -29,16 +29,16 @@ class Bootstrap:
         self._counts = np.array([np.ones(groups), *(np.bincount(each, minlength=groups) for each in chosen)])
 
     def total(self, values: np.ndarray, rows: np.ndarray) -> Draws:
-        """The sum of `values`, which belong to `rows`."""
+        """Returns the draws of the sum of `values`, which belong to the numbered `rows`."""
         return self._counts @ np.bincount(self.group[rows], values, self._counts.shape[1])
 
     def mean(self, values: np.ndarray, weight: np.ndarray, rows: np.ndarray) -> Draws:
-        """NaN for a resample that has none of the weight."""
+        """Returns the draws of the weighted mean. A resample whose weights are all zero gives NaN."""
         with np.errstate(invalid="ignore"):
             return self.total(weight * values, rows) / self.total(weight, rows)
 
 
 def interval(draws: Draws) -> dict[str, float]:
-    """The statistic with its 95% percentile interval."""
+    """Returns the statistic's `value`, and the `low` and `high` ends of its 95% percentile interval."""
     low, high = np.nanquantile(draws, [(1 - _CONFIDENCE) / 2, (1 + _CONFIDENCE) / 2])
     return {"value": float(draws[0]), "low": float(low), "high": float(high)}

@@ -15,7 +15,7 @@ from tfrec_debias.evaluation.estimates.weighted_table import WeightedTable
 from tfrec_debias.evaluation.metrics import cross_entropy
 
 Estimates = dict[str, dict[str, Draws]]
-"""By metric, then by estimator."""
+"""The draws of one model, by metric and then by estimator."""
 
 PER_ROW: dict[str, Callable[[np.ndarray, np.ndarray], np.ndarray]] = {
     "log_loss": cross_entropy,
@@ -34,7 +34,7 @@ def most_trusted(estimators: Collection[str]) -> str | None:
 def estimate_all(
     table: WeightedTable, scores: Mapping[str, np.ndarray], imputed: np.ndarray | None = None
 ) -> dict[str, Estimates]:
-    """Each model's estimates, under one imputation. Like `imputed`, its scores cover the whole table."""
+    """Returns each model's estimates, all with the same imputed rates. The arrays cover every row of the table."""
     rates = {name: score[table.rows] for name, score in scores.items()}
     corrected = None
     if table.inverse is not None and table.propensity is not None and table.has_unobserved:
@@ -72,7 +72,7 @@ def _estimate(table: WeightedTable, score: np.ndarray, corrected: np.ndarray | N
 
 
 def _auc(bootstrap: Bootstrap, label: np.ndarray, level: np.ndarray, weight: np.ndarray, rows: np.ndarray) -> Draws:
-    """Exact on the table, and to first order on a resample, which then needs no sort of its own.
+    """Returns draws of the AUC. They are exact on the table and first-order on a resample, which saves sorting it.
 
     The AUC is the positives' mean share of negatives below them, and equally the negatives' of positives above.
     """

@@ -1,4 +1,4 @@
-"""The two small models that are fitted to the test table itself: its propensities' scale, and the imputed rate."""
+"""Fits two small models to the test table itself: one recalibrates its propensities, and one imputes its rates."""
 
 from collections.abc import Sequence
 
@@ -34,7 +34,7 @@ def recalibrate(
 
 
 def _one_hot(column: np.ndarray) -> sparse.csr_array:
-    """The commonest values each have a level. Other numbers go by quantile, and other categories share one."""
+    """Gives each common value a level. Rarer numbers are binned by quantile, and rarer categories share a level."""
     values, index, counts = np.unique(column, return_inverse=True, return_counts=True)
     level = np.zeros(len(values), int)
     if column.dtype.kind == "f":
@@ -46,9 +46,9 @@ def _one_hot(column: np.ndarray) -> sparse.csr_array:
 
 
 def impute(rates: Sequence[np.ndarray], label: np.ndarray, weight: np.ndarray, group: np.ndarray) -> np.ndarray:
-    """Each row's rate, by a logistic regression on the logits of `rates`, in which none comes before another.
+    """Imputes each row's rate by a logistic regression on the logits of `rates`, which treats all of them alike.
 
-    It learns from the rows that have `weight`, and a row's rate only from the labels of other groups.
+    It learns from the rows with a positive `weight`. It is cross-fitted, so no row's rate depends on its own group.
     """
     fold = (group % _FOLDS).astype(np.int8)
     rows, _ = _sample(weight > 0)
@@ -72,7 +72,7 @@ def _logits(rate: np.ndarray) -> np.ndarray:
 
 
 def _sample(members: np.ndarray) -> tuple[np.ndarray, float]:
-    """Enough of the rows for a few parameters, and how many each stands for."""
+    """Returns a sample large enough to fit a few parameters, and how many rows each sampled row stands for."""
     rows = np.flatnonzero(members)
     if len(rows) <= _MOST_ROWS:
         return rows, 1.0

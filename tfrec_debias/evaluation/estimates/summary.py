@@ -1,4 +1,4 @@
-"""Estimates as plain data: with their intervals, in pairs, and with the region's best and worst cases."""
+"""Turns estimates into JSON values: intervals, differences between models, and the region's best and worst cases."""
 
 from collections.abc import Mapping, Sequence
 from itertools import combinations
@@ -24,7 +24,7 @@ def summarize_estimates(
     imputed: np.ndarray | None = None,
     bounds: tuple[np.ndarray, np.ndarray] | None = None,
 ) -> dict[str, Any]:
-    """The estimates of the first of `scores`, whose `bounds` these are; then those of any others, and their pairs."""
+    """Returns the estimates of each model in `scores`, and their differences. `bounds` belong to the first model."""
     models = estimate_all(table, scores, imputed)
     first, *others = models
     result: dict[str, Any] = {
@@ -55,12 +55,12 @@ def summarize_estimates(
 
 
 def point_values(estimates: Estimates, estimator: str) -> Metrics:
-    """The metrics that tell models apart, without their intervals."""
+    """Returns the metrics that rank models, without their intervals."""
     return {"auc": None} | {metric: float(draws[0]) for (metric, _), draws in _ranked_by(estimates, estimator).items()}
 
 
 def _ranked_by(estimates: Estimates, estimator: str) -> dict[tuple[str, str], Draws]:
-    """Those metrics, each under `estimator` or the AUC that goes with it."""
+    """Picks the metrics that rank models, each under `estimator` or, for the AUC, its nearest counterpart."""
     chosen = {
         "log_loss": estimator,
         "brier": estimator,
@@ -70,7 +70,7 @@ def _ranked_by(estimates: Estimates, estimator: str) -> dict[tuple[str, str], Dr
 
 
 def pair_up(runs: Sequence[Mapping[str, Estimates]], estimator: str) -> list[Pair]:
-    """Differences, averaged over `runs` on one table: of every pair, or among many models of the first with each."""
+    """Returns each pair's differences, averaged over `runs`. Beyond five models, each is paired with the first only."""
     ranked = [{name: _ranked_by(estimates, estimator) for name, estimates in run.items()} for run in runs]
     names = list(ranked[0])
     return [
@@ -88,7 +88,7 @@ def _intervals(estimates: Estimates) -> dict[str, dict[str, dict[str, float]]]:
 
 
 def _mean_prediction(table: WeightedTable, score: np.ndarray) -> float:
-    """Over the population that the best estimate of the mean rate is for."""
+    """Averages the scores over the same population that the best estimate of the mean rate describes."""
     weight = table.weight if table.estimator == "dr" else table.label_weight
     return float(np.average(score[table.rows], weights=weight))
 
@@ -96,7 +96,7 @@ def _mean_prediction(table: WeightedTable, score: np.ndarray) -> float:
 def _cases(
     table: WeightedTable, score: np.ndarray, bounds: tuple[np.ndarray, np.ndarray]
 ) -> dict[str, dict[str, float]]:
-    """Each metric over the region, if every true rate lies within its bounds. A linear one is extreme at their ends."""
+    """Returns each metric's range in the region if the bounds hold. Being linear, it is extreme at their ends."""
     score, lower, upper = (column[table.region].astype(np.float64) for column in (score, *bounds))
     cases = {}
     for metric, per_row in PER_ROW.items():

@@ -1,4 +1,4 @@
-"""What a test table says about its population, whichever model is judged on it."""
+"""Weights a test table's labels so that they stand for its population, whichever model is judged on it."""
 
 from collections.abc import Sequence
 
@@ -13,21 +13,21 @@ _WORRYING_CLIPPED_SHARE, _WORRYING_MISMATCH, _FEW_LABELS = 0.01, 0.2, 30
 
 
 class NoLabelsError(InputError):
-    """No label lies where one could have been observed."""
+    """The table has no labelled row outside the zero-propensity region."""
 
 
 class WeightedTable:
-    """The supported rows of a table, and the weights under which their observed labels stand for all of them.
+    """A table's supported rows, which could have had a label, with weights that let the labelled ones stand for all.
 
     Args:
         outcomes: Pending rows are left out, observed or not, so that the others keep their propensities.
-        population: The rows that the rate is meant for, the region aside; by default all.
+        population: Marks the rows that the rate is meant for, apart from the region. By default, all rows.
         blocked: The zero-propensity region, to which any row with a propensity of 0 is added.
         propensity: P(label observed), which may be NaN where it was not. None leaves the rows unweighted.
-        user: What the bootstrap resamples.
+        user: Each row's user, by which the bootstrap resamples.
         floor: Clips propensities from below, at this share of their mean.
         recalibrate: Whether to fit the propensities' slope and intercept to this table first.
-        confounders: Columns that the propensities have not seen, whose effects that fit adds.
+        confounders: Columns that the propensities have not seen. The recalibration adds their effects.
 
     Attributes:
         rows: The numbers of the supported rows. `observed`, `label`, `weight` and `propensity` belong to these.
@@ -71,7 +71,7 @@ class WeightedTable:
 
     @property
     def estimator(self) -> str:
-        """The best that the table allows."""
+        """The name of the best estimator that the table allows."""
         if self.inverse is None:
             return "observed_only"
         return "dr" if self.has_unobserved else "snips"

@@ -62,7 +62,7 @@ def _quality(metrics: dict[str, Any]) -> Iterator[str]:
 
 
 def _calibration(metrics: dict[str, Any]) -> Iterator[str]:
-    """Scores that are too high at one end and too low at the other still have the right mean."""
+    """Checks each quantile, since scores that are too high at one end and too low at the other have the right mean."""
     curve = metrics["charts"]["calibration"]
     groups = [dict(zip(curve, values, strict=True)) for values in zip(*curve.values(), strict=True)]
     if len(groups) > 1 and (off := [group for group in groups if is_off(group)]):

@@ -1,4 +1,4 @@
-"""The numbers behind a report's charts, as JSON values. Every weight must be positive."""
+"""Computes the numbers behind a report's charts, as JSON values. Every weight must be positive."""
 
 from collections.abc import Mapping
 from typing import Any
@@ -17,12 +17,12 @@ _Z_95 = 1.96
 
 
 def _stored(**columns: Any) -> Columns:
-    """Five digits are more than a chart can show."""
+    """Rounds to five digits, which is more than a chart can show."""
     return {name: [float(f"{x:.5g}") if np.isfinite(x) else None for x in column] for name, column in columns.items()}
 
 
 def histograms(samples: Mapping[str, tuple[np.ndarray, np.ndarray]], *, log: bool = False) -> Columns | None:
-    """For each sample of values and weights, its share in each of the same bins. None if all values are alike."""
+    """Bins each sample of values and weights on the same edges. Returns None if all the values are alike."""
     filled = {name: sample for name, sample in samples.items() if len(sample[0])}
     pooled = np.concatenate([values for values, _ in filled.values()]).astype(np.float64)
     # A linear axis would give most of its length to a few outliers, which the last bin takes instead.
@@ -39,7 +39,7 @@ def histograms(samples: Mapping[str, tuple[np.ndarray, np.ndarray]], *, log: boo
 
 
 def rates_by_group(group: np.ndarray, count: int, label: np.ndarray, rate: np.ndarray, weight: np.ndarray) -> Columns:
-    """Each group's predicted and actual rate, with Wilson's 95% interval at its effective sample size.
+    """Returns each group's predicted and actual rate, with Wilson's 95% interval at its effective sample size.
 
     `z` is the gap between the two, in the standard errors that it would have if the predictions were true.
     """
@@ -63,7 +63,7 @@ def rates_by_group(group: np.ndarray, count: int, label: np.ndarray, rate: np.nd
 
 
 def _quantile_groups(values: np.ndarray, count: int, weight: np.ndarray | None = None) -> tuple[np.ndarray, int]:
-    """Groups of equal weight, numbered from 0. Equal values stay together, so there may be fewer."""
+    """Returns each value's group of equal weight, and their count. Ties stay together, so there may be fewer."""
     cuts = np.quantile(values, np.arange(1, count) / count, weights=weight, method="inverted_cdf")
     used, group = np.unique(np.searchsorted(cuts, values), return_inverse=True)
     return group, len(used)
@@ -76,10 +76,10 @@ def calibration(label: np.ndarray, rate: np.ndarray, weight: np.ndarray) -> Colu
 def score_distributions(
     label: np.ndarray, rate: np.ndarray, weight: np.ndarray, platt: tuple[float, float] | None
 ) -> Columns | None:
-    """Before and after Platt scaling: the one that `rate` has had, or else one fitted here."""
+    """Bins the scores before and after Platt scaling. If `rate` has had no `platt`, one is fitted here."""
     logits = logit(rate.astype(np.float64).clip(1e-9, 1 - 1e-7))
     slope, intercept = platt or fit_platt(label, logits, sample_weight=weight / weight.mean())
-    if platt and slope < 1e-3:  # it has left too little of the scores to recover them
+    if platt and slope < 1e-3:  # so flat a scaling cannot be undone
         return None
     before, after = (expit((logits - intercept) / slope), rate) if platt else (rate, expit(slope * logits + intercept))
     return histograms({"before": (before, weight), "after": (after, weight)})
@@ -93,7 +93,7 @@ def lift_curves(label: np.ndarray, rate: np.ndarray, weights: Mapping[str, np.nd
 
 
 def width_by_distance(points: np.ndarray, width: np.ndarray, anchors: np.ndarray) -> Columns:
-    """The median width and its 10% and 90% quantiles, in groups by the distance to the nearest anchor."""
+    """Groups points by distance to the nearest anchor, and returns the 10%, 50% and 90% quantiles of their width."""
     distance = pairwise_distances_argmin_min(points, anchors)[1].round(3)
     group, count = _quantile_groups(distance, _DISTANCE_BINS)
     low, median, high = np.transpose([np.quantile(width[group == each], [0.1, 0.5, 0.9]) for each in range(count)])

@@ -1,4 +1,4 @@
-"""Predict, GetModelMetadata and GetModelStatus."""
+"""The gRPC methods Predict, GetModelMetadata and GetModelStatus."""
 
 from collections.abc import Callable
 from functools import wraps

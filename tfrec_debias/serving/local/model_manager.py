@@ -1,4 +1,4 @@
-"""The version of a model that is being served, and what both protocols ask of it."""
+"""Loads the newest version of a model, and answers the requests that gRPC and REST have in common."""
 
 import sys
 import time
@@ -30,7 +30,7 @@ class Loaded:
     graph: Graph
 
     def inputs(self, signature: str, *, code: str) -> Any:
-        """`code` is the error for an unknown signature, on which the protocols differ."""
+        """Returns a signature's inputs. An unknown signature raises the error `code`, which differs by protocol."""
         if signature not in self.graph.signatures:
             raise ServerError(code, f'Serving signature name: "{signature}" not found in signature def')
         return self.graph.signatures[signature].inputs

@@ -81,7 +81,7 @@ class RestService:
 
 
 def _body(request: dict[str, Any]) -> bytes:
-    """The HTTP library refuses a stated length above the limit, and raises for such a body in chunks."""
+    """Reads the body. Cheroot itself refuses a stated length above the limit, but raises here for a chunked body."""
     if str(request.get("CONTENT_LENGTH")).startswith("-"):
         raise invalid("Malformed request: a negative Content-Length")
     try:

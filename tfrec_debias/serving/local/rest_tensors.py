@@ -38,7 +38,7 @@ def from_columns(columns: Any, expected: Mapping[str, Any]) -> Arrays:
 
 
 def to_columns(outputs: Arrays) -> Any:
-    """A lone output loses its name."""
+    """Converts outputs to JSON by column. As in TF Serving, a single output is sent without its name."""
     columns = {name: (_decode(array) if array.dtype == object else array).tolist() for name, array in outputs.items()}
     return columns if len(columns) > 1 else next(iter(columns.values()))
 

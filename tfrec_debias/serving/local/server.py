@@ -1,4 +1,4 @@
-"""Runs both protocols and the polling until told to stop."""
+"""Runs the gRPC server, the REST server and the polling for new versions."""
 
 import threading
 from collections.abc import Iterator

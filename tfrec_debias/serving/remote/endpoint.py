@@ -17,7 +17,7 @@ from tfrec_debias.serving import signatures
 from tfrec_debias.serving.manifest import Manifest
 from tfrec_debias.serving.remote.transport import Address, Signature, Transport
 
-_PASSING = ("UNAVAILABLE", "RESOURCE_EXHAUSTED")  # scoring changes nothing, so a call may safely arrive twice
+_TRANSIENT = ("UNAVAILABLE", "RESOURCE_EXHAUSTED")  # scoring changes nothing, so a call may safely arrive twice
 _FIRST_WAIT = 0.1
 
 
@@ -51,14 +51,14 @@ class Endpoint:
         return Version(self, *self.call(self.transport.metadata))
 
     def call(self, request: Callable[..., Any]) -> Any:
-        """All attempts share one deadline."""
+        """Sends a request, and repeats it after a transient failure. All the attempts share one deadline."""
         deadline, attempt = time.monotonic() + self._timeout, 0
         while True:
             try:
                 return request(timeout=max(deadline - time.monotonic(), 1e-3))
             except ServerError as error:
                 wait = _FIRST_WAIT * 2**attempt * random.uniform(0.75, 1.25)
-                if error.code not in _PASSING or attempt == self.retries or time.monotonic() + wait >= deadline:
+                if error.code not in _TRANSIENT or attempt == self.retries or time.monotonic() + wait >= deadline:
                     raise ServerError(error.code, f"{self.address.server}: {error}") from None
             time.sleep(wait)
             attempt += 1
@@ -66,7 +66,7 @@ class Endpoint:
 
 @dataclass(frozen=True)
 class Version:
-    """Scores as a `Graph` does. Its requests name the version, so that no table is scored by two."""
+    """One version on a server, which scores as a `Graph` does. Every request names it, so versions never mix."""
 
     endpoint: Endpoint
     number: int
@@ -84,7 +84,7 @@ class Version:
         return [name for name in signatures.OUTPUTS if name in names] + sorted(set(names) - set(signatures.OUTPUTS))
 
     def manifest(self) -> Manifest | None:
-        """None for a model from elsewhere."""
+        """Returns the model's manifest, or None for a model that this package did not export."""
         if signatures.MANIFEST not in self.signatures:
             return None
         (text,) = self._predict(signatures.MANIFEST, {"rows": np.array([b""], object)})["manifest"].tolist()

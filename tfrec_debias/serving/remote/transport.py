@@ -1,4 +1,4 @@
-"""Where a served model is, and what either protocol offers."""
+"""The address of a served model, and the interface that the gRPC and REST transports share."""
 
 import re
 from collections.abc import Mapping
@@ -51,16 +51,16 @@ class Signature:
 
 
 class Transport(Protocol):
-    """Both calls raise a ServerError."""
+    """A connection to a model server. A failed request raises a ServerError."""
 
     def metadata(self, *, timeout: float) -> tuple[int, dict[str, Signature]]:
-        """The version that the address stands for at present, and its signatures."""
+        """Returns the version that the address stands for at present, and its signatures."""
         ...
 
     def predict(
         self, version: int, signature: str, inputs: Mapping[str, np.ndarray], *, timeout: float
     ) -> dict[str, np.ndarray] | np.ndarray:
-        """A lone output may come without its name."""
+        """Returns the outputs by name. A single output may come as a bare array."""
         ...
 
     def close(self) -> None: ...

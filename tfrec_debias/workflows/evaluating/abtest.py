@@ -23,7 +23,10 @@ _USUAL_CONTROLS, _MOST_ARMS, _MISMATCH = ("control", "stable", "baseline", "a", 
 
 @dataclass(frozen=True)
 class Readout:
-    """`lifts` has a row for each arm, metric and day, and one over all days; `low` and `high` are its 95% interval."""
+    """The result of `abtest`, with the control arm, the number of users in each arm, and any warnings.
+
+    `lifts` has a row for each arm, metric and day, and one over all days. `low` and `high` are its 95% interval.
+    """
 
     control: str
     lifts: pd.DataFrame
@@ -46,7 +49,7 @@ def abtest(
     shares: Mapping[str, float] | None = None,
     **reading: Any,
 ) -> Readout:
-    """Each arm's relative lift over the control, in CVR and ROI.
+    """Reads out an online experiment: each arm's relative lift over the control, in CVR and in ROI.
 
     Args:
         table: A row for each impression or click, or counts for each user and day.
@@ -54,12 +57,17 @@ def abtest(
         user: The column by which the arms were assigned.
         conversion: The column of conversions.
         click: The column of clicks. Without it, every row is one.
-        revenue: With `cost`, the columns of ROI, which is their ratio.
-        cost: See `revenue`.
+        revenue: The column of revenue. With `cost`, it adds the lift in ROI, which is revenue over cost.
+        cost: The column of cost.
         time: A column of times or of day numbers, which adds the lift of each day.
         control: The arm to compare with. Without it, the one called control, stable, baseline, A or 0.
         shares: The planned share of users in each arm. Without it, they are equal.
         **reading: `time_zone`, which cuts the days, `time_format`, `decimal` or `encoding`.
+
+    Example:
+        >>> log = pd.DataFrame({"arm": list("aabb"), "user_id": range(4), "clicks": 10, "orders": [1, 3, 2, 4]})
+        >>> td.abtest(log, click="clicks", conversion="orders").lifts["lift"].round(2).tolist()
+        [0.5]
     """
     if bool(revenue) != bool(cost):
         raise InputError("ROI needs both a column of revenue and one of cost.")
@@ -118,7 +126,7 @@ def _filled(rows: Rows, name: str) -> Any:
 
 
 def _days(rows: Rows, time: str | None, time_zone: str) -> Any:
-    """Numbers too small for epoch seconds are taken as the numbers of days."""
+    """Returns each row's local day. Numbers that are too small for epoch seconds are taken as day numbers."""
     times = seconds(rows, time) if time else np.zeros(len(rows), int)
     if (np.abs(times) < _LARGEST_DAY).all():
         return times

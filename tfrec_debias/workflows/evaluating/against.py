@@ -1,4 +1,4 @@
-"""The columns of other models' scores that `evaluate` compares a model with, each as one of its outputs."""
+"""Compares a model with columns that hold other models' scores, for `evaluate --against`."""
 
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -17,7 +17,7 @@ from tfrec_debias.workflows.evaluating.debiased import THIS_MODEL
 from tfrec_debias.workflows.scoring.tables import Scores
 
 _RATES = ("cvr", "ctr", "ctcvr")
-_FITS, _MISSES = 0.7, 0.25  # as gaps between the logits of a column's mean and of a label's
+_FITS, _MISSES = 0.7, 0.25  # limits on the gap, in logits, between a column's mean and a label's mean
 
 
 @dataclass(frozen=True)
@@ -28,7 +28,7 @@ class Rival:
 
 
 def parse_rivals(target: Target, outputs: Collection[str], against: Sequence[str]) -> list[Rival]:
-    """Each is `OUTPUT=COLUMN`, or a bare column for the predicted rate."""
+    """Parses entries of the form `OUTPUT=COLUMN`. A bare column is compared with the predicted rate."""
     rates, rivals = [name for name in _RATES if name in outputs], []
     for each in against:
         output, named, column = each.partition("=")
@@ -40,7 +40,7 @@ def parse_rivals(target: Target, outputs: Collection[str], against: Sequence[str
 
 
 def check_rival(rival: Rival, scores: np.ndarray, by_output: Mapping[str, LabelledRows], weight: np.ndarray) -> None:
-    """A click model that is judged on conversions loses by far, however good it is."""
+    """Raises if a column seems to predict another output, since a click model would lose on conversions unfairly."""
     means = {
         output: [np.average(each[rows], weights=weight[rows]) for each in (scores, label)]
         for output, (_, rows, label) in by_output.items()
@@ -61,7 +61,7 @@ def check_rival(rival: Rival, scores: np.ndarray, by_output: Mapping[str, Labell
 def plain_pairs(
     judged: LabelledRows, outcomes: Outcomes, own: np.ndarray, others: Scores, groups: Scores
 ) -> list[Pair]:
-    """For an output whose label is known on every one of its rows, so that nothing needs weighting."""
+    """Compares models on an output whose label is known on all its rows, so that nothing needs weighting."""
     labelled = replace(outcomes, observed=judged.rows, label=judged.label, pending=np.zeros_like(judged.rows))
     weighted = WeightedTable(labelled, population=judged.rows, user=groups.get("user"))
     return pair_up([estimate_all(weighted, {THIS_MODEL: own, **others})], weighted.estimator)

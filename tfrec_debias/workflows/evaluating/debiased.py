@@ -1,4 +1,4 @@
-"""From a config and its scored test table to debiased estimates: which rows count, and which propensities."""
+"""Chooses the rows and the propensities of a scored test table, and computes its debiased estimates."""
 
 from collections.abc import Mapping, Sequence
 from pathlib import Path
@@ -38,7 +38,7 @@ def estimate_model(
 
 
 def weigh(config: Config, outcomes: Outcomes, columns: Mapping[str, np.ndarray]) -> WeightedTable:
-    """`columns` may hold `user`, `blocked`, confounders and a learned `propensity`, which gives way to a logged one."""
+    """Weights a table. `columns` may hold `user`, `blocked`, confounders and a `propensity`; a logged one wins."""
     target, logged, randomised = config.data.target, outcomes.logged_propensity, config.evaluation.randomised
     is_logged = bool((logged >= 0)[outcomes.observed].all())
     propensity = logged if is_logged else columns.get("propensity")
@@ -81,7 +81,7 @@ def weigh(config: Config, outcomes: Outcomes, columns: Mapping[str, np.ndarray])
 
 
 def save_rows(path: Path, outcomes: Outcomes, columns: Scores) -> None:
-    """Keeps what `weigh` takes, so that a comparison can be summarised again without its networks."""
+    """Stores the inputs of `weigh`, so that a comparison can be summarised again without its networks."""
     table = pa.table({**vars(outcomes), **columns})
     write_table(path, table.schema, [table])
 

@@ -32,7 +32,7 @@ def estimate(
     recalibrate: bool = False,
     **reading: Any,
 ) -> dict[str, Any]:
-    """Log loss, Brier score, mean rate and AUC over the whole population, with 95% intervals by user.
+    """Estimates log loss, Brier score, mean rate and AUC over the whole population, with 95% intervals by user.
 
     The result is laid out as `Model.evaluate(table)["debiased"]` is, for the first of `scores`.
 
@@ -40,17 +40,23 @@ def estimate(
         table: A row for each pair of the population, whether its label was observed or not.
         scores: One or more columns of predicted rates. Several are also compared in pairs.
         label: The 0/1 column that they predict, such as the conversion.
-        observed: The 0/1 column that says where the label is known, such as the click. Without it: where not empty.
+        observed: The 0/1 column that marks the known labels, such as the click. By default, where it is filled.
         propensity: The column of P(label observed), from a model that has not seen these rows. 0 marks the
             zero-propensity region. Without it the labelled rows are taken as a random sample.
-        imputed: A column of rates for DR, from no contestant. Without it, they are fitted to all `scores` alike.
+        imputed: A column of rates for DR, from none of the compared models. Without it, they are fitted here.
         user: The column by which the bootstrap resamples.
         weight: A column of how many rows of the population each row stands for.
-        lower: With `upper`, the columns of the first model's bounds, for its best and worst case in the region.
-        upper: See `lower`.
+        lower: The column of the first model's lower bound. With `upper`, it adds the region's best and worst case.
+        upper: The column of its upper bound.
         propensity_floor: Clips propensities from below at this share of their mean.
         recalibrate: Whether to Platt-scale the propensities to this table, as `evaluate` does with learned ones.
         **reading: `decimal` or `encoding`.
+
+    Example:
+        >>> log = pd.DataFrame({"ordered": [1, 0, None, None], "p": [0.8, 0.2, 0.2, 0.2], "score": 0.3})
+        >>> result = td.estimate(log, scores="score", label="ordered", propensity="p")
+        >>> round(result["estimates"]["mean_rate"]["snips"]["value"], 2)
+        0.2
     """
     if not (models := column_names("scores", scores)):
         raise InputError("scores must name at least one column of predicted rates.")
@@ -85,7 +91,7 @@ def estimate(
         floor=propensity_floor,
         recalibrate=recalibrate,
     )
-    if observed:  # else an empty label is as intended
+    if observed:  # without that column, an empty label is how a row says that it was not observed
         weighted.notes += describe_counts(counts, source.name)
     return summarize_estimates(
         weighted,

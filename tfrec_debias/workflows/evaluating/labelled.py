@@ -34,7 +34,7 @@ _AGAINST = "against "  # keeps a column of the table apart from the outputs, who
 
 @dataclass(frozen=True)
 class Labelled:
-    """Encoded once and kept in memory, for methods that are only being compared."""
+    """A table that is encoded once and kept in memory, to score methods that are compared and never exported."""
 
     config: Config
     batches: list[dict[str, tf.Tensor]]
@@ -50,14 +50,14 @@ class Labelled:
         return cls(training.config, batches, *_gather(training.config.data, outcomes, groups, notes), notes)
 
     def score(self, scorer: Scorer, in_region: Network) -> tuple[Scores, Report]:
-        """`in_region` marks the region, unless the config has a rule for it."""
+        """Returns the scores and their metrics. `in_region` marks the region, unless the config has a rule for it."""
         scores = stack([scorer(batch) for batch in self.batches])
         groups = self._with_region(in_region)
         target, evaluation, user = self.config.data.target, self.config.evaluation, groups.get("user")
         return scores, report(target, evaluation, scores, self.outcomes, user=user, blocked=groups["blocked"])
 
     def selection(self, in_region: Network, observed: Network | None) -> Scores:
-        """Each row's groups and, from the logit of being `observed`, its propensity."""
+        """Returns each row's groups, and its propensity if there is a network for the logit of being `observed`."""
         learned = stack([{"propensity": tf.sigmoid(observed(batch))} for batch in self.batches]) if observed else {}
         return self._with_region(in_region) | learned
 
@@ -68,7 +68,7 @@ class Labelled:
 
 
 def evaluate(config: Config, scoring: Scoring, table: Any, notes: list[str], against: Sequence[str] = ()) -> Report:
-    """`against` names columns with the scores of other models, each bare or as `OUTPUT=COLUMN`."""
+    """Scores a table and returns its metrics. `against` names other models' columns, bare or as `OUTPUT=COLUMN`."""
     target = config.data.target
     rivals = parse_rivals(target, scoring.graph.outputs, against)
     columns = list(dict.fromkeys(rival.column for rival in rivals))
@@ -129,7 +129,7 @@ def stack(batches: Any) -> Scores:
 def labelled_batches(
     config: Config, reader: Reader, table: Any, notes: list[str], against: Sequence[str] = ()
 ) -> Iterator[tuple[pa.Table, Outcomes, Scores]]:
-    """The features and labels of a table to evaluate on, and any `user`, `blocked`, `time` and confounders."""
+    """Yields each batch's features, its labels, and any columns for `user`, `blocked`, `time` and confounders."""
     source, kinds = reader.open(table, against), feature_kinds(config.features, config.data.time)
 
     def available(name: str | None) -> str | None:

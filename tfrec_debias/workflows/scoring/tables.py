@@ -40,7 +40,7 @@ class TableScorer(Protocol):
 
 @dataclass(frozen=True)
 class Scoring:
-    """Each call adds to its `notes` what it had to reinterpret, and what looks unlike the `profiles`."""
+    """Reads and scores tables. Each call adds to `notes` what it reinterpreted, and any drift from `profiles`."""
 
     reader: Reader
     kinds: dict[str, Kind]
@@ -54,11 +54,11 @@ class Scoring:
         return cls(reader, feature_kinds(config.features, config.data.time), graph, profiles or {})
 
     def drift(self) -> Drift:
-        """There are profiles only for a graph of this process."""
+        """Starts a check for drift. Only a local graph has profiles, so only it is asked for unseen values."""
         return Drift(self.profiles, lambda tokens: self.graph.find_unseen(tokens))  # type: ignore[attr-defined]
 
     def predict(self, table: Any, notes: list[str], columns: Collection[str] = ()) -> Iterator[tuple[Rows, Scores]]:
-        """Each batch with its scores. The batches can also give the other `columns`."""
+        """Yields each batch with its scores. The batches can also give the other `columns`."""
         source = self.reader.open(table, columns)
         for name in columns if self.reader.side_tables else ():
             known = [*source.columns, *(column for side in self.reader.side_tables for column in side.columns)]
@@ -89,7 +89,7 @@ class Scoring:
     def to_file(
         self, table: Any, path: Path, notes: list[str], keep: str | Sequence[str] = (), run: Path | None = None
     ) -> int:
-        """Replaces only earlier scores, and none that this call or the model's `run` has read."""
+        """Writes the scores to a file. It replaces only earlier scores, and never an input of this call or `run`."""
         keep, outputs = column_names("keep", keep), self.graph.outputs
         check_destination(path)
         if not isinstance(table, pd.DataFrame):
@@ -111,7 +111,7 @@ class Scoring:
 
 @contextmanager
 def warned() -> Iterator[list[str]]:
-    """Yields a list of notes, which become warnings for the caller's caller."""
+    """Yields a list of notes, and afterwards issues each as a warning at the line that called the public API."""
     notes: list[str] = []
     yield notes
     for note in notes:

@@ -25,7 +25,7 @@ def whatif(
     impressions: str | None,
     value: str | None,
 ) -> pd.DataFrame:
-    """One row for each value of `by`, then the total. See `Model.whatif`."""
+    """Returns a row for each value of `by`, and then the total. `Model.whatif` describes the arguments."""
     target = config.data.target
     if "lower" not in scoring.graph.outputs:
         raise InputError(f"whatif needs bounds, and {config.method.name} gives none. Train with extradebias.")
