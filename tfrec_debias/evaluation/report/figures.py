@@ -1,7 +1,7 @@
 """Draws the charts of a run from its metrics.json."""
 
 from itertools import cycle
-from typing import Any, NamedTuple
+from typing import Any
 
 from matplotlib.axes import Axes
 
@@ -25,21 +25,16 @@ _LINES: list[dict[str, Any]] = [
     {"color": colour, "linestyle": dashes} for colour, dashes in zip((BLUE, ORANGE, GREEN, PURPLE), cycle(("-", "--")))
 ]
 
-
-class Chart(NamedTuple):
-    """A drawn chart, with the texts above and below it."""
-
-    title: str
-    axes: Axes
-    caption: str
+Chart = dict[str, str]
+"""The `title`, the `svg` and the `caption` of one chart."""
 
 
-def figures(metrics: dict[str, Any]) -> dict[str, dict[str, str] | None]:
-    """Returns the `title`, `svg` and `caption` of each chart, or None if the run has no numbers for that chart."""
+def figures(metrics: dict[str, Any]) -> dict[str, Chart | None]:
+    """Returns the charts by name. One that the run has no numbers for is None."""
     numbers, target = metrics["charts"], Target.of_task(metrics["task"])
     rows, rate = target.observed_rows, f"Predicted {target.output}"
     with report_style():
-        charts = {
+        return {
             "propensity": numbers["propensity"] and _propensities(numbers["propensity"], rows),
             "weights": numbers["weights"] and _weights(numbers["weights"], rows),
             "calibration": _calibration(numbers["calibration"], rate),
@@ -49,10 +44,10 @@ def figures(metrics: dict[str, Any]) -> dict[str, dict[str, str] | None]:
             "log_loss": _curves(metrics, "log_loss"),
             "auc": _curves(metrics, "auc"),
         }
-        return {
-            name: chart and {"title": chart.title, "svg": to_svg(chart.axes, chart.title), "caption": chart.caption}
-            for name, chart in charts.items()
-        }
+
+
+def _chart(title: str, axes: Axes, caption: str) -> Chart:
+    return {"title": title, "svg": to_svg(axes, title), "caption": caption}
 
 
 def _histogram(x_label: str, shares: Columns, labels: dict[str, str], *, log: bool, percent: bool = True) -> Axes:
@@ -72,14 +67,14 @@ def _propensities(shares: Columns, rows: str) -> Chart:
     labels = {"observed": f"{rows} rows", "unobserved": "the others"}
     axes = _histogram(f"Chance of being {rows}", shares, labels, log=True)
     caption = f"Weighting works where the two overlap. Where there are few {rows} rows, each speaks for many others."
-    return Chart("Propensities outside the blocked region", axes, caption)
+    return _chart("Propensities outside the blocked region", axes, caption)
 
 
 def _weights(shares: Columns, rows: str) -> Chart:
     labels = {"rows": "of the rows", "weight": "of the total weight"}
     axes = _histogram("Inverse propensity, over its mean", shares, labels, log=True, percent=False)
     caption = "If few rows on the right hold much of the weight, every weighted figure is noisy."
-    return Chart(f"Weights of the {rows} rows", axes, caption)
+    return _chart(f"Weights of the {rows} rows", axes, caption)
 
 
 def _calibration(groups: Columns, rate: str) -> Chart:
@@ -91,7 +86,7 @@ def _calibration(groups: Columns, rate: str) -> Chart:
     format_ticks(axes.xaxis, percent=True)
     format_ticks(axes.yaxis, percent=True)
     caption = "Below the line the model promises too much. Whiskers are 95% intervals that take rows as independent."
-    return Chart("Calibration by quantile", axes, caption)
+    return _chart("Calibration by quantile", axes, caption)
 
 
 def _scores(shares: Columns, rate: str, *, calibrated: bool) -> Chart:
@@ -100,7 +95,7 @@ def _scores(shares: Columns, rate: str, *, calibrated: bool) -> Chart:
     if calibrated:
         labels = {"after": "calibrated", "before": "uncalibrated"}
         caption = "Platt scaling was fitted on these same rows, which flatters the calibration chart."
-    return Chart("Scores before and after calibration", _histogram(rate, shares, labels, log=False), caption)
+    return _chart("Scores before and after calibration", _histogram(rate, shares, labels, log=False), caption)
 
 
 def _lift(curves: Columns, rows: str) -> Chart:
@@ -111,7 +106,7 @@ def _lift(curves: Columns, rows: str) -> Chart:
         axes.plot(curves["share"], curves["observed_only"], label=f"{rows} rows, unweighted", **_LINES[1])
     axes.set(xlim=(0, 1), ylim=0)
     format_ticks(axes.xaxis, percent=True)
-    return Chart("Cumulative lift", axes, "A random order has a lift of 1. The left end rests on few rows.")
+    return _chart("Cumulative lift", axes, "A random order has a lift of 1. The left end rests on few rows.")
 
 
 def _width(sides: dict[str, Any], rows: str) -> Chart | None:
@@ -126,7 +121,7 @@ def _width(sides: dict[str, Any], rows: str) -> Chart | None:
         "The median, and the middle 80% of rows. A width of 0.7 is a factor of 2 in the odds. A numeric feature's "
         "spread and a change of category each count as a distance of 1; ids do not count."
     )
-    return Chart("Width of the bounds against distance from the data", axes, caption) if axes.lines else None
+    return _chart("Width of the bounds against distance from the data", axes, caption) if axes.lines else None
 
 
 def _curves(metrics: dict[str, Any], metric: str) -> Chart | None:
@@ -139,4 +134,4 @@ def _curves(metrics: dict[str, Any], metric: str) -> Chart | None:
             axes.plot(epochs[kept - 1 : kept], values[kept - 1 : kept], "o", color=line["color"], markersize=8)
     axes.locator_params("x", integer=True, min_n_ticks=1)
     caption = "The first network of each stage. The large dot is the epoch that was kept."
-    return Chart(f"Weighted validation {heading(metric)}", axes, caption) if axes.lines else None
+    return _chart(f"Weighted validation {heading(metric)}", axes, caption) if axes.lines else None
