@@ -1,5 +1,6 @@
 import copy
 import html
+import json
 import re
 
 import numpy as np
@@ -12,7 +13,7 @@ from tensorboard.util.tensor_util import make_ndarray
 import tfrec_debias as td
 from tfrec_debias.evaluation.comparison import winner
 from tfrec_debias.evaluation.report import render_comparison, render_run
-from tfrec_debias.evaluation.report.checks import attention
+from tfrec_debias.evaluation.report.checks import run_checks
 from tfrec_debias.evaluation.report.numbers import rates_by_group
 
 
@@ -127,7 +128,7 @@ def curve(predicted, actual):
     ],
 )
 def test_what_needs_attention(model, changes, warning):
-    found = attention(changed(model.metrics, CALM | changes))
+    found = run_checks(changed(model.metrics, CALM | changes))
     assert [warning in each for each in found] == [True] if warning else found == []
 
 
@@ -139,6 +140,21 @@ def test_the_summary_leads_with_the_most_trusted_estimate(model):
     assert "log loss, DR 0.4000 0.3900 to 0.4100" in page.partition("What needs attention")[0]
     assert "the mean rate is 0.0200 to 0.0800." in page
     assert "A <note>." in page
+
+
+def test_an_evaluation_is_a_dict_that_a_notebook_shows_as_tables(model, world, hostile):
+    rival = hostile["value"]
+    result = model.evaluate(world[1].assign(**{rival: 0.15}), against=[rival, f"ctr={rival}"])
+    assert json.loads(json.dumps(result)) == result
+    page = result._repr_html_()
+    assert "<script" not in page
+    shown, loss = text(page), result["debiased"]["estimates"]["log_loss"]["dr"]
+    assert f"AUC {result['cvr']['clicked']['auc']:.4f}" in shown
+    assert f"DR {loss['value']:.4f} {loss['low']:.4f} to {loss['high']:.4f}" in shown
+    assert re.findall(r"Differences in (\w+)", shown) == ["ctr", "cvr"]
+    assert f"this model {rival} DR" in shown
+    del result["debiased"]
+    assert "estimates" not in result._repr_html_()
 
 
 def test_a_comparison_says_which_is_better(comparison, hostile):

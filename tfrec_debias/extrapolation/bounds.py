@@ -7,15 +7,14 @@ Leaving anchors out can only widen the interval, so an approximate search still 
 The distances to anchors are TensorFlow ops, which run on a GPU if there is one.
 """
 
-from collections.abc import Callable, Iterable, Sequence
-from concurrent.futures import ThreadPoolExecutor
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
 import tensorflow as tf
 from threadpoolctl import threadpool_limits
 
-from tfrec_debias._memory import reuse_freed_memory
+from tfrec_debias._threads import in_threads
 from tfrec_debias.extrapolation.clusters import partition
 
 Bounds = tuple[np.ndarray, np.ndarray]
@@ -28,16 +27,11 @@ _CLUSTER_SIZE, _PROBES, _RANKING_DIMENSIONS = 384, 10, 24
 _GROUP = 16
 _SIGNS = (-1, 1)  # a lower bound is minus the upper bound of minus the values
 _ROWS_AT_ONCE, _CLUSTERS_AT_ONCE = 200_000, 64
-_MATRIX, _VECTOR, _INDICES = (
-    tf.TensorSpec([None, None]),
-    tf.TensorSpec([None]),
-    tf.TensorSpec([None], tf.int32),
-)
+_MATRIX, _VECTOR, _INDICES = (tf.TensorSpec([None, None]), tf.TensorSpec([None]), tf.TensorSpec([None], tf.int32))
 
 
 def search(queries: np.ndarray, anchors: np.ndarray, values: np.ndarray, lipschitz: float) -> Bounds:
-    """The lower and the upper bound at each query: exact for small inputs, and never narrower for large ones."""
-    reuse_freed_memory()
+    """Returns the lower and the upper bound at each query. Large inputs get approximate bounds, never too narrow."""
     return (exact if len(queries) * len(anchors) <= EXACT_PAIRS else clustered)(queries, anchors, values, lipschitz)
 
 
@@ -70,7 +64,7 @@ def clustered(queries: np.ndarray, anchors: np.ndarray, values: np.ndarray, lips
     levels = np.pad(means[:, -1], (0, spare))
 
     def best_clusters(block: np.ndarray) -> list[np.ndarray]:
-        """By the lower and by the upper bound that each centre would give."""
+        """Returns the clusters whose centres give each query its best lower bound, and those for the upper one."""
         distance = block @ located.T
         np.sqrt(np.abs(distance, out=distance), out=distance)
         return [_least_places(distance + sign * levels, probes) for sign in _SIGNS]
@@ -91,7 +85,7 @@ def _scan_chosen(
     locate: Callable[[np.ndarray], np.ndarray],
     values: np.ndarray,
 ) -> list[np.ndarray]:
-    """Both bounds, each from its `chosen` clusters. The queries are grouped, so that a cluster takes one product."""
+    """Returns both bounds from their `chosen` clusters, with one matrix product for each cluster's queries."""
     asking, probes = tf.constant(_as_queries(queries)), chosen[0].shape[1]
     orders = [np.argsort(choice, axis=None, kind="stable").astype(np.int32) for choice in chosen]
     starts = [np.cumsum([0, *np.bincount(c.ravel(), minlength=len(clusters))], dtype=np.int32) for c in chosen]
@@ -108,12 +102,12 @@ def _scan_chosen(
                 asking, places // probes, ends - ends[0], members, sign * values[rows], edges
             )
 
-    _in_threads(scan, range(0, len(clusters), _CLUSTERS_AT_ONCE))
+    list(in_threads(scan, range(0, len(clusters), _CLUSTERS_AT_ONCE)))
     return [sign * least.reshape(-1, probes).min(axis=1) for sign, least in zip(_SIGNS, found, strict=True)]
 
 
 def _least_places(values: np.ndarray, count: int) -> np.ndarray:
-    """Where each row's `count` least values are. Only the groups with the least minima can hold them."""
+    """Returns the columns of each row's `count` least values. It searches only the groups with the least minima."""
     width = values.shape[1] // _GROUP
     groups = np.argpartition(values.reshape(len(values), _GROUP, width).min(axis=1), count - 1)[:, :count]
     places = (groups[:, :, None] + width * np.arange(_GROUP)).reshape(len(values), count * _GROUP)
@@ -122,24 +116,18 @@ def _least_places(values: np.ndarray, count: int) -> np.ndarray:
 
 
 def _in_blocks(function: Callable[[np.ndarray], Sequence[Any]], queries: np.ndarray) -> list[np.ndarray]:
-    results = _in_threads(function, np.array_split(queries, len(queries) // _BLOCK_QUERIES + 1))
+    results = in_threads(function, np.array_split(queries, len(queries) // _BLOCK_QUERIES + 1))
     return [np.concatenate(pieces) for pieces in zip(*results, strict=True)]
 
 
-def _in_threads(function: Callable[[Any], Any], items: Iterable[Any]) -> list[Any]:
-    """Two at a time, which keeps the cores busy through the steps that use only one."""
-    with ThreadPoolExecutor(2) as pool:
-        return list(pool.map(function, items))
-
-
 def _scaler(anchors: np.ndarray, lipschitz: float) -> Callable[[np.ndarray], np.ndarray]:
-    """It centres too, because distances by matrix product lose digits far from the origin."""
+    """Returns a function that centres and scales points. Far from the origin, the distances would lose digits."""
     center = anchors[:: len(anchors) // 10_000 + 1].mean(axis=0)
     return lambda points: np.multiply(points - center, lipschitz, dtype=np.float32)
 
 
 def _as_queries(points: np.ndarray) -> np.ndarray:
-    """With `_as_anchors`, makes the squared distance a plain inner product."""
+    """Extends points so that their inner product with `_as_anchors` is the squared distance."""
     return np.column_stack([-2 * points, np.einsum("ij,ij->i", points, points), np.ones(len(points), np.float32)])
 
 
@@ -172,7 +160,7 @@ def _scan_clusters(
     values: tf.Tensor,
     edges: tf.Tensor,
 ) -> tf.Tensor:
-    """For each cluster in turn, the least value + distance of each query that is `asking` for it."""
+    """Returns the least value + distance in each cluster, for each query that is `asking` for that cluster."""
 
     def scan(cluster: tf.Tensor) -> tf.Tensor:
         members = slice(edges[cluster], edges[cluster + 1])

@@ -9,7 +9,7 @@ import numpy as np
 import pyarrow as pa
 import tensorflow as tf
 
-from tfrec_debias.config import Config
+from tfrec_debias.config import Config, DataConfig
 from tfrec_debias.data.cells.kinds import Kind
 from tfrec_debias.data.logs.delays import describe_pending, mark_pending
 from tfrec_debias.data.logs.outcomes import Outcomes
@@ -17,8 +17,9 @@ from tfrec_debias.data.tables.columns import fingerprints, matches_rule, numbers
 from tfrec_debias.data.tables.inputs import feature_kinds, read_features, to_arrays
 from tfrec_debias.data.tables.reader import BLOCKED, Reader, describe_counts, describe_misses
 from tfrec_debias.errors import InputError
-from tfrec_debias.evaluation.estimates.evidence import NoEvidenceError
+from tfrec_debias.evaluation.estimates.weighted_table import NoLabelsError
 from tfrec_debias.evaluation.populations import DEBIASED, Report, labelled_rows, region_of, report
+from tfrec_debias.evaluation.report import Evaluation
 from tfrec_debias.serving.scorer import Network, Scorer
 from tfrec_debias.workflows.evaluating.against import check_rival, parse_rivals, plain_pairs
 from tfrec_debias.workflows.evaluating.debiased import CONFOUNDER, estimate_model
@@ -33,7 +34,7 @@ _AGAINST = "against "  # keeps a column of the table apart from the outputs, who
 
 @dataclass(frozen=True)
 class Labelled:
-    """Encoded once and kept in memory, for methods that are only being compared."""
+    """A table that is encoded once and kept in memory, to score methods that are compared and never exported."""
 
     config: Config
     batches: list[dict[str, tf.Tensor]]
@@ -46,16 +47,17 @@ class Labelled:
         notes: list[str] = []
         features, outcomes, groups = zip(*labelled_batches(training.config, training.reader, table, notes), strict=True)
         batches = [batch for part in features for batch in encoded_batches(training, part)]
-        return cls(training.config, batches, *_gather(training.config, outcomes, groups, notes), notes)
+        return cls(training.config, batches, *_gather(training.config.data, outcomes, groups, notes), notes)
 
     def score(self, scorer: Scorer, in_region: Network) -> tuple[Scores, Report]:
-        """`in_region` marks the region, unless the config has a rule for it."""
+        """Returns the scores and their metrics. `in_region` marks the region, unless the config has a rule for it."""
         scores = stack([scorer(batch) for batch in self.batches])
         groups = self._with_region(in_region)
-        return scores, report(self.config, scores, self.outcomes, user=groups.get("user"), blocked=groups["blocked"])
+        target, evaluation, user = self.config.data.target, self.config.evaluation, groups.get("user")
+        return scores, report(target, evaluation, scores, self.outcomes, user=user, blocked=groups["blocked"])
 
     def selection(self, in_region: Network, observed: Network | None) -> Scores:
-        """Each row's groups and, from the logit of being `observed`, its propensity."""
+        """Returns each row's groups, and its propensity if there is a network for the logit of being `observed`."""
         learned = stack([{"propensity": tf.sigmoid(observed(batch))} for batch in self.batches]) if observed else {}
         return self._with_region(in_region) | learned
 
@@ -66,7 +68,7 @@ class Labelled:
 
 
 def evaluate(config: Config, scoring: Scoring, table: Any, notes: list[str], against: Sequence[str] = ()) -> Report:
-    """`against` names columns with the scores of other models, each bare or as `OUTPUT=COLUMN`."""
+    """Scores a table and returns its metrics. `against` names other models' columns, bare or as `OUTPUT=COLUMN`."""
     target = config.data.target
     rivals = parse_rivals(target, scoring.graph.outputs, against)
     columns = list(dict.fromkeys(rival.column for rival in rivals))
@@ -76,16 +78,17 @@ def evaluate(config: Config, scoring: Scoring, table: Any, notes: list[str], aga
         outcomes.append(labels)
         arrays.append(scoring.graph.score(features) | groups)
     notes += drift.notes("the table")
-    labels, scores = _gather(config, outcomes, arrays, notes)
+    labels, scores = _gather(config.data, outcomes, arrays, notes)
     groups = {name: scores[name] for name in scores if name in ("user", "blocked") or name.startswith(CONFOUNDER)}
-    by_output, others = labelled_rows(target, labels, region_of(scores, groups.get("blocked"))), dict[str, Scores]()
+    user, blocked = groups.get("user"), groups.get("blocked")
+    by_output, others = labelled_rows(target, labels, region_of(scores, blocked)), dict[str, Scores]()
     for rival in rivals:
         check_rival(rival, scores[_AGAINST + rival.column], by_output, labels.weight)
         others.setdefault(rival.output, {})[rival.column] = scores[_AGAINST + rival.column]
-    result = report(config, scores, labels, user=groups.get("user"), blocked=groups.get("blocked"))
+    result = Evaluation(report(target, config.evaluation, scores, labels, user=user, blocked=blocked))
     try:
         estimates = result[DEBIASED] = estimate_model(config, labels, scores, groups, others.pop(target.output, {}))
-    except NoEvidenceError as error:
+    except NoLabelsError as error:
         notes.append(str(error))
         return result
     if rivals:
@@ -98,10 +101,10 @@ def evaluate(config: Config, scoring: Scoring, table: Any, notes: list[str], aga
 
 
 def _gather(
-    config: Config, outcomes: Sequence[Outcomes], arrays: Sequence[Scores], notes: list[str]
+    data: DataConfig, outcomes: Sequence[Outcomes], arrays: Sequence[Scores], notes: list[str]
 ) -> tuple[Outcomes, Scores]:
     """Joins the batches of a table. Only the whole of it shows which rows are too young to count."""
-    labels, columns, data = Outcomes.concatenate(outcomes), stack(arrays), config.data
+    labels, columns = Outcomes.concatenate(outcomes), stack(arrays)
     time = columns.pop("time", None)
     if time is not None and (marked := mark_pending(labels, time, data)).labelled.any():
         labels = marked
@@ -126,8 +129,8 @@ def stack(batches: Any) -> Scores:
 def labelled_batches(
     config: Config, reader: Reader, table: Any, notes: list[str], against: Sequence[str] = ()
 ) -> Iterator[tuple[pa.Table, Outcomes, Scores]]:
-    """The features and labels of a table to evaluate on, and any `user`, `blocked`, `time` and confounders."""
-    source, kinds = reader.open(table, against), feature_kinds(config)
+    """Yields each batch's features, its labels, and any columns for `user`, `blocked`, `time` and confounders."""
+    source, kinds = reader.open(table, against), feature_kinds(config.features, config.data.time)
 
     def available(name: str | None) -> str | None:
         return name if name and reader.can_compute(name, source.columns) else None

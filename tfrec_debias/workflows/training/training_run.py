@@ -109,7 +109,7 @@ class TrainingRun:
 
     def score(self, trained: Trained, table: Any) -> Scores:
         """Scores a table without exporting."""
-        reader, kinds = self.table.reader, feature_kinds(trained.config)
+        reader, kinds = self.table.reader, feature_kinds(trained.config.features, trained.config.data.time)
         parts = (read_features(rows, kinds) for rows in reader.scan(reader.open(table), kinds))
         return stack([trained.scorer(batch) for part in parts for batch in encoded_batches(self.table, part)])
 
@@ -137,7 +137,7 @@ class TrainingRun:
         scores = {name: column for name, column in predicted.items() if name in (target.output, "extrapolated")}
         outcomes = data.outcomes.take(rows)
         user, blocked = (None if column is None else column[rows] for column in (data.user, data.blocked))
-        result = report(self.table.config, scores, outcomes, user=user, blocked=blocked)
+        result = report(target, self.table.config.evaluation, scores, outcomes, user=user, blocked=blocked)
         # Methods that share a run are validated under the same weights, whatever region each has chosen.
         inverse = (self.propensities() if None in self._propensities else problem.propensities).inverse[rows]
         weighted = summarize(outcomes.label, scores[target.output], sample_weight=outcomes.weight * inverse)
