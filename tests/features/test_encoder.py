@@ -8,7 +8,7 @@ from tfrec_debias.config.keywords import to_config
 from tfrec_debias.features import Encoder, encode
 from tfrec_debias.features.calendar import local_calendar
 from tfrec_debias.features.numeric import NumericEncoding
-from tfrec_debias.features.statistics import Scale
+from tfrec_debias.features.statistics import Distribution
 from tfrec_debias.features.table import encode_config
 from tfrec_debias.serving.graph import to_arrays
 
@@ -153,7 +153,7 @@ def test_ratings_cross_the_user_with_what_describes_items(settings, crosses):
 @pytest.mark.parametrize("features", [1, 65])
 def test_the_rank_by_hand_with_few_and_with_many_features(features):
     """Half of the training values are 0, and the others spread evenly up to 32."""
-    scale = Scale([max(knot - 32.0, 0) for knot in range(65)], center=0.0, spread=1.0, missing=0.0)
+    scale = Distribution([max(knot - 32.0, 0) for knot in range(65)], center=0.0, spread=1.0, missing=0.0)
     values = np.array([-1e38, 0, 0.5, 12, 32, np.inf], np.float32)
     encoded = NumericEncoding([scale] * features)(tf.constant(np.tile(values, (features, 1))))
     np.testing.assert_allclose(encoded[:, -1], [0, 0, 32.5 / 64, 44 / 64, 1, 1], atol=1e-6)

@@ -21,9 +21,9 @@ class Backbone(keras.Model):
         return super().__call__(*args, **kwargs)
 
     def call(self, features: Mapping[str, tf.Tensor], training: bool | None = None) -> tf.Tensor:
-        return self.logits_of_parts(self.embedding.fields(features["ids"]), features["dense"], bool(training))
+        return self.logits_of_parts(self.embedding.fields(features["ids"]), features["dense"], training)
 
-    def logits_of_parts(self, fields: tf.Tensor, dense: tf.Tensor, training: bool = False) -> tf.Tensor:
+    def logits_of_parts(self, fields: tf.Tensor, dense: tf.Tensor, training: bool | None = None) -> tf.Tensor:
         """From the embedded ids and the numbers. While the two are kept apart, the numbers get no gradient."""
         return self.logits(tf.concat([fields, dense], 1))
 

@@ -6,11 +6,8 @@ from typing import Any, Literal
 import tensorflow as tf
 
 from tfrec_debias._keras import keras, serializable, tfrs
-from tfrec_debias.backbones.low_rank import parallel_logit
 from tfrec_debias.backbones.towered import Seeds, Towered, relu_layer
 from tfrec_debias.features.layout import Layout
-
-_WIDE = 512  # for fewer inputs, the extra ops of the rearranged form cost more than it saves
 
 
 @serializable
@@ -66,14 +63,3 @@ class DCN(Towered):
             "structure": structure,
         }
         super().__init__(layout, body, options, embedding_dim=embedding_dim, towers=towers, seed=seed, **kwargs)
-        self._rearranged = self.linear.shape[0] >= _WIDE and all(
-            [structure == "parallel", rank, cross_layers, hidden_units]
-        )
-
-    def _tower_logits(self, parts: list[tf.Tensor], training: bool) -> tf.Tensor:
-        if not (training and self._rearranged):  # it pays off in the backward pass
-            return super()._tower_logits(parts, training)
-        paths = tf.split(self.linear, len(self.towers), 1)
-        return tf.concat(
-            [parallel_logit(tower, parts, path) for tower, path in zip(self.towers, paths, strict=True)], 1
-        )

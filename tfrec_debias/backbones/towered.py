@@ -40,7 +40,7 @@ class Towered(Backbone):
         def tower() -> keras.Model:
             inputs = keras.Input((width,))
             top = body(inputs, lambda: int(random.integers(2**31)))
-            # A silent start leaves the base rate, and then the linear path, to be learned first.
+            # The last layer starts at zero, so that the base rate and the linear path are learned first.
             return keras.Model(inputs, keras.layers.Dense(1, use_bias=False, kernel_initializer="zeros")(top))
 
         # Each tower's linear path starts as the sum of one coordinate of every field: a bias for each id.
@@ -56,14 +56,11 @@ class Towered(Backbone):
         numbers = self.embedding.layout.dense_width
         return self.logits_of_parts(*tf.split(embedded, [self.embedding.width - numbers, numbers], 1))
 
-    def logits_of_parts(self, fields: tf.Tensor, dense: tf.Tensor, training: bool = False) -> tf.Tensor:
-        parts = [fields, self._expand_numbers(dense)] if self.embedding.layout.dense_width else [fields]
-        logits = self._tower_logits(parts, training) + self.bias
+    def logits_of_parts(self, fields: tf.Tensor, dense: tf.Tensor, training: bool | None = None) -> tf.Tensor:
+        inputs = tf.concat([fields, self._expand_numbers(dense)], 1) if self.embedding.layout.dense_width else fields
+        logits = tf.concat([tower(inputs, training=training) for tower in self.towers], 1)
+        logits = logits + inputs @ self.linear + self.bias
         return logits if len(self.towers) > 1 else tf.reshape(logits, [-1])
-
-    def _tower_logits(self, parts: list[tf.Tensor], training: bool) -> tf.Tensor:
-        inputs = tf.concat(parts, 1)
-        return tf.concat([tower(inputs) for tower in self.towers], 1) + inputs @ self.linear
 
     def copy_from(self, source: Self) -> None:
         self.embedding.table.assign(source.embedding.table)

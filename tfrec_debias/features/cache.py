@@ -70,12 +70,12 @@ class Cache:
         )
 
     def restricted(self, layout: Layout) -> Self:
-        """A view of the first fields only."""
+        """Returns a view of the fields of `layout`, which must be the first of this cache."""
         highest = None if self.highest_ids is None else self.highest_ids[: layout.slots]
         return replace(self, layout=layout, ids=self.ids[:, : layout.slots], highest_ids=highest)
 
     def before_refit(self, encoder: Encoder) -> Self:
-        """A view in which ids that training alone does not know read as unknown."""
+        """Returns a view in which an id that only the validation rows made known reads as unknown."""
         highest = self.layout.first_rows[1:] - 1
         for index, field in enumerate(encoder.layout.fields):
             if (vocabulary := encoder.vocabulary(field.name)) and not vocabulary.buckets:
@@ -90,13 +90,13 @@ class Cache:
         return {"ids": ids, "dense": dense if self.dense_range is None else dense.clip(*self.dense_range, out=dense)}
 
     def id_counts(self, rows: np.ndarray) -> np.ndarray:
-        """How often a pass of `dataset` over `rows` reads each row of the embedding table."""
+        """Counts how often a pass of `dataset` over `rows` reads each row of the embedding table."""
         size = self.layout.table_rows
         counts = sum(np.bincount(batch["ids"].ravel(), minlength=size) for batch in self.batches(rows, 1 << 18))
         return counts + np.bincount(self.layout.unknown_ids, minlength=size) * UNKNOWN_RATE * len(rows)
 
     def batches(self, rows: np.ndarray, batch_size: int | None = None) -> Iterator[Arrays]:
-        """At least one batch, so that no rows give an empty result of the right shape."""
+        """Yields the numbered rows in order. No rows give one empty batch, so that a result has the right shape."""
         batch_size = batch_size or scoring_rows(self.layout.slots + len(self.layout.numeric))
         for start in range(0, max(len(rows), 1), batch_size):
             yield self.take(rows[start : start + batch_size])
@@ -112,7 +112,7 @@ class Cache:
         start: int = 0,
         share: tuple[range, int] = (range(1), 1),
     ) -> tf.data.Dataset:
-        """Batches of `ids`, `dense` and the float32 `columns`, which have an entry for every cached row.
+        """Returns batches of `ids`, `dense` and the `columns` as float32. A column covers all cached rows.
 
         A pass over `rows` is `steps` batches of equal size.
         With a seed the rows are shuffled, anew on each pass, and a few ids are made unknown.
@@ -166,6 +166,6 @@ def _shuffled(rows: np.ndarray, random: np.random.Generator) -> np.ndarray:
 
 
 def spread_evenly(mask: np.ndarray, most: int) -> np.ndarray:
-    """The rows in `mask`, thinned to `most` that are spread over all of them."""
+    """Returns the numbers of at most `most` rows of `mask`, spread evenly over all of them."""
     rows = np.flatnonzero(mask)
     return rows[spread(len(rows), most)]

@@ -14,7 +14,7 @@ _DAY = 86_400
 
 @cache
 def _offset_changes(time_zone: str) -> tuple[np.ndarray, np.ndarray]:
-    """The moments from 1970 to 2100 at which the UTC offset changes, and the offsets around them."""
+    """Returns the moments from 1970 to 2100 at which the UTC offset changes, and the offsets around them."""
 
     def offset(seconds: np.ndarray) -> np.ndarray:
         local = pd.to_datetime(seconds, unit="s", utc=True).tz_convert(time_zone).tz_localize(None)
@@ -32,7 +32,7 @@ def _offset_changes(time_zone: str) -> tuple[np.ndarray, np.ndarray]:
 
 
 def local_calendar(seconds: tf.Tensor, time_zone: str) -> dict[str, tf.Tensor]:
-    """The hour, and the weekday with Monday as 0, of int64 epoch times in any unit that a table may have."""
+    """Returns the hour and the weekday, with Monday as 0, of int64 epoch times in seconds or a finer unit."""
     for _ in ("milliseconds", "microseconds", "nanoseconds"):
         seconds = tf.where(tf.abs(seconds) >= EPOCH_LIMIT, seconds // 1000, seconds)
     moments, offsets = _offset_changes(time_zone)

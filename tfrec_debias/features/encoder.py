@@ -44,7 +44,7 @@ class Encoder(keras.layers.Layer):
         self.crossable = _level_counts(statistics)
         first_cross = len(statistics.categorical) + len(statistics.calendar)
         self._crosses = MappingProxyType(dict(enumerate(statistics.crosses, first_cross)))  # hidden from Keras
-        self._rates = [SortedTable(rates.keys, rates.logits) for rates in statistics.rates]
+        self._target_tables = [SortedTable(each.keys, each.logits) for each in statistics.target_encodings]
         vocabularies = [self.vocabulary(field.name) for field in self.layout.fields]
         self._buckets = np.array([v.buckets if v else 0 for v in vocabularies], np.int64)
         keys, ids = [np.array([-1])], [np.array([PADDING])]  # a lookup table may not be empty
@@ -58,7 +58,7 @@ class Encoder(keras.layers.Layer):
         )
 
     def _entries(self, field: int, vocabulary: Vocabulary) -> tuple[np.ndarray, np.ndarray]:
-        """A field's fingerprints and ids. A word for "nothing" that training did not see as a value means nothing."""
+        """Returns a field's fingerprints and ids. A word such as "N/A" counts as missing, unless training saw it."""
         keys = token_keys(vocabulary.tokens)
         ids = self.layout.first_rows[field] + 1 + np.arange(len(keys))
         if self.layout.fields[field].is_list:
@@ -91,7 +91,7 @@ class Encoder(keras.layers.Layer):
         return self._assemble(ids, lists, columns.__getitem__)
 
     def encode_batch(self, batch: pa.RecordBatch) -> Features:
-        """The same as a call, for text held as Arrow dictionaries: each distinct value is looked up once."""
+        """Encodes a batch whose text is held as Arrow dictionaries, and looks up each distinct value only once."""
         ids, lists = [], []
         if self.statistics.categorical:
             used, codes = zip(*(_used_entries(batch[name]) for name in self.statistics.categorical), strict=True)
@@ -104,12 +104,12 @@ class Encoder(keras.layers.Layer):
         return self._assemble(ids, lists, lambda name: batch[name].to_numpy(zero_copy_only=False))
 
     def unseen(self, tokens: tf.Tensor) -> tf.Tensor:
-        """Which of `tokens`, [batch, categorical features], are neither missing nor in the vocabulary."""
+        """Tells which of `tokens`, [batch, categorical features], are neither missing nor in the vocabulary."""
         fields = np.arange(tokens.shape[1])
         return (self._lookup(tokens, fields) == self.layout.first_rows[fields]) & (tokens != "")
 
     def level(self, name: str, features: Features) -> tf.Tensor:
-        """A `crossable` feature as a number from 0: its id within its field, or a number's quantile bin."""
+        """Returns a `crossable` feature as [batch] numbers from 0: its id in its field, or its quantile bin."""
         numeric = self.layout.numeric
         if name in numeric:
             rank = features["dense"][:, len(numeric) + numeric.index(name)]
@@ -139,15 +139,15 @@ class Encoder(keras.layers.Layer):
             dense = tf.zeros([tf.shape([*ids, *lists][0])[0], 0])
         plain = {"ids": tf.concat(ids, 1) if ids else tf.zeros([tf.shape(dense)[0], 0], tf.int32), "dense": dense}
         crosses = [self._cross(plain, field) for field in self._crosses]
-        for rates, table in zip(statistics.rates, self._rates, strict=True):
-            computed.append(table(self.group_key(rates.columns, plain)))
+        for encoding, table in zip(statistics.target_encodings, self._target_tables, strict=True):
+            computed.append(table(self.group_key(encoding.columns, plain)))
         return {
             "ids": tf.concat([plain["ids"], *crosses, *lists], 1),
             "dense": tf.concat([dense, *(values[:, None] for values in computed)], 1),
         }
 
     def _lookup(self, tokens: tf.Tensor, fields: np.ndarray | int) -> tf.Tensor:
-        """The ids of `tokens`, each in its field; `fields` must broadcast to their shape."""
+        """Returns the id of each token in its field. `fields` must broadcast to the shape of `tokens`."""
         tokens = tf.convert_to_tensor(tokens, tf.string)
         ids = self.table.lookup(fingerprint(tokens) + fields)
         # Regular expressions are slow, so only what the vocabulary does not know is respelled.
@@ -167,7 +167,7 @@ class Encoder(keras.layers.Layer):
         return tokens
 
     def _list_ids(self, text: tf.Tensor, name: str) -> tf.Tensor:
-        """The entries in the order in which they are kept, so that their order in the list does not matter.
+        """Returns the ids of each list, [batch, slots], in an order that does not depend on how it was written.
 
         First come the known ones, the most frequent first; then those that nearly every list has; then an unknown
         one; and only then the repeats, in the same order.
@@ -198,12 +198,12 @@ class Encoder(keras.layers.Layer):
         return number % (self.layout.fields[field].rows - 1) + 1
 
     def exact_shape(self, field: int) -> list[int] | None:
-        """How many levels each member of a cross has; None if the cross is hashed, or the field is none."""
+        """Returns how many levels each member of a cross has, or None if the field is hashed or is not a cross."""
         counts = [self.crossable[name] for name in self._crosses.get(field, ())]
         return counts if counts and prod(counts) == self.layout.fields[field].rows - 1 else None
 
     def for_warm_start(self) -> Statistics:
-        """Hashing a cross once it has grown would mix up what its rows have learned."""
+        """Returns the statistics with exact crosses marked to stay so, since hashing would mix up their rows."""
         exact = {index for index, field in enumerate(self._crosses) if self.exact_shape(field)}
         return replace(self.statistics, growing_crosses=tuple(sorted({*exact, *self.statistics.growing_crosses})))
 
@@ -231,7 +231,7 @@ def _place_among_equals(rising: tf.Tensor) -> tf.Tensor:
 
 
 def _level_counts(statistics: Statistics) -> dict[str, int]:
-    """Of each feature that can be crossed, the fields first."""
+    """Counts the levels of each feature that can be crossed. The embedded features come first."""
     counts = {name: vocabulary.size + 1 for name, vocabulary in statistics.categorical.items()}
     counts |= {part: calendar.SIZES[part] + 1 for part in statistics.calendar}
     return counts | dict.fromkeys(statistics.numeric, _CROSS_BINS)
@@ -246,7 +246,7 @@ def _layout(statistics: Statistics) -> Layout:
         rows = min(prod(levels[name] for name in cross), most, _MOST_CROSS_ROWS) + 1
         crosses.append(Field(" x ".join(cross), rows, is_cross=True))
     computed = [f"{wave}({part})" for part in statistics.calendar if statistics.cyclic for wave in ("sin", "cos")]
-    computed += [f"rate({', '.join(rates.columns)})" for rates in statistics.rates]
+    computed += [f"rate({', '.join(each.columns)})" for each in statistics.target_encodings]
     lists = [Field(name, v.size + 1, v.slots, is_list=True) for name, v in statistics.multi_valued.items()]
-    flagged = tuple(name for name, scale in statistics.numeric.items() if scale.missing)
+    flagged = tuple(name for name, column in statistics.numeric.items() if column.missing)
     return Layout((*fields, *crosses, *lists), tuple(statistics.numeric), flagged, tuple(computed))

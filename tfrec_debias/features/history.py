@@ -13,8 +13,8 @@ from tfrec_debias.data.logs.frontier import Frontier
 from tfrec_debias.data.logs.log import Log
 from tfrec_debias.features.encoder import Encoder
 from tfrec_debias.features.layout import PADDING
-from tfrec_debias.features.rates import Tally
 from tfrec_debias.features.statistics import UNSEEN_GROUP, Statistics
+from tfrec_debias.features.target_encoding import Tally
 
 _FEATURES, _TALLIES, _LAST_ROWS = "features.json", "rates.npz", "last_rows.npz"
 _PLAIN = ("waiting_until", "unobserved_rate")
@@ -24,7 +24,7 @@ _PLAIN = ("waiting_until", "unobserved_rate")
 class History:
     served: Statistics
     confounders: Statistics | None
-    tallies: list[Tally]  # one for each group of `rates`
+    tallies: list[Tally]  # one for each target encoding
     kinds: dict[str, Kind]
     expression_kinds: dict[str, Kind]
     frontier: Frontier | None
@@ -33,7 +33,7 @@ class History:
     tallies_have_scale: bool = False  # format 1 added up the weights as the table had them
 
     def check_sequel(self, log: Log) -> list[str]:
-        """Notes on the log of a run that continues this one."""
+        """Returns notes for the user on the log of a run that continues this one."""
         if log.time is None:
             return ["Without data.time, every row counts as new. Give none that the earlier run has learned from."]
         if self.waiting_until is not None and log.time[~log.candidate].min() > self.waiting_until:
@@ -43,7 +43,7 @@ class History:
     def carry_over(
         self, encoder: Encoder, confounders: Encoder | None, table_rows: int, weight_unit: float
     ) -> tuple[np.ndarray, list[Tally]]:
-        """For a run whose vocabularies have grown: the earlier row of each of its `table_rows`, and the tallies."""
+        """Returns the earlier row of each of a later run's `table_rows`, and the tallies under that run's keys."""
         old = Encoder(self.served)
         origins = row_origins(old, encoder)
         if confounders and self.confounders:
@@ -53,12 +53,12 @@ class History:
             bins = old_confounders.layout.table_rows + np.arange(table_rows - len(origins) - len(categories))
             origins = np.append(origins, np.append(categories, bins) + old.layout.table_rows - 1)
         tallies = [(keys, counts / (weight_unit if self.tallies_have_scale else 1)) for keys, counts in self.tallies]
-        groups = zip(tallies, encoder.statistics.rates, strict=True)
-        return origins, [renumbered(tally, rates.columns, old, encoder) for tally, rates in groups]
+        groups = zip(tallies, encoder.statistics.target_encodings, strict=True)
+        return origins, [renumbered(tally, encoding.columns, old, encoder) for tally, encoding in groups]
 
     def write(self, folder: Path) -> None:
         statistics = {
-            "served": self.served.without_rates().without_tokens().to_json(),
+            "served": self.served.without_label_rates().without_tokens().to_json(),
             "confounders": self.confounders and self.confounders.without_tokens().to_json(),
             "until": self.frontier and self.frontier.time,
         }
@@ -92,7 +92,7 @@ class History:
 
 
 def row_origins(old: Encoder, new: Encoder) -> np.ndarray:
-    """For each row of the new embedding table, the old row of the same token; for a new token, the unknown row."""
+    """Maps each row of the new embedding table to its token's old row. A new token gets the unknown row."""
     origins = [np.array([PADDING])]
     for index, (before, after) in enumerate(zip(old.layout.fields, new.layout.fields, strict=True)):
         origin = np.zeros(after.rows, np.int64)
@@ -105,7 +105,7 @@ def row_origins(old: Encoder, new: Encoder) -> np.ndarray:
 
 
 def renumbered(tally: Tally, columns: list[str], old: Encoder, new: Encoder) -> Tally:
-    """A group's key depends on the sizes of its vocabularies."""
+    """Gives a tally the keys of the new encoder, since a group's key depends on the sizes of its vocabularies."""
     old_keys, counts = tally
     rest, keys, scale = old_keys, np.zeros_like(old_keys), 1
     for name in reversed(columns):

@@ -34,7 +34,7 @@ class Layout:
     fields: tuple[Field, ...]
     numeric: tuple[str, ...] = ()
     flagged: tuple[str, ...] = ()  # the numeric features that have a missing flag
-    computed: tuple[str, ...] = ()  # sines and cosines, and then the logits of group rates
+    computed: tuple[str, ...] = ()  # sines and cosines, and then the target encodings
 
     @classmethod
     def from_config(cls, config: Mapping[str, Any]) -> Self:
@@ -43,7 +43,7 @@ class Layout:
 
     @cached_property
     def first_rows(self) -> np.ndarray:
-        """Where each field starts in the table, and at the end the table's size."""
+        """The row at which each field starts in the table. One more entry, the last, is the table's size."""
         return np.cumsum([PADDING + 1, *(field.rows for field in self.fields)], dtype=np.int32)
 
     @cached_property
@@ -52,7 +52,7 @@ class Layout:
 
     @cached_property
     def first_slots(self) -> np.ndarray:
-        """Where each field starts among the columns of `ids`, and at the end their number."""
+        """The column of `ids` at which each field starts. One more entry, the last, is the number of columns."""
         return np.cumsum([0, *(field.slots for field in self.fields)])
 
     def slots_of(self, field: int) -> slice:

@@ -1,4 +1,4 @@
-"""Which entries of lists are worth a slot: not the one that pads them, and last those that nearly all have."""
+"""Decides how many slots a list gets, and finds the entries that only pad lists or that nearly all lists have."""
 
 import numpy as np
 import pandas as pd
@@ -36,7 +36,7 @@ class ListSample:
         return self._tokens.filter(self._lists_with > _UBIQUITOUS * self._count).to_pylist()
 
     def padding(self) -> list[str]:
-        """The suspects are the entry that repeats most, the usual pads, and any entry that all lists have."""
+        """Finds the pad, if any. It tests the most repeated entry, the usual pads, and entries that all lists have."""
         repeats = np.bincount(self._entry, minlength=len(self._tokens)) - self._lists_with
         usual = pc.is_in(self._tokens, pa.array(USUAL_PADS)).to_numpy(zero_copy_only=False)
         in_all = self._lists_with == len(np.unique(self._owner))
@@ -65,7 +65,7 @@ class ListSample:
 
 
 def _are_sorted(entry: np.ndarray, owner: np.ndarray) -> bool:
-    """Whether pairs of neighbours recur, and never the other way round."""
+    """Lists count as sorted if pairs of neighbouring entries recur, and never in the opposite order."""
     neighbours = (np.diff(owner) == 0) & (np.diff(entry) != 0)
     first, second = entry[:-1][neighbours].astype(np.int64), entry[1:][neighbours].astype(np.int64)
     pairs = np.unique(first << 32 | second)
@@ -73,7 +73,7 @@ def _are_sorted(entry: np.ndarray, owner: np.ndarray) -> bool:
 
 
 def _at_the_ends(entry: np.ndarray, owner: np.ndarray, token: int) -> tuple[np.ndarray, np.ndarray]:
-    """For each time that `token` occurs: whether its list has no other entry before it, and whether none after it."""
+    """Tells for each occurrence of `token` whether no other entry comes before it, and whether none follows it."""
     others, places = np.append(0, np.cumsum(entry != token)), np.flatnonzero(entry == token)
     start, end = np.searchsorted(owner, owner[places]), np.searchsorted(owner, owner[places], side="right")
     return others[places] == others[start], others[places] == others[end]

@@ -1,4 +1,4 @@
-"""Integer keys to numbers, in stock ops and without a resource that an export would have to track."""
+"""Looks up numbers by integer keys, with stock ops and without a resource that an export would have to track."""
 
 import numpy as np
 import tensorflow as tf

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 import tensorflow as tf
 
-from tfrec_debias.features.statistics import LARGEST, QUANTILES, Scale
+from tfrec_debias.features.statistics import LARGEST, QUANTILES, Distribution
 
 STRETCH = 3.0
 _MOST_SPREADS = 1e15
@@ -13,7 +13,7 @@ _MANY_FEATURES, _COARSE_QUANTILES = 64, 8
 
 
 def asinh(x: tf.Tensor) -> tf.Tensor:
-    """For x below 1e19. TensorFlow's own is not vectorised, and takes five times as long."""
+    """Holds for x below 1e19. TensorFlow's own asinh is not vectorised, and takes five times as long."""
     square = tf.square(x)
     return tf.sign(x) * tf.math.log1p(tf.abs(x) + square / (1 + tf.sqrt(1 + square)))
 
@@ -27,15 +27,15 @@ class NumericEncoding:
     A missing value takes the place of the median.
     """
 
-    def __init__(self, scales: Sequence[Scale]) -> None:
-        self._center = np.array([scale.center for scale in scales], np.float32)
-        self._spread = np.array([scale.spread for scale in scales], np.float32)
-        self._flagged = np.flatnonzero([scale.missing for scale in scales])
-        self._knots = np.array([scale.quantiles for scale in scales], np.float32).reshape(-1, QUANTILES + 1)
-        self._rank = self._coarse_rank if len(scales) > _MANY_FEATURES else self._fine_rank
+    def __init__(self, columns: Sequence[Distribution]) -> None:
+        self._center = np.array([column.center for column in columns], np.float32)
+        self._spread = np.array([column.spread for column in columns], np.float32)
+        self._flagged = np.flatnonzero([column.missing for column in columns])
+        self._knots = np.array([column.quantiles for column in columns], np.float32).reshape(-1, QUANTILES + 1)
+        self._rank = self._coarse_rank if len(columns) > _MANY_FEATURES else self._fine_rank
 
     def __call__(self, values: tf.Tensor) -> tf.Tensor:
-        """[features, batch], in which columns are stacked and searched fastest, to [batch, 2 * features + flags]."""
+        """Maps [features, batch] to [batch, 2 * features + flags]. That input shape is the fastest to search."""
         missing, center = tf.math.is_nan(values), self._center[:, None]
         values = tf.clip_by_value(tf.where(missing, center, values), -LARGEST, LARGEST)
         spreads = tf.clip_by_value((values - center) / self._spread[:, None], -_MOST_SPREADS, _MOST_SPREADS)
@@ -51,12 +51,12 @@ class NumericEncoding:
         return (tf.cast(step, tf.float32) + within) / QUANTILES
 
     def _coarse_rank(self, values: tf.Tensor) -> tf.Tensor:
-        """A sum of a few ramps. With many features, the search would take longer than the network does."""
+        """Adds up a few ramps, because with many features a search would take longer than the network does."""
         knots = self._knots.T[:: QUANTILES // _COARSE_QUANTILES, :, None]
         slopes = 6 / np.maximum(np.diff(knots, axis=0), 1e-30)  # relu6 is a clip in one op
         ramps = [tf.nn.relu6((values - start) * slope) for start, slope in zip(knots, slopes, strict=False)]
         return tf.add_n(ramps) / (6 * _COARSE_QUANTILES)
 
     def unscale(self, feature: int, scaled: float) -> float:
-        """The value in the column's own unit."""
+        """Turns a scaled value back into the column's own unit."""
         return float(self._center[feature]) + float(self._spread[feature]) * float(np.sinh(scaled / STRETCH))

@@ -1,4 +1,4 @@
-"""Ranks pairs of features as crosses, by the stacking paper's CTR_diff and high_freq_count (its section 3.1.2)."""
+"""Chooses crosses from the data: of the user with item attributes, and of pairs that differ in their label rate."""
 
 from collections.abc import Mapping
 from itertools import combinations
@@ -9,12 +9,15 @@ import pandas as pd
 import pyarrow as pa
 
 from tfrec_debias._threads import in_threads
+from tfrec_debias.config import DataConfig, FeaturesConfig
 from tfrec_debias.data.logs.log import Log
 from tfrec_debias.features.cache import spread_evenly
 from tfrec_debias.features.encoder import Encoder
+from tfrec_debias.features.statistics import Statistics
 
 _TIE = 0.01
 _SAMPLE, _MOST_COLUMNS = 500_000, 32
+_CROSSED_LEVELS, _MOST_USER_CROSSES = 32, 8
 
 
 class Screened(TypedDict):
@@ -23,8 +26,25 @@ class Screened(TypedDict):
     high_freq_count: int
 
 
+def user_crosses(log: Log, data: DataConfig, features: FeaturesConfig, statistics: Statistics) -> list[list[str]]:
+    """Crosses the user with each small item attribute. A few ratings teach such weights better than a network."""
+    wanted, user = features.user_crosses, data.user
+    if not (data.target.is_rating if wanted is None else wanted) or user not in statistics.categorical:
+        return []
+    assert user and log.user is not None
+    rows = np.flatnonzero(log.outcomes.observed)
+    rows = rows[np.argsort(log.user[rows], kind="stable")]
+    same_user, crosses = np.diff(log.user[rows]) == 0, []
+    for name, vocabulary in statistics.categorical.items():
+        listed = any({user, name} == set(cross) for cross in features.crosses)
+        if name != data.item and not listed and 1 < vocabulary.size <= _CROSSED_LEVELS:
+            changes = np.diff(log.column(name).combine_chunks().indices.to_numpy()[rows]) != 0
+            crosses += [[user, name]] if (changes & same_user).any() else []
+    return crosses[:_MOST_USER_CROSSES]
+
+
 def screen_crosses(log: Log, encoder: Encoder, least_rows: int) -> list[Screened]:
-    """Reads a sample of the labelled training rows."""
+    """Ranks pairs by the stacking paper's CTR_diff and high_freq_count (its section 3.1.2), on a sample of rows."""
     chosen = spread_evenly(log.outcomes.labelled & ~log.validation, _SAMPLE)
 
     def encode(batch: pa.RecordBatch) -> dict[str, np.ndarray]:
@@ -73,6 +93,6 @@ def rank_crosses(levels: Mapping[str, np.ndarray], label: np.ndarray, least_rows
 
 
 def _number_frequent(level: np.ndarray, least_rows: int) -> tuple[np.ndarray, int]:
-    """Each row's level as a number from 1, or 0 if it is rare; and how many numbers there are."""
+    """Returns each row's level as a number from 1, or 0 if it is rare, and how many numbers there are."""
     frequent = np.bincount(level) >= least_rows
     return (frequent.cumsum() * frequent)[level], int(frequent.sum()) + 1

@@ -11,20 +11,21 @@ import numpy as np
 import tensorflow as tf
 
 from tfrec_debias._threads import in_threads
-from tfrec_debias.config import Config
+from tfrec_debias.config import Config, FeaturesConfig
 from tfrec_debias.config.keywords import to_config
 from tfrec_debias.data.logs.delays import end_of
 from tfrec_debias.data.logs.launches import without_rows_before_launch
 from tfrec_debias.data.logs.loading import read_log
 from tfrec_debias.data.logs.log import Log
 from tfrec_debias.data.logs.thinning import thin
-from tfrec_debias.data.tables.reader import Reader
+from tfrec_debias.data.tables.inputs import feature_kinds
+from tfrec_debias.data.tables.reader import Reader, notation_of
 from tfrec_debias.features.cache import Cache
+from tfrec_debias.features.columns import Columns, fit_statistics
 from tfrec_debias.features.encoder import Encoder
 from tfrec_debias.features.history import History
-from tfrec_debias.features.rates import NO_TALLY, RateLearner, Tally
-from tfrec_debias.features.screening import Screened, screen_crosses
-from tfrec_debias.features.statistics import fit_statistics
+from tfrec_debias.features.screening import Screened, screen_crosses, user_crosses
+from tfrec_debias.features.target_encoding import NO_TALLY, Tally, TargetEncoder
 
 _KEYED_ROWS = 1 << 17
 
@@ -93,12 +94,9 @@ def _encode(config: Config, folder: TemporaryDirectory[str], earlier: History | 
     reader = Reader.for_config(config, earlier.expression_kinds if earlier else None)
     continued: dict[str, Any] = {"after": earlier.frontier, "kinds": earlier.kinds} if earlier else {}
     log = read_log(config, reader, Path(folder.name), **continued)
-    encoder = Encoder(fit_statistics(log, config, earlier.served if earlier else None))
-    encoder, screening = (encoder, []) if earlier else _with_screened_crosses(encoder, log, config)
-    confounders = None
-    if config.features.propensity_only:
-        confounders = Encoder(fit_statistics(log, config, earlier.confounders if earlier else None, confounders=True))
-    # Only now, or being in a vocabulary would tell that an id was clicked.
+    encoder, confounders = _fit_encoders(log, config, earlier)
+    encoder, screening = (encoder, []) if earlier else _with_screened_crosses(encoder, log, config.features)
+    # Thinning comes after the vocabularies. Otherwise, being in one would tell that an id was clicked.
     log = thin(log, config, earlier.unobserved_rate if earlier else None)
     log = without_rows_before_launch(log, config)
     cache = Cache.write(log, encoder, Path(folder.name), confounders)
@@ -106,7 +104,7 @@ def _encode(config: Config, folder: TemporaryDirectory[str], earlier: History | 
     if earlier:
         log.notes.extend(earlier.check_sequel(log))
         origins, tallies = earlier.carry_over(encoder, confounders, cache.layout.table_rows, log.weight_unit)
-    encoder, tallies = _with_rates(encoder, log, config, cache, tallies)
+    encoder, tallies = _with_target_encodings(encoder, log, config, cache, tallies)
 
     is_waiting = log.outcomes.pending.any()
     history = History(
@@ -122,28 +120,46 @@ def _encode(config: Config, folder: TemporaryDirectory[str], earlier: History | 
     return EncodedTable(config, reader, log, encoder, cache, screening, history, origins, folder)
 
 
-def _with_screened_crosses(encoder: Encoder, log: Log, config: Config) -> tuple[Encoder, list[Screened]]:
-    if not (count := config.features.screened_crosses):
+def _fit_encoders(log: Log, config: Config, earlier: History | None) -> tuple[Encoder, Encoder | None]:
+    """Fits an encoder to the served features, and another to any that only the propensity model sees."""
+    data, features = config.data, config.features
+    # A candidate is no evidence that a category is common, and a refit will learn validation's ids.
+    train, held_out = ~log.validation & ~log.candidate, log.validation & ~log.candidate
+    shipped, kinds = ~log.candidate if config.training.refit else train, feature_kinds(config)
+    columns = Columns(log.column, kinds, notation_of(data), train, shipped, held_out, ~log.validation, log.notes)
+    served = fit_statistics(columns, features, earlier.served if earlier else None)
+    if not earlier:
+        served = replace(served, crosses=served.crosses + user_crosses(log, data, features, served))
+    if not features.propensity_only:
+        return Encoder(served), None
+    columns = replace(columns, kinds={name: log.kinds[name] for name in features.propensity_only})
+    plain = features.model_copy(update={"calendar": [], "cyclic": False, "crosses": [], "rates": []})
+    return Encoder(served), Encoder(fit_statistics(columns, plain, earlier.confounders if earlier else None))
+
+
+def _with_screened_crosses(encoder: Encoder, log: Log, features: FeaturesConfig) -> tuple[Encoder, list[Screened]]:
+    if not (count := features.screened_crosses):
         return encoder, []
-    ranking, crosses = screen_crosses(log, encoder, config.features.screening_min_rows), encoder.statistics.crosses
+    ranking, crosses = screen_crosses(log, encoder, features.screening_min_rows), encoder.statistics.crosses
     new = [entry["cross"] for entry in ranking if set(entry["cross"]) not in map(set, crosses)]
     return Encoder(replace(encoder.statistics, crosses=crosses + new[:count])), ranking
 
 
-def _with_rates(
+def _with_target_encodings(
     encoder: Encoder, log: Log, config: Config, cache: Cache, earlier: list[Tally] | None
 ) -> tuple[Encoder, list[Tally]]:
-    """Also writes each row's rates into the cache: the one place where training does not see what serving would."""
+    """Fits the target encodings, and caches each row's own. Only here does training see other values than serving."""
     if not (groups := config.features.rates):
         return encoder, []
-    learner, tables, tallies = RateLearner(log, config, continues=bool(earlier)), [], []
+    learner = TargetEncoder(log, config.data, config.features, config.training, continues=bool(earlier))
+    tables, tallies = [], []
     parts = [{"ids": ids} for ids in np.array_split(cache.ids, len(cache) // _KEYED_ROWS + 1)]
     for column, group in enumerate(groups, -len(groups)):
         keys = np.concatenate([*map(np.asarray, in_threads(partial(encoder.group_key, group), parts))])
         table, cache.dense[:, column], tally = learner.fit(group, keys, earlier[column] if earlier else NO_TALLY)
         tables.append(table)
         tallies.append(tally)
-    return Encoder(replace(encoder.statistics, rates=tables)), tallies
+    return Encoder(replace(encoder.statistics, target_encodings=tables)), tallies
 
 
 def encode(table: Any, **settings: Any) -> EncodedTable:

@@ -16,7 +16,7 @@ def fingerprint(tokens: Any) -> tf.Tensor:
 
 
 def token_keys(tokens: Sequence[str]) -> np.ndarray:
-    """The fingerprints of a vocabulary, in which a placeholder counts as the category that it stands for."""
+    """Returns the fingerprints of a vocabulary. A placeholder counts as the category that it stands for."""
     keys = np.array(fingerprint(np.array(tokens, object)))
     for place, token in enumerate(tokens):
         if token.startswith(_OPENING) and (digits := token[len(_OPENING) : -1]).isdecimal() and len(digits) < 20:
@@ -33,7 +33,7 @@ def conceal(tokens: Sequence[str]) -> list[str]:
 
 
 def resolve(known: Sequence[str], values: pa.Array) -> tuple[list[str], np.ndarray]:
-    """`known`, with each placeholder that stands for one of a log's distinct `values` replaced; and which those are."""
+    """Replaces the placeholders in `known` that stand for one of `values`. Also tells which `values` are known."""
     if not known:
         return [], np.zeros(len(values), bool)
     texts = ["", *values.to_pylist()]

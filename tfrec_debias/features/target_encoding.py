@@ -1,4 +1,4 @@
-"""Smoothed label rates of groups (Eq. 1 of the stacking paper), which never hold a row's own label or its future."""
+"""Target encoding: the smoothed label rate of a row's group (Eq. 1 of the stacking paper), from other rows' labels."""
 
 from collections.abc import Iterator
 
@@ -6,10 +6,10 @@ import numpy as np
 import pandas as pd
 from scipy.special import logit
 
-from tfrec_debias.config import Config
+from tfrec_debias.config import DataConfig, FeaturesConfig, TrainingConfig
 from tfrec_debias.data.logs.log import Log
 from tfrec_debias.errors import InputError
-from tfrec_debias.features.statistics import UNSEEN_GROUP, GroupRates
+from tfrec_debias.features.statistics import UNSEEN_GROUP, TargetEncoding
 
 Tally = tuple[np.ndarray, np.ndarray]
 """The keys of groups, and their counts: [positives and rows, groups]."""
@@ -18,28 +18,30 @@ NO_TALLY: Tally = np.zeros(0, np.int64), np.zeros((2, 0))
 _DAY, _FEWEST_PERIODS, _MOST_PERIODS, _FOLDS = 86_400, 8, 64, 5
 
 
-class RateLearner:
+class TargetEncoder:
     """A row of the log sees the training rows of earlier periods, or without a time those of the other folds."""
 
-    def __init__(self, log: Log, config: Config, *, continues: bool = False) -> None:
-        self._label, self._smoothing = log.outcomes.label, config.features.rate_smoothing
+    def __init__(
+        self, log: Log, data: DataConfig, features: FeaturesConfig, training: TrainingConfig, *, continues: bool
+    ) -> None:
+        self._label, self._smoothing = log.outcomes.label, features.rate_smoothing
         self._weight = log.outcomes.weight * log.outcomes.labelled
-        self._shipped = np.ones(len(log), bool) if config.training.refit else ~log.validation
+        self._shipped = np.ones(len(log), bool) if training.refit else ~log.validation
         self._timed = log.time is not None
         if log.time is None:
-            folds = np.random.default_rng([config.training.seed, 4]).integers(_FOLDS, size=len(log))
+            folds = np.random.default_rng([training.seed, 4]).integers(_FOLDS, size=len(log))
             self._parts = self._arrivals = _rows_of_each(np.where(log.validation, _FOLDS, folds), _FOLDS + 1)
         else:
             starts = _period_starts(log.time[~log.validation & ~log.candidate], continues)
             # A label counts from the period in which it became final, as it will at serving.
             self._parts, self._arrivals = (
                 _rows_of_each(np.searchsorted(starts, log.time + delay, side="right"), len(starts) + 1)
-                for delay in (0, config.data.window_seconds)
+                for delay in (0, data.window_seconds)
             )
         self._teaches = ~log.validation
 
-    def fit(self, columns: list[str], keys: np.ndarray, earlier: Tally) -> tuple[GroupRates, np.ndarray, Tally]:
-        """The table that serving reads and the value of each row of the log, both as logits; and the counts."""
+    def fit(self, columns: list[str], keys: np.ndarray, earlier: Tally) -> tuple[TargetEncoding, np.ndarray, Tally]:
+        """Returns the table of logits that serving reads, the logit of each row of the log, and the counts."""
         earlier_keys, earlier_counts = earlier
         group, distinct = pd.factorize(np.append(earlier_keys, keys))  # the earlier groups keep their places
         group = group[len(earlier_keys) :]
@@ -50,10 +52,10 @@ class RateLearner:
         counts = before + self._counts(group, np.flatnonzero(self._shipped), len(distinct))
         seen = np.flatnonzero(known & (counts[1] > 0))
         logits = np.append(self._logits(counts, seen), self._overall(counts))
-        return GroupRates(columns, distinct[seen], logits), values, (distinct, counts)
+        return TargetEncoding(columns, distinct[seen], logits), values, (distinct, counts)
 
     def _histories(self, group: np.ndarray, before: np.ndarray) -> Iterator[tuple[np.ndarray, np.ndarray]]:
-        """Each part's rows, with the counts that they may see."""
+        """Yields the rows of each period or fold, with the counts that those rows may see."""
         size = before.shape[1]
         counts = before + (0 if self._timed else self._counts(group, np.flatnonzero(self._teaches), size))
         for rows, arrived in zip(self._parts, self._arrivals, strict=True):
@@ -63,7 +65,7 @@ class RateLearner:
                 counts += own
 
     def _counts(self, group: np.ndarray, rows: np.ndarray, size: int) -> np.ndarray:
-        """[positives and rows, groups]"""
+        """Returns the weighted positives and rows of each group, with the shape [2, groups]."""
         group, weight = group[rows], self._weight[rows]
         return np.array([np.bincount(group, each, size) for each in (weight * self._label[rows], weight)], np.float64)
 
@@ -83,7 +85,7 @@ def _rows_of_each(part: np.ndarray, count: int) -> list[np.ndarray]:
 
 
 def _period_starts(training: np.ndarray, continues: bool) -> np.ndarray:
-    """About one for each day, but of equal size, so that a stray date cannot squeeze all other rows into one."""
+    """Cuts about one period for each day. They have equal sizes, so that a stray date cannot distort them."""
     count = np.clip(len(pd.unique(training // _DAY)), _FEWEST_PERIODS, _MOST_PERIODS)
     starts = np.unique(np.quantile(training, np.arange(count) / count, method="higher"))
     if len(starts) < 3 and not continues:

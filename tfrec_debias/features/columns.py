@@ -1,0 +1,122 @@
+"""Fits the encoder's statistics to columns of raw values."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from tfrec_debias._threads import in_threads
+from tfrec_debias.config import FeaturesConfig
+from tfrec_debias.data.cells.kinds import Kind, Notation, convert
+from tfrec_debias.data.sampling import spread
+from tfrec_debias.features.lists import ListSample, count_slots
+from tfrec_debias.features.statistics import LARGEST, QUANTILES, Distribution, Statistics, TargetEncoding, Vocabulary
+from tfrec_debias.features.tokens import resolve
+
+QUANTILE_SAMPLE = 200_000
+
+
+@dataclass(frozen=True)
+class Columns:
+    """The columns to fit, and masks that say what each row counts for."""
+
+    read: Callable[[str], pa.ChunkedArray]  # gives text as Arrow dictionaries
+    kinds: dict[str, Kind]
+    notation: Notation
+    train: np.ndarray  # the rows that order a vocabulary
+    shipped: np.ndarray  # the rows that the shipped model learns from, which decide what a vocabulary holds
+    held_out: np.ndarray  # the rows on which the share of unseen categories is measured
+    measured: np.ndarray  # the rows that give the quantiles of numbers
+    notes: list[str]  # fitting appends what the user should know
+
+
+def fit_statistics(columns: Columns, features: FeaturesConfig, earlier: Statistics | None = None) -> Statistics:
+    """Fits every column. Trained weights depend on any `earlier` statistics, so those only gain new categories."""
+    named = {kind: [name for name, own in columns.kinds.items() if own is kind] for kind in Kind}
+    known = earlier.categorical | earlier.multi_valued if earlier else {}
+
+    def vocabularies(names: list[str]) -> dict[str, Vocabulary]:
+        fitted = in_threads(lambda name: _fit_vocabulary(columns, name, features, known.get(name)), names)
+        return dict(zip(names, fitted, strict=True))
+
+    categorical, multi_valued = vocabularies(named[Kind.CATEGORY]), vocabularies(named[Kind.LIST])
+    if earlier:
+        return replace(earlier, categorical=categorical, multi_valued=multi_valued)
+    sample = np.flatnonzero(columns.measured)[spread(int(columns.measured.sum()), QUANTILE_SAMPLE)]
+    return Statistics(
+        categorical=categorical,
+        multi_valued=multi_valued,
+        numeric={name: _fit_distribution(columns.read(name).to_numpy()[sample]) for name in named[Kind.NUMBER]},
+        calendar=list(features.calendar),
+        crosses=features.crosses,
+        cyclic=features.cyclic,
+        target_encodings=[TargetEncoding(group) for group in features.rates],
+        time=named[Kind.TIME][0] if features.calendar else None,
+        time_zone=columns.notation.time_zone,
+        rows=int(columns.train.sum()),
+        na_is_missing=columns.notation.na_is_missing,
+    )
+
+
+def _fit_vocabulary(columns: Columns, name: str, features: FeaturesConfig, earlier: Vocabulary | None) -> Vocabulary:
+    column, train, shipped = columns.read(name).combine_chunks(), columns.train, columns.shipped
+    tokens, codes = column.dictionary, column.indices.to_numpy()
+    counts = [np.bincount(codes[rows], minlength=len(tokens)) for rows in (train, shipped)]
+    empty = pc.equal(tokens, "").to_numpy(zero_copy_only=False)
+    slots, missing = 1, float(counts[1][empty].sum() / counts[1].sum())
+    padding, ubiquitous = [], []
+    if columns.kinds[name] is Kind.LIST:
+        lists = pc.split_pattern(tokens, ",")
+        entries = convert(pc.list_flatten(lists), Kind.CATEGORY, columns.notation).dictionary_encode()
+        tokens, entry = entries.dictionary, entries.indices.to_numpy()
+        sample = ListSample(pa.ListArray.from_arrays(lists.offsets, entries.indices), codes[shipped], tokens)
+        if earlier:
+            padding = resolve(earlier.padding, tokens)[0]
+        elif features.padding and name in features.padding:
+            padding = convert(pa.array([features.padding[name]]), Kind.CATEGORY).to_pylist()
+        elif padding := sample.padding():
+            columns.notes.append(
+                f"{padding[0]!r} pads the lists in {name!r}, and is ignored. features.padding sets that."
+            )
+        ubiquitous, owner = sample.ubiquitous(), pc.list_parent_indices(lists).to_numpy()
+        filled = ~pc.is_in(tokens, pa.array(["", *padding])).to_numpy(zero_copy_only=False)
+        lengths = np.bincount(owner, filled[entry], len(lists))[codes[shipped]]
+        slots = max(count_slots(lengths, features.max_list_length), earlier.slots if earlier else 1)
+        if cut := int((lengths > slots).sum()):
+            columns.notes.append(
+                f"{cut:,} lists in {name!r} are cut to {slots} entries. features.max_list_length sets that."
+            )
+        counts = [filled * np.bincount(entry, c[owner], len(tokens)) for c in counts]
+    if name in features.hashed:
+        return Vocabulary([], 0, features.hashed[name], slots, missing, padding=padding)
+
+    old, is_old = resolve(earlier.tokens if earlier else [], tokens)
+    table = pa.table({"token": tokens, "train": counts[0], "shipped": counts[1], "code": np.arange(len(tokens))})
+    table = table.filter((counts[1] >= features.min_count) & ~is_old)
+    table = table.sort_by([("train", "descending"), ("token", "ascending")])
+    if earlier and len(table) and len(old) >= features.max_vocabulary:
+        columns.notes.append(f"{name!r} has reached features.max_vocabulary, so its new values count as unseen.")
+    table = table.slice(0, features.max_vocabulary - len(old))
+    trained = table["code"].to_numpy()[table["train"].to_numpy() >= features.min_count]
+    unseen = 0.0
+    if columns.kinds[name] is Kind.CATEGORY and columns.held_out.any():
+        seen = is_old | empty
+        seen[trained] = True
+        unseen = float(1 - seen[codes[columns.held_out]].mean())
+    known = old + table["token"].to_pylist()
+    places = [known.index(token) for token in ubiquitous if token in known]
+    return Vocabulary(known, len(old) + len(trained), 0, slots, missing, unseen, padding, sorted(places))
+
+
+def _fit_distribution(values: np.ndarray) -> Distribution:
+    finite = np.sort(values[np.isfinite(values)]).astype(np.float64).clip(-LARGEST, LARGEST)
+    missing = float(np.isnan(values).mean())
+    if not len(finite):
+        finite = np.zeros(1)
+    shares = np.r_[0.05, 0.5, 0.95, np.linspace(0, 1, QUANTILES + 1)]
+    low, center, high, *quantiles = finite[np.maximum(np.ceil(shares * len(finite)).astype(int) - 1, 0)].tolist()
+    # A column that is nearly always one value takes its spread from the other values.
+    spread = high - low or (np.median(np.abs(finite[finite != center] - center)) if finite[0] < finite[-1] else 1.0)
+    return Distribution(quantiles, center, float(max(spread, 1e-30)), missing)
