@@ -81,7 +81,7 @@ class Workbench:
 
 
 def _builder(
-    kind: type[Backbone], cache: Cache, rates: tuple[float, ...], options: dict[str, Any]
+    kind: Callable[..., Backbone], cache: Cache, rates: tuple[float, ...], options: dict[str, Any]
 ) -> Callable[[int], Backbone]:
     def build(seed: int) -> Backbone:
         network = kind(cache.layout, towers=len(rates), seed=seed, **options)
