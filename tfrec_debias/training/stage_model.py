@@ -69,6 +69,8 @@ class StageModel(tfrs.Model):
         with self._compiling():
             outputs = self.network({"ids": inputs["ids"], "dense": inputs["dense"]}, training=training)
         terms = self._objective(outputs, {**inputs, "epoch": self._optimizers.epoch})
+        if penalties := self.network.losses:  # from the regularizers of a user's layers
+            terms["regularization"] = tf.add_n(penalties)
         if self._decay is not None:
             lengths = tf.add_n([tf.reduce_sum(tf.square(tf.gather(table, inputs["ids"])), 2) for table in self._sparse])
             terms["weight_decay"] = tf.reduce_mean(tf.reduce_sum(tf.gather(self._decay, inputs["ids"]) * lengths, 1))
