@@ -42,7 +42,7 @@ def whatif(
         trials = shown * ctr if target.needs_click else shown
         sums = {
             "pairs": 1,
-            "extrapolated": scores["extrapolated"].astype(np.float64),
+            "extrapolated": scores.get("extrapolated", np.zeros(len(rows))).astype(np.float64),
             "impressions": shown,
             "trials": trials,
         }
@@ -59,6 +59,8 @@ def whatif(
     result = pd.DataFrame(
         {"pairs": totals["pairs"].astype(int), "extrapolated": totals["extrapolated"] / totals["pairs"]}
     )
+    if "extrapolated" not in scoring.graph.outputs:  # a user's own model may have bounds and no such flag
+        del result["extrapolated"]
     for end in ends:
         result[f"{target.output}{end}"] = totals[f"events{end}"] / totals["trials"]
     if impressions:
