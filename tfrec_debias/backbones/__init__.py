@@ -3,9 +3,10 @@
 from tfrec_debias.backbones.backbone import Backbone
 from tfrec_debias.backbones.dcn import DCN
 from tfrec_debias.backbones.embedding import FeatureEmbedding
+from tfrec_debias.backbones.from_layer import FromLayer
 from tfrec_debias.backbones.mf import MF
 from tfrec_debias.backbones.ncf import NCF
+from tfrec_debias.backbones.registry import NETWORKS, register
+from tfrec_debias.config import BackboneConfig
 
-NETWORKS: dict[str, type[Backbone]] = {"dcn": DCN, "mf": MF, "ncf": NCF}
-
-__all__ = ["DCN", "MF", "NCF", "NETWORKS", "Backbone", "FeatureEmbedding"]
+__all__ = ["DCN", "MF", "NCF", "NETWORKS", "Backbone", "BackboneConfig", "FeatureEmbedding", "FromLayer", "register"]

@@ -28,6 +28,15 @@ class DCN(Towered):
         towers: With more than one, that many networks share the embedding, for multi-task
             methods, and the logits have the shape [batch, towers].
         seed: Seeds the initial weights.
+
+    Example:
+        >>> rows = {"city": ["Oslo", "Rome", "Oslo", "Rome"], "price": [1.0, 2.0, 3.0, 4.0]}
+        >>> raw = tf.data.Dataset.from_tensor_slices((rows, [0, 1, 0, 1])).batch(4)
+        >>> encoder = td.features.fit_encoder(raw, categorical=["city"], numeric=["price"])
+        >>> network = td.backbones.DCN(encoder.layout, seed=0)
+        >>> network.compile("adam", keras.losses.BinaryCrossentropy(from_logits=True))
+        >>> network.fit(raw.map(lambda x, y: (encoder(x), y)), verbose=0).history["loss"]
+        [0.69...]
     """
 
     def __init__(

@@ -17,6 +17,12 @@ class FeatureEmbedding(keras.layers.Layer):
 
     The table's gradient holds only the rows of the batch, so with a sparse optimizer such as Adagrad
     a step takes the same time whatever the table's size.
+
+    Args:
+        layout: The encoder's `layout`.
+        dim: The width of each feature's embedding.
+        spread: The standard deviation of the initial embeddings.
+        seed: Seeds the initial embeddings.
     """
 
     def __init__(
@@ -40,6 +46,7 @@ class FeatureEmbedding(keras.layers.Layer):
         return tf.concat([self.fields(features["ids"]), features["dense"]], 1)
 
     def fields(self, ids: tf.Tensor) -> tf.Tensor:
+        """Maps `ids`, [batch, slots], to the embeddings side by side, [batch, fields * dim]."""
         refuse_keras_3(self, ids)  # a model may call the two halves of a backbone apart
         # Neighbouring single fields form one run, which needs no more than a reshape.
         runs = [

@@ -23,6 +23,8 @@ class MF(Backbone):
     With more features it is a factorisation machine: every pair of them adds its inner product, over
     the root of the number of pairs. A cross adds only its bias, and a number a linear term.
 
+    Takes the `ids` and `dense` of an `Encoder`, and returns logits of shape [batch].
+
     Args:
         layout: The encoder's `layout`.
         embedding_dim: The width of each vector. With 0, the model is a logistic regression.

@@ -6,6 +6,7 @@ from typing import Any
 import tensorflow as tf
 
 from tfrec_debias._keras import keras, serializable
+from tfrec_debias.backbones.seeding import Draws
 from tfrec_debias.backbones.towered import Seeds, Towered, relu_layer
 from tfrec_debias.features.layout import Layout
 
@@ -15,6 +16,8 @@ class NCF(Towered):
     """NCF (He et al., WWW 2017), with a linear path from the input to the logit.
 
         logit = h . [vector[user] * vector[item], MLP(every feature)]
+
+    Takes the `ids` and `dense` of an `Encoder`, and returns logits of shape [batch].
 
     Args:
         layout: The encoder's `layout`.
@@ -56,22 +59,12 @@ class NCF(Towered):
         super().__init__(layout, body, options, embedding_dim=embedding_dim, towers=towers, seed=seed, **kwargs)
 
 
-class _Dropout(keras.layers.Layer):
-    """Its random state is a weight, so that a network draws the same masks in whichever graph it is trained."""
-
+class _Dropout(Draws):
     def __init__(self, rate: float, seed: int) -> None:
-        super().__init__()
+        super().__init__(seed)
         self._rate = rate
-        self.state = self.add_weight(
-            "state",
-            (),
-            tf.int64,
-            keras.initializers.Constant(seed),
-            trainable=False,
-            aggregation=tf.VariableAggregation.ONLY_FIRST_REPLICA,
-        )
 
     def call(self, inputs: tf.Tensor, training: bool | None = None) -> tf.Tensor:
         if not training:
             return inputs
-        return tf.nn.experimental.stateless_dropout(inputs, self._rate, tf.stack([self.state.assign_add(1), 0]))
+        return tf.nn.experimental.stateless_dropout(inputs, self._rate, self.next_seed())

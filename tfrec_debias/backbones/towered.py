@@ -10,6 +10,7 @@ import tensorflow as tf
 from tfrec_debias._keras import keras
 from tfrec_debias.backbones.backbone import Backbone
 from tfrec_debias.backbones.embedding import FeatureEmbedding
+from tfrec_debias.backbones.seeding import learned_weights
 from tfrec_debias.features.layout import Layout
 
 _RAMPS, _RAMP_BUDGET = 8, 128
@@ -65,7 +66,7 @@ class Towered(Backbone):
     def copy_from(self, source: Self) -> None:
         self.embedding.table.assign(source.embedding.table)
         for tower in self.towers:
-            for weight, value in zip(tower.trainable_weights, source.towers[0].trainable_weights, strict=True):
+            for weight, value in zip(learned_weights(tower), learned_weights(source.towers[0]), strict=True):
                 weight.assign(value)
         self._copy_linear_path(source)
 

@@ -18,6 +18,7 @@ from tfrec_debias.config.model import (
     MFConfig,
     NCFConfig,
     TrainingConfig,
+    as_backbone_section,
 )
 from tfrec_debias.config.paths import local_path
 from tfrec_debias.config.section import Section
@@ -41,7 +42,15 @@ SECTION_OF = {
 
 
 class Config(Section):
-    """Everything that a run needs. Build it from sections, or read it with `Config.load`."""
+    """Everything that a run needs. Build it from sections, or read it with `Config.load`.
+
+    Each argument is a section of the YAML config, given as a mapping. `method` and `backbone` may be a name alone.
+
+    Example:
+        >>> config = td.Config(data={"train": "log.csv", "click": "clicked"}, features={"numeric": ["price"]})
+        >>> config.replace(training={"seed": 3}, method="ips").training.seed
+        3
+    """
 
     data: DataConfig
     features: FeaturesConfig
@@ -69,6 +78,7 @@ class Config(Section):
     @field_validator("backbone", mode="before")
     @classmethod
     def _default_backbone(cls, backbone: Any, info: ValidationInfo) -> Any:
+        backbone = as_backbone_section(backbone)
         if backbone is not None and not isinstance(backbone, dict):
             return backbone
         features = info.data.get("features")
@@ -110,9 +120,10 @@ class Config(Section):
             return cls.model_validate(settings, context={"folder": path.absolute().parent})
 
     def replace(self, **sections: Any) -> Self:
-        """A copy in which a mapping updates its section, and anything else replaces it."""
+        """Returns a copy with other sections. A mapping updates its section, and anything else replaces it."""
         settings = dict(self)
         for name, value in sections.items():
+            value = as_backbone_section(value) if name == "backbone" else value
             if isinstance(value, Mapping) and name in settings:
                 value = _updated(dict(settings[name]), value, name)
             settings[name] = value
@@ -121,7 +132,7 @@ class Config(Section):
         return type(self)(**settings)
 
     def rates(self, labels: int, inputs: int) -> dict[str, float]:
-        """The optimizers' settings for a stage with that many labels and inputs, with the defaults filled in."""
+        """Returns the learning rates and the weight decay for a stage with that many labels and network inputs."""
         training, backbone = self.training, self.backbone
         decay = backbone.prior_precision / max(labels, 1) if training.weight_decay is None else training.weight_decay
         return {
@@ -132,6 +143,7 @@ class Config(Section):
         }
 
     def to_yaml(self) -> str:
+        """Returns the config as YAML, with every default filled in."""
         return yaml.safe_dump(self.model_dump(mode="json"), sort_keys=False, allow_unicode=True)
 
 

@@ -1,30 +1,37 @@
 """The `backbone`, `training` and `evaluation` sections."""
 
-from typing import Annotated, ClassVar, Literal, Self
+import inspect
+from typing import Annotated, Any, ClassVar, Literal, Self
 
 from pydantic import (
     BeforeValidator,
     Field,
     NonNegativeFloat,
     NonNegativeInt,
+    PlainSerializer,
     PositiveFloat,
     PositiveInt,
     SerializeAsAny,
+    ValidationInfo,
+    field_validator,
     model_validator,
 )
 
 from tfrec_debias.config.data import Names
 from tfrec_debias.config.section import Section, parse_named
+from tfrec_debias.errors import InputError
 
 
 class BackboneConfig(Section):
+    """The options that every backbone has. Subclass it to give a registered network options of its own."""
+
     # A DCN is at its best after an epoch or two, before a prior could matter.
     embedding_learning_rate: ClassVar[float] = 0.3
     prior_precision: ClassVar[float] = 0.0
     epoch_steps: ClassVar[int] = 128
 
     name: str = "dcn"
-    """The network: `dcn`, `mf` or `ncf`."""
+    """The network: `dcn`, `mf`, `ncf`, `layer` or a name that you have registered."""
     embedding_dim: PositiveInt = 8
     """The width of each feature's embedding."""
 
@@ -60,12 +67,64 @@ class NCFConfig(BackboneConfig):
     """The share of each of its layers that a training step drops."""
 
 
-BACKBONES: dict[str, type[BackboneConfig]] = {"dcn": DCNConfig, "mf": MFConfig, "ncf": NCFConfig}
+def refuse_layer_instance(factory: Any) -> None:
+    """Tells a layer by its attributes, so that reading a config need not import Keras."""
+    if not isinstance(factory, type) and hasattr(factory, "trainable_weights"):
+        raise InputError(
+            f"Give a function that returns a new layer, and not the {type(factory).__name__} itself, because a method "
+            "trains several networks. For example: backbone=lambda: keras.Sequential([...])."
+        )
 
 
-AnyBackbone = Annotated[
-    SerializeAsAny[BackboneConfig], BeforeValidator(lambda backbone: parse_named(backbone, BACKBONES, "backbone"))
-]
+def require_factory(factory: Any) -> None:
+    """Raises unless `factory` is a function that can be called without arguments."""
+    if isinstance(factory, str):
+        raise InputError(
+            f"This config's backbone was a Keras layer from Python, {factory}, and a config holds no code. "
+            "Pass the function again, as in td.fit(config, backbone=make_layer); or choose a backbone by name, "
+            "as in --set backbone.name=dcn. The trained model needs neither."
+        )
+    refuse_layer_instance(factory)
+    try:
+        inspect.signature(factory).bind()
+    except (TypeError, ValueError) as error:
+        raise InputError(
+            f"The backbone must be a function without arguments that returns a Keras layer: {error}."
+        ) from None
+
+
+class LayerConfig(BackboneConfig):
+    layer: Annotated[Any, PlainSerializer(lambda layer: getattr(layer, "__name__", str(layer)), when_used="json")]
+    """In Python only: a function that returns a new Keras layer. A stored config holds a description in its place."""
+
+    @field_validator("layer")
+    @classmethod
+    def _is_factory(cls, layer: Any) -> Any:
+        if not isinstance(layer, str):  # a description is enough to score with a model
+            require_factory(layer)
+        return layer
+
+
+BACKBONES: dict[str, type[BackboneConfig]] = {"dcn": DCNConfig, "mf": MFConfig, "ncf": NCFConfig, "layer": LayerConfig}
+BUILT_IN_BACKBONES = tuple(BACKBONES)
+
+
+def as_backbone_section(backbone: Any) -> Any:
+    """Spells out the short forms for a user's layer: the function alone, or a mapping that holds it under `layer`."""
+    if callable(backbone):
+        return {"name": "layer", "layer": backbone}
+    return {"name": "layer", **backbone} if isinstance(backbone, dict) and "layer" in backbone else backbone
+
+
+def _parse_backbone(backbone: Any, info: ValidationInfo) -> Any:
+    """A stored model scores without its network's code, which may have been registered only where it was trained."""
+    is_stored = (info.context or {}).get("stored") and isinstance(backbone, dict)
+    if is_stored and backbone.get("name") not in BUILT_IN_BACKBONES:
+        return BackboneConfig(**{key: backbone[key] for key in BackboneConfig.model_fields if key in backbone})
+    return parse_named(backbone, BACKBONES, "backbone")
+
+
+AnyBackbone = Annotated[SerializeAsAny[BackboneConfig], BeforeValidator(_parse_backbone)]
 
 
 class Exposure(Section):

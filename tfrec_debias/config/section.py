@@ -7,6 +7,8 @@ from pydantic import BaseModel, ConfigDict, model_validator
 
 from tfrec_debias.errors import suggest
 
+_HOW_TO_REGISTER = " If it is your own, first import the module that registers it (--module)."
+
 
 class Section(BaseModel):
     """An immutable group of settings in which an unknown key is an error."""
@@ -34,5 +36,5 @@ def parse_named(section: Any, family: Mapping[str, type[Section]], what: str) ->
         return section
     name = str(section.get("name"))
     if name not in family:
-        raise ValueError(f"unknown {what} {name!r}. {suggest(name, family)}")
+        raise ValueError(f"unknown {what} {name!r}. {suggest(name, family)}{_HOW_TO_REGISTER}")
     return family[name].model_validate(section)
