@@ -14,6 +14,7 @@ import tensorflow as tf
 from tfrec_debias._keras import keras, serializable
 from tfrec_debias.data.cells.kinds import spellings
 from tfrec_debias.features import calendar
+from tfrec_debias.features.inputs import standardize
 from tfrec_debias.features.layout import PADDING, Field, Layout
 from tfrec_debias.features.lists import USUAL_PADS
 from tfrec_debias.features.lookup import SortedTable
@@ -30,10 +31,20 @@ _WORDS_FOR_MISSING = ["NA", "N/A", "n/a", "#N/A", "None", "null"]
 
 @serializable
 class Encoder(keras.layers.Layer):
-    """Encodes raw columns, each of shape [batch], the same way in training and in serving.
+    """Encodes raw columns the same way in training and in serving. `encode` and `fit_encoder` make one.
 
-    Categories and comma-separated lists are strings, "" for missing. Numbers are float32, NaN for
-    missing. Time is int64 epoch seconds, or a finer unit. `td.features.encode` fits an encoder to a table.
+    It takes a dict of columns, each of shape [batch] or [batch, 1], and ignores those that are no features.
+
+    - A category is a string, with "" for missing, or an integer.
+    - A list is one string with commas, or a ragged, sparse or padded tensor of shape [batch, entries].
+    - A number has any numeric type, with NaN for missing.
+    - A time is an integer of epoch seconds, or of a finer unit.
+
+    It returns a dict of `ids`, int32 [batch, slots], and `dense`, float32 [batch, width], which its `layout`
+    describes. For a single row without a batch axis, the results have none either.
+
+    Args:
+        statistics: The vocabularies and the distributions that were fitted.
     """
 
     def __init__(self, statistics: Statistics, **kwargs: Any) -> None:
@@ -72,10 +83,12 @@ class Encoder(keras.layers.Layer):
         return np.append(keys, others), np.append(ids, nothing.repeat(len(others)))
 
     def vocabulary(self, name: str) -> Vocabulary | None:
+        """Returns the vocabulary of a categorical or multi-valued feature, and None for any other name."""
         return self.statistics.categorical.get(name) or self.statistics.multi_valued.get(name)
 
     @property
     def input_types(self) -> dict[str, tf.DType]:
+        """The type that each column has in the serving signature."""
         statistics = self.statistics
         return {
             **dict.fromkeys([*statistics.categorical, *statistics.multi_valued], tf.string),
@@ -83,12 +96,16 @@ class Encoder(keras.layers.Layer):
             **({statistics.time: tf.int64} if statistics.time else {}),
         }
 
-    def call(self, columns: Mapping[str, tf.Tensor]) -> Features:
+    @tf.autograph.experimental.do_not_convert  # in `dataset.map`, converting it would take seconds and change nothing
+    def call(self, columns: Mapping[str, tf.Tensor], training: bool | None = None) -> Features:
+        """Returns `ids` and `dense`, which are the same in training and in serving."""
+        columns, is_single = standardize(columns, self.input_types, self.statistics.multi_valued)
         categorical = list(self.statistics.categorical)
         tokens = [columns[name] for name in categorical]
         ids = [tf.transpose(self._lookup(tf.stack(tokens), np.arange(len(tokens))[:, None]))] if tokens else []
         lists = [self._list_ids(columns[name], name) for name in self.statistics.multi_valued]
-        return self._assemble(ids, lists, columns.__getitem__)
+        features = self._assemble(ids, lists, columns.__getitem__)
+        return {name: matrix[0] for name, matrix in features.items()} if is_single else features
 
     def encode_batch(self, batch: pa.RecordBatch) -> Features:
         """Encodes a batch whose text is held as Arrow dictionaries, and looks up each distinct value only once."""
@@ -118,6 +135,7 @@ class Encoder(keras.layers.Layer):
         return tf.cast(features["ids"][:, field] - self.layout.first_rows[field], tf.int64)
 
     def group_key(self, names: list[str], features: Features) -> tf.Tensor:
+        """Returns one int64 for each row, which tells apart the combinations of the named features."""
         key, known = 0, True
         for name in names:
             level = self.level(name, features)

@@ -13,7 +13,15 @@ PADDING = 0
 
 @dataclass(frozen=True)
 class Field:
-    """One embedded feature. Its first row in the fused table is its out-of-vocabulary row."""
+    """One embedded feature. Its first row in the fused table is its out-of-vocabulary row.
+
+    Attributes:
+        name: The feature's name.
+        rows: How many rows of the embedding table it has.
+        slots: How many columns of `ids` it takes. Only a list takes more than one.
+        is_list: Whether its embedding is the mean of its entries'.
+        is_cross: Whether it is a combination of other features.
+    """
 
     name: str
     rows: int
@@ -38,6 +46,7 @@ class Layout:
 
     @classmethod
     def from_config(cls, config: Mapping[str, Any]) -> Self:
+        """Rebuilds a layout from its `dataclasses.asdict`, as a Keras config stores it."""
         fields = tuple(Field(**field) for field in config["fields"])
         return cls(fields, tuple(config["numeric"]), tuple(config["flagged"]), tuple(config["computed"]))
 
@@ -48,6 +57,7 @@ class Layout:
 
     @cached_property
     def field_of_slot(self) -> np.ndarray:
+        """The number of the field that each column of `ids` belongs to."""
         return np.repeat(np.arange(len(self.fields)), np.array([field.slots for field in self.fields], int))
 
     @cached_property
@@ -56,6 +66,7 @@ class Layout:
         return np.cumsum([0, *(field.slots for field in self.fields)])
 
     def slots_of(self, field: int) -> slice:
+        """Returns the columns of `ids` that belong to the field with that number."""
         return slice(int(self.first_slots[field]), int(self.first_slots[field + 1]))
 
     def flag_of(self, name: str) -> int:
@@ -69,15 +80,19 @@ class Layout:
 
     @property
     def table_rows(self) -> int:
+        """The number of rows in the embedding table."""
         return int(self.first_rows[-1])
 
     @property
     def slots(self) -> int:
+        """The number of columns of `ids`."""
         return len(self.field_of_slot)
 
     def embedded_width(self, embedding_dim: int) -> int:
+        """Returns the width of all embeddings and `dense` side by side."""
         return len(self.fields) * embedding_dim + self.dense_width
 
     @property
     def dense_width(self) -> int:
+        """The number of columns of `dense`."""
         return 2 * len(self.numeric) + len(self.flagged) + len(self.computed)

@@ -5,7 +5,7 @@ from functools import partial
 from os import PathLike
 from pathlib import Path
 from tempfile import TemporaryDirectory
-from typing import Any, Literal
+from typing import Any, Literal, Unpack
 
 import numpy as np
 import tensorflow as tf
@@ -13,6 +13,7 @@ import tensorflow as tf
 from tfrec_debias._threads import in_threads
 from tfrec_debias.config import Config, FeaturesConfig
 from tfrec_debias.config.keywords import to_config
+from tfrec_debias.config.settings import Settings
 from tfrec_debias.data.logs.delays import end_of
 from tfrec_debias.data.logs.launches import without_rows_before_launch
 from tfrec_debias.data.logs.loading import read_log
@@ -20,6 +21,7 @@ from tfrec_debias.data.logs.log import Log
 from tfrec_debias.data.logs.thinning import thin
 from tfrec_debias.data.tables.inputs import feature_kinds
 from tfrec_debias.data.tables.reader import Reader, notation_of
+from tfrec_debias.errors import InputError
 from tfrec_debias.features.cache import Cache
 from tfrec_debias.features.columns import Columns, fit_statistics
 from tfrec_debias.features.encoder import Encoder
@@ -50,8 +52,9 @@ class EncodedTable:
     def dataset(
         self, split: Literal["train", "validation", "all"], *, batch_size: int = 1024, **columns: np.ndarray
     ) -> tf.data.Dataset:
-        """Batches of `ids`, `dense`, `shown`, `observed`, `label`, `weight` and any further `columns`.
+        """Returns dicts of `ids`, `dense`, `shown`, `observed`, `label`, `weight` and any further `columns`.
 
+        All but the first two are float32 of shape [batch].
         Only `train` is shuffled. A further column has one entry for each row of `all`. `weight` is how many rows of
         the population a row stands for. Pending conversions are only in `all`, unobserved and with weight 0.
         """
@@ -70,6 +73,7 @@ class EncodedTable:
         return cache.dataset(np.flatnonzero(rows), known | columns, -(-int(rows.sum()) // batch_size), seed=seed)
 
     def close(self) -> None:
+        """Deletes the encoded rows. The encoder stays usable."""
         self._folder.cleanup()
 
 
@@ -162,6 +166,19 @@ def _with_target_encodings(
     return Encoder(replace(encoder.statistics, target_encodings=tables)), tallies
 
 
-def encode(table: Any, **settings: Any) -> EncodedTable:
-    """Fits an encoder to a table's training rows, for a fit script of your own. Takes what `td.fit` takes."""
+def encode(table: Any, **settings: Unpack[Settings]) -> EncodedTable:
+    """Reads and splits a table, fits an encoder to its training rows, and encodes all rows, for your own fit script.
+
+    Args:
+        table: A DataFrame, a file, a glob, a folder or a config, as for `td.fit`.
+        **settings: The settings of `td.fit`, which name at least one label and one feature.
+
+    Example:
+        >>> table = td.features.encode(log, click="clicked", categorical=["shop_id"], numeric=["price"])
+        >>> batch = next(iter(table.dataset("train", batch_size=64)))
+        >>> batch["ids"].shape[1], batch["dense"].shape[1]
+        (1, 2)
+    """
+    if isinstance(table, tf.data.Dataset):
+        raise InputError("encode takes a table. For a tf.data.Dataset, use td.features.fit_encoder.")
     return encode_config(to_config(table, settings).replace(training={"refit": False, "unclicked_per_click": None}))
