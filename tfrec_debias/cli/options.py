@@ -1,9 +1,12 @@
 """The arguments that several commands take."""
 
 from pathlib import Path
-from typing import Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
+
+if TYPE_CHECKING:
+    from tfrec_debias.config import Config
 
 
 def local(path: Path | None) -> Path | None:
@@ -21,6 +24,12 @@ ConfigPath = Annotated[Path, typer.Argument(callback=local, help="A YAML config.
 Overrides = Annotated[
     list[str] | None, typer.Option("--set", metavar="KEY=VALUE", help="Change a setting, as in method.name=ips.")
 ]
+Modules = Annotated[
+    list[str] | None,
+    typer.Option(
+        "--module", metavar="NAME|FILE.py", help="Import code that registers methods or backbones. Repeatable."
+    ),
+]
 StudyFolder = Annotated[
     Path, typer.Option(callback=local, help="A folder for the results. If it holds some, the work continues.")
 ]
@@ -30,6 +39,16 @@ Reading = Annotated[
     list[str] | None,
     typer.Option("--set", metavar="KEY=VALUE", help="How the table is written, as in data.encoding=cp1252."),
 ]
+
+
+def config_to_train(path: Path, overrides: list[str] | None, modules: list[str] | None) -> "Config":
+    """Imports the modules first, since the config may name what they register."""
+    from tfrec_debias.cli.modules import import_modules
+    from tfrec_debias.config import Config
+    from tfrec_debias.workflows.own_code import ready_to_train
+
+    import_modules(modules or ())
+    return ready_to_train(Config.load(path, overrides or ()))
 
 
 def reading_settings(overrides: list[str] | None) -> dict[str, Any]:

@@ -8,7 +8,17 @@ from typing import Annotated, Literal
 import typer
 
 from tfrec_debias.cli import printing
-from tfrec_debias.cli.options import AsJson, ConfigPath, Overrides, Overwrite, StudyFolder, TablePath, local
+from tfrec_debias.cli.options import (
+    AsJson,
+    ConfigPath,
+    Modules,
+    Overrides,
+    Overwrite,
+    StudyFolder,
+    TablePath,
+    config_to_train,
+    local,
+)
 from tfrec_debias.errors import InputError
 
 app = typer.Typer()
@@ -73,6 +83,7 @@ def train(
     config: ConfigPath,
     out: Annotated[Path, typer.Option(callback=local, help="The run folder to write.")],
     overrides: Overrides = None,
+    modules: Modules = None,
     overwrite: Overwrite = False,
     resume: Annotated[bool, typer.Option("--resume", help="Continue an interrupted run, or start it.")] = False,
     warm_start: Annotated[
@@ -80,9 +91,7 @@ def train(
     ] = None,
 ) -> None:
     """Train a model, and write a run folder."""
-    from tfrec_debias.config import Config
-
-    settings = Config.load(config, overrides or ())
+    settings = config_to_train(config, overrides, modules)
     from tfrec_debias.storage import run_folder
     from tfrec_debias.workflows.training import train
 
@@ -101,13 +110,13 @@ def compare(
     seeds: Annotated[int, typer.Option(min=1, help="How many seeds, counted up from training.seed.")] = 3,
     trials: Annotated[int, typer.Option(min=0, help="First tune every method for this many trials.")] = 0,
     overrides: Overrides = None,
+    modules: Modules = None,
     as_json: AsJson = False,
 ) -> None:
     """Train methods with several seeds, and test each against the best baseline."""
-    from tfrec_debias.config import Config
     from tfrec_debias.config.contestants import parse_contestants
 
-    settings = Config.load(config, overrides or ())
+    settings = config_to_train(config, overrides, modules)
     contestants = parse_contestants(settings, methods)
     from tfrec_debias.storage.run_folder import REPORT
     from tfrec_debias.workflows.studies.compare import compare
@@ -128,11 +137,10 @@ def tune(
     seeds: Annotated[int, typer.Option(min=1, help="Score each trial by its mean over this many seeds.")] = 1,
     criterion: Annotated[Literal["log_loss", "auc"], typer.Option(help="The metric that chooses.")] = "log_loss",
     overrides: Overrides = None,
+    modules: Modules = None,
 ) -> None:
     """Search the method's options on the validation rows, and write the best config."""
-    from tfrec_debias.config import Config
-
-    settings = Config.load(config, overrides or ())
+    settings = config_to_train(config, overrides, modules)
     from tfrec_debias.storage.study_folder import BEST
     from tfrec_debias.workflows.studies.tune import tune
 
