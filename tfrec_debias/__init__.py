@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from tfrec_debias import backbones, datasets, features, losses, methods
-    from tfrec_debias.api import Model, compare, fit, load, tune
+    from tfrec_debias.api import Model, compare, export, fit, load, tune
     from tfrec_debias.client import Client
     from tfrec_debias.config import Config
     from tfrec_debias.errors import DataWarning, InputError, ServerError, TrainingError
@@ -27,6 +27,7 @@ __all__ = [
     "compare",
     "datasets",
     "estimate",
+    "export",
     "features",
     "fit",
     "load",
@@ -47,10 +48,15 @@ _HOMES = {
     "TrainingError": "errors",
     "Model": "api",
     "fit": "api",
+    "export": "api",
     "load": "api",
     "compare": "api",
     "tune": "api",
 }
+
+
+def __dir__() -> list[str]:
+    return list(__all__)
 
 
 def __getattr__(name: str) -> Any:

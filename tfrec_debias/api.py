@@ -1,10 +1,12 @@
 """The Python API."""
 
 from collections.abc import Sequence
+from html import escape
 from os import PathLike
 from pathlib import Path
 from tempfile import TemporaryDirectory
-from typing import TYPE_CHECKING, Any, Literal
+from textwrap import shorten
+from typing import TYPE_CHECKING, Any, Literal, Unpack
 
 import pandas as pd
 
@@ -12,6 +14,7 @@ from tfrec_debias.config import Config
 from tfrec_debias.config.contestants import Contestants, parse_contestants
 from tfrec_debias.config.keywords import to_config
 from tfrec_debias.config.paths import local_path
+from tfrec_debias.config.settings import Roles, Settings
 from tfrec_debias.data.files.writing import copy_folder
 from tfrec_debias.data.tables.columns import column_names
 from tfrec_debias.data.tables.inputs import read_features
@@ -19,14 +22,17 @@ from tfrec_debias.errors import InputError
 from tfrec_debias.evaluation.comparison import Comparison
 from tfrec_debias.evaluation.populations import Report
 from tfrec_debias.serving.graph import Graph
+from tfrec_debias.serving.manifest import UNNAMED
 from tfrec_debias.serving.publish import publish
 from tfrec_debias.storage import run_folder
 from tfrec_debias.storage.stored import Stored, open_reader
 from tfrec_debias.workflows.evaluating.labelled import evaluate
+from tfrec_debias.workflows.own_code import ready_to_train
 from tfrec_debias.workflows.scoring.tables import Scoring, warned
 from tfrec_debias.workflows.scoring.whatif import whatif
 
 if TYPE_CHECKING:
+    from tfrec_debias.features import EncodedTable, Encoder
     from tfrec_debias.workflows.studies.tune import Tuned
 
 StrPath = str | PathLike[str]
@@ -34,7 +40,7 @@ Table = pd.DataFrame | StrPath
 
 
 class Model:
-    """A trained model, from `fit` or `load`. Every score comes from its SavedModel.
+    """A trained model, from `fit`, `export` or `load`. Every score comes from its SavedModel.
 
     Attributes:
         path: The run folder, or the SavedModel.
@@ -50,13 +56,34 @@ class Model:
         self._saved_model, manifest = stored.saved_model.absolute(), stored.manifest
         self.config, reader = open_reader(manifest, stored.joins, reading)
         self._scoring = Scoring.for_config(self.config, reader, graph or Graph(stored.saved_model), manifest.profiles)
+        self._validation = manifest.metrics.get("validation", {})
         self.metrics: dict[str, Any] = run_folder.read_metrics(self.path) if stored.is_run else {}
 
     def __repr__(self) -> str:
         return f"<Model {self.config.method.name}: {', '.join(self._scoring.graph.outputs)}>"
 
+    def _repr_html_(self) -> str:
+        """Gives a notebook a table of what the model predicts, what it reads and how it did on the validation rows."""
+        target = self.config.data.target
+        facts = {
+            "Predicts": f"{target.output}, learned from {target.observed_rows} rows",
+            "Method": self.config.method.name,
+            "Backbone": self.config.backbone.name,
+            "Inputs": shorten(", ".join(self._scoring.kinds), 400, placeholder=" ..."),
+            "Outputs": ", ".join(self._scoring.graph.outputs),
+        }
+        if scores := self._validation.get(target.output, {}).get(target.observed_rows):
+            auc = "" if scores["auc"] is None else f"AUC {scores['auc']:.3f}, "
+            facts["Validation"] = f"{auc}log loss {scores['log_loss']:.4f}, on {scores['rows']:,} rows"
+        if overlap := self.metrics.get("overlap"):
+            rules = "".join(f"; {rule['rule']}" for rule in overlap["rules"])
+            facts["Never observed"] = f"{overlap['region_share']:.1%} of the population{rules}"
+        facts["Folder"] = str(self.path)
+        row = '<tr><th style="text-align:left">{}</th><td style="text-align:left">{}</td></tr>'
+        return f"<table>{''.join(row.format(name, escape(text)) for name, text in facts.items())}</table>"
+
     def predict(self, table: Table) -> pd.DataFrame:
-        """One row of outputs for each row of `table`, in order, and with a DataFrame's own index."""
+        """Returns one row of outputs for each row of `table`, in order, and with a DataFrame's own index."""
         with warned() as notes:
             return self._scoring.to_frame(table, notes)
 
@@ -66,13 +93,13 @@ class Model:
             return self._scoring.to_file(table, local_path(path), notes, keep, self.path)
 
     def inputs(self, table: Table) -> pd.DataFrame:
-        """What the signature takes for each row of `table`: its columns after the joins and `derive`."""
+        """Returns what the signature takes for each row of `table`: its columns after the joins and `derive`."""
         reader, kinds = self._scoring.reader, self._scoring.kinds
         parts = [read_features(rows, kinds).to_pandas() for rows in reader.scan(reader.open(table), kinds)]
         return pd.concat(parts, ignore_index=True) if parts else pd.DataFrame(columns=list(kinds))
 
     def evaluate(self, table: Table, *, against: str | Sequence[str] = (), **evaluation: Any) -> Report:
-        """Metrics by output and population, as in `result["cvr"]["clicked"]["auc"]`.
+        """Returns metrics by output and population, as in `result["cvr"]["clicked"]["auc"]`.
 
         `result["debiased"]` holds estimates over the whole population, with intervals.
 
@@ -82,6 +109,11 @@ class Model:
                 the output; a bare column stands for the predicted rate.
             **evaluation: Keys of the config's `evaluation` section, such as `k`, in place of those of training.
         """
+        if unnamed := [role for role, mark in UNNAMED.items() if getattr(self.config.data, role) == mark]:
+            raise InputError(
+                f"This model was exported without the name of its {' and '.join(unnamed)} column, so it cannot be "
+                f"evaluated. Export it again with td.export(..., {', '.join(f'{role}=COLUMN' for role in unnamed)})."
+            )
         config, others = self.config.replace(evaluation=evaluation), column_names("against", against)
         with warned() as notes:
             return evaluate(config, self._scoring, table, notes, others)
@@ -89,7 +121,7 @@ class Model:
     def whatif(
         self, table: Table, *, by: str | None = None, impressions: str | None = None, value: str | None = None
     ) -> pd.DataFrame:
-        """The expected rate of the pairs in `table` if they were shown, with its bounds.
+        """Returns the expected rate of the pairs in `table` if they were shown, with its bounds.
 
         Args:
             table: One row for each blocked pair.
@@ -128,9 +160,9 @@ def fit(
     resume: bool = False,
     warm_start: StrPath | Model | None = None,
     verbose: bool = True,
-    **settings: Any,
+    **settings: Unpack[Settings],
 ) -> Model:
-    """Trains a model.
+    """Trains a model, and returns it ready to predict, evaluate and export.
 
     Args:
         table: The training table (a DataFrame, file, glob or folder), a `Config` or a YAML config.
@@ -140,7 +172,17 @@ def fit(
         warm_start: An earlier run, whose weights then learn from the rows that are later than its own.
         verbose: Whether to show progress on standard error.
         **settings: Any key of the config's `data`, `features`, `training` and `evaluation` sections, such as
-            `click="clicked"` or `seed=1`; or a whole section, such as `method="ips"`.
+            `click="clicked"` or `seed=1`; or a whole section, such as `method="ips"`. `backbone` may also be a
+            function that returns a new Keras layer from [batch, width] to [batch, units].
+
+    Example:
+        >>> model = td.fit(
+        ...     log, click="clicked", conversion="ordered", numeric=["price"], method="naive", verbose=False
+        ... )
+        >>> model.predict(log)["cvr"].between(0, 1).all()
+        np.True_
+        >>> td.load(model.export(folder / "orders", force=True))
+        <Model naive: cvr, ctr, ctcvr, propensity, ctr_unblocked>
     """
     config = _config(table, settings)
     from tfrec_debias.workflows.training.train import train  # selects Keras 2, which scoring alone must not
@@ -160,7 +202,7 @@ def compare(
     seeds: int = 3,
     trials: int = 0,
     verbose: bool = True,
-    **settings: Any,
+    **settings: Unpack[Settings],
 ) -> Comparison:
     """Trains each method with each seed, and scores it on `test`, or else on the validation rows.
 
@@ -171,6 +213,11 @@ def compare(
         seeds: How many seeds, counted up from `seed`.
         trials: If above 0, every method is first tuned for this many trials.
         verbose: Whether to show progress on standard error.
+
+    Example:
+        >>> settings = {"click": "clicked", "numeric": ["price"], "max_epochs": 1, "verbose": False}
+        >>> td.compare(log, out=folder / "comparison", methods=["naive"], seeds=1, **settings).seeds
+        [0]
     """
     config = _config(table, settings)
     contestants = parse_contestants(config, methods)
@@ -188,7 +235,7 @@ def tune(
     seeds: int = 1,
     criterion: Literal["log_loss", "auc"] = "log_loss",
     verbose: bool = True,
-    **settings: Any,
+    **settings: Unpack[Settings],
 ) -> "Tuned":
     """Searches the options of the config's method, and returns the best as `.config`, for `fit`.
 
@@ -199,6 +246,11 @@ def tune(
         seeds: Each trial's score is its mean over this many seeds, which steadies a small table's.
         criterion: The propensity-weighted validation metric that chooses.
         verbose: Whether to show progress on standard error.
+
+    Example:
+        >>> settings = {"click": "clicked", "numeric": ["price"], "max_epochs": 1, "verbose": False}
+        >>> td.tune(log, out=folder / "search", trials=1, **settings).config.method.name
+        'naive'
     """
     config = _config(table, settings)
     _require_at_least(seeds=(seeds, 1), trials=(trials, 1))
@@ -209,8 +261,40 @@ def tune(
     return tune(config, local_path(out), trials=trials, seeds=seeds, criterion=criterion, verbose=verbose)
 
 
-def _config(table: Table | Config, settings: dict[str, Any]) -> Config:
-    return to_config(local_path(table) if isinstance(table, str | PathLike) else table, settings)
+def export(
+    encoder: "Encoder | EncodedTable",
+    model: Any,
+    path: StrPath,
+    *,
+    output: Literal["cvr", "ctr"] | None = None,
+    **columns: Unpack[Roles],
+) -> Model:
+    """Writes an encoder and a Keras model of yours as a SavedModel with the standard signatures, and opens it.
+
+    Args:
+        encoder: The encoder whose features the model takes. Give the whole result of `td.features.encode` to keep its
+            labels, its derived columns and the way its tables are written.
+        model: A model from Keras 2 or 3. It maps the dict of `ids` and `dense` to one logit for each row, of shape
+            [batch] or [batch, 1]. Or it returns a dict of such logits: `rate`, and optionally `lower` and `upper`,
+            `click` beside a conversion rate, and `extrapolated`, which flags a row where it is above 0.
+        path: A new or empty folder. `Model.export` then publishes it as a version under a base path.
+        output: The name of the predicted rate. Without it: `ctr` if the only label is a click, and otherwise `cvr`.
+        **columns: Keys of the config's `data` section that `Model.evaluate` reads. It needs the labels.
+
+    Example:
+        >>> table = td.features.encode(log, click="clicked", categorical=["shop_id"], numeric=["price"])
+        >>> network = td.backbones.DCN(table.encoder.layout)
+        >>> td.export(table.encoder, network, folder / "clicks", click="clicked")
+        <Model keras: ctr, ctr_unblocked>
+    """
+    from tfrec_debias.serving.keras_export import export_keras  # selects Keras 2, which scoring alone must not
+
+    export_keras(encoder, model, local_path(path), output, columns)
+    return Model(path)
+
+
+def _config(table: Table | Config, settings: Settings) -> Config:
+    return ready_to_train(to_config(local_path(table) if isinstance(table, str | PathLike) else table, settings))
 
 
 def _require_at_least(**counts: tuple[int, int]) -> None:
@@ -222,7 +306,9 @@ def _require_at_least(**counts: tuple[int, int]) -> None:
 def load(path: StrPath, **reading: Any) -> Model:
     """Opens a run folder, a SavedModel, or the newest version under a base path.
 
-    Give `encoding`, `decimal`, `time_format` or `conversion_window` if the tables to score differ from training's,
-    and `side_tables`, a list with one table for each join, in place of the run's own.
+    Args:
+        path: The folder. The code of a custom method or backbone need not be present.
+        **reading: `encoding`, `decimal`, `time_format` or `conversion_window`, if the tables to score differ from
+            training's; and `side_tables`, a list with one table for each join, in place of the run's own.
     """
     return Model(path, **reading)

@@ -38,6 +38,10 @@ __all__ = [
 ]
 
 
+def __dir__() -> list[str]:
+    return list(__all__)
+
+
 def __getattr__(name: str) -> Any:
     """The layers load on first use, because loading them selects Keras 2 for the whole process."""
     if name in __all__:

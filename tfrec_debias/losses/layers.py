@@ -9,7 +9,7 @@ from tfrec_debias.losses import risks
 
 
 def _mean(losses: tf.Tensor, sample_weight: tf.Tensor | None) -> tf.Tensor:
-    """sum(weight * loss) / rows, as Keras's own losses reduce."""
+    """Returns sum(weight * loss) / rows, which is how Keras's own losses reduce."""
     if sample_weight is not None:
         losses, sample_weight = risks.as_vectors(losses=losses, sample_weight=sample_weight)
         losses = tf.math.multiply_no_nan(losses, sample_weight)
@@ -33,8 +33,14 @@ class IPSLoss(_PropensityLoss):
 
         sum(observed * CE(logits, label) / max(propensity, floor)) / rows
 
+    It is called with `logits`, `label`, `observed`, `propensity` and optionally `sample_weight`, all of shape [batch],
+    and returns a scalar. `observed` is 1 where the label is known and 0 elsewhere.
+
+    Args:
+        floor: The least propensity, which caps a row's weight.
+
     Example:
-        >>> float(IPSLoss()(tf.zeros(2), tf.ones(2), tf.constant([1.0, 0.0]), tf.constant([0.5, 0.0])))
+        >>> float(td.losses.IPSLoss()(tf.zeros(2), tf.ones(2), tf.constant([1.0, 0.0]), tf.constant([0.5, 0.0])))
         0.693...
     """
 
@@ -56,6 +62,15 @@ class DRLoss(_PropensityLoss):
         sum(e' + observed * (e - e') / max(propensity, floor)) / rows
 
     Here e = CE(logits, label), and e' = CE(logits, imputed) for an `imputed` rate from another model.
+    It is called as `IPSLoss` is, with `imputed`, of shape [batch], after `propensity`. It returns a scalar.
+
+    Args:
+        floor: The least propensity, which caps a row's weight.
+
+    Example:
+        >>> logits, label, observed, propensity, imputed = tf.constant([[0.0], [1.0], [1.0], [0.5], [0.2]])
+        >>> float(td.losses.DRLoss()(logits, label, observed, propensity, imputed))
+        0.693...
     """
 
     def call(
@@ -80,11 +95,14 @@ class ExtraDebiasLoss(keras.layers.Layer):
 
         sum(max(loss(logits, lower), loss(logits, upper))) / rows
 
-    Give an interpolation row its teacher's value as both bounds. The bounds are logits for the
-    default `squared_logit_error`, and rates for the paper's `cross_entropy`.
+    It is called with `logits`, `lower`, `upper` and optionally `sample_weight`, all of shape [batch], and returns a
+    scalar. Give an interpolation row its teacher's value as both bounds.
+
+    Args:
+        base_loss: With `squared_logit_error` the bounds are logits. With the paper's `cross_entropy` they are rates.
 
     Example:
-        >>> float(ExtraDebiasLoss()(tf.zeros(1), tf.constant([-2.0]), tf.constant([1.0])))
+        >>> float(td.losses.ExtraDebiasLoss()(tf.zeros(1), tf.constant([-2.0]), tf.constant([1.0])))
         4.0
     """
 

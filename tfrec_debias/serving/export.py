@@ -1,6 +1,6 @@
 """Writes the encoder and the networks as one SavedModel, and checks it."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from keyword import iskeyword
 from pathlib import Path
 from typing import Any
@@ -14,13 +14,26 @@ from tfrec_debias.features.encoder import Encoder
 from tfrec_debias.serving import signatures, warmup
 from tfrec_debias.serving.graph import Graph
 from tfrec_debias.serving.manifest import Manifest
-from tfrec_debias.serving.scorer import Scorer
 
+Scorer = Callable[[Mapping[str, Any]], Mapping[str, tf.Tensor]]
+"""From encoded features to the outputs, each of shape [batch]."""
 _TOLERANCE = 1e-4
 
 
-def export(encoder: Encoder, scorer: Scorer, sample: Mapping[str, np.ndarray], manifest: Manifest, path: Path) -> Graph:
-    """`sample` holds real rows, which are not stored. The graph must score them, and gaps, as Keras does."""
+def export(
+    encoder: Encoder,
+    scorer: Scorer,
+    sample: Mapping[str, np.ndarray],
+    manifest: Manifest,
+    path: Path,
+    *,
+    resources: Sequence[Any] = (),
+) -> Graph:
+    """Writes the SavedModel to `path`, and returns it loaded.
+
+    It must score the `sample` of raw rows, which is not stored, and a row of gaps as the `scorer` does.
+    `resources` are any lookup tables that the scorer reads.
+    """
     # TensorFlow refuses or rewrites many column names, so the signature gets them only afterwards.
     types = encoder.input_types
     plain = all(
@@ -32,6 +45,7 @@ def export(encoder: Encoder, scorer: Scorer, sample: Mapping[str, np.ndarray], m
     # Tracking the variables and not the Keras models leaves out optimizer state and a trace of every layer.
     root = tf.Module()
     root.weights, root.vocabulary = list(functions[signatures.DEFAULT].variables), encoder.table
+    root.resources = list(resources)
     tf.saved_model.save(root, str(path), signatures=functions)
     if not plain:
         _rename_inputs(path, aliases)
@@ -58,7 +72,7 @@ def _signatures(encoder: Encoder, scorer: Scorer, aliases: Mapping[str, str], ma
         return tf.function(function, autograph=False).get_concrete_function(inputs)
 
     def serve(inputs: dict[str, tf.Tensor]) -> dict[str, tf.Tensor]:
-        return scorer(encoder({name: inputs[alias] for name, alias in aliases.items()}))
+        return dict(scorer(encoder({name: inputs[alias] for name, alias in aliases.items()})))
 
     def serve_examples(examples: tf.Tensor) -> dict[str, tf.Tensor]:
         features = {name: tf.io.FixedLenFeature([], dtype, if_absent[dtype]) for name, dtype in types.items()}

@@ -16,8 +16,9 @@ from tfrec_debias.serving.versions import versions
 
 
 def objections(saved_model: Path, base: Path) -> list[str]:
+    """Returns the reasons, as sentences. A model without validation metrics can only be checked for its signature."""
     manifest = Manifest.read(saved_model)
-    found = [lack_of_skill(manifest.config.data.target, manifest.metrics)]
+    found = [lack_of_skill(manifest.config.data.target, manifest.metrics)] if manifest.metrics else []
     # A server passes over a version that it cannot load, so the live one is the newest that can be read.
     readable = ((folder, live) for folder in reversed(versions(base).values()) if (live := _signature(folder)))
     folder, live = next(readable, (None, None))

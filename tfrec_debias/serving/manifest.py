@@ -1,5 +1,8 @@
 """What a SavedModel says about itself: enough to score and evaluate a table with no other file."""
 
+from collections.abc import Mapping
+from importlib.metadata import version
+from itertools import repeat
 from pathlib import Path
 from typing import Any, Self
 
@@ -13,6 +16,10 @@ from tfrec_debias.errors import InputError
 
 FORMAT = 2
 """Of manifests and of run folders."""
+TABLE = Path("/<table>")
+"""Stands for each table in a manifest's config."""
+UNNAMED = {"click": "<click>", "conversion": "<conversion>"}
+"""Stands for each label column that the export of a user's own model did not name."""
 _FILE = "assets.extra/tfrec_debias.json"
 
 
@@ -39,6 +46,27 @@ class Manifest(Versioned):
     libraries: dict[str, str] = {}
     profiles: dict[str, Profile] = {}
     metrics: dict[str, Any] = {}
+
+    @classmethod
+    def describing(
+        cls,
+        config: Config,
+        expression_kinds: Mapping[str, Kind],
+        profiles: Mapping[str, Profile],
+        libraries: Mapping[str, str],
+        metrics: Mapping[str, Any] | None = None,
+    ) -> Self:
+        """Returns the manifest of a model that this process exports. It leaves out the paths of the tables."""
+        tables = dict.fromkeys(config.data.tables, TABLE) | {"join": config.data.with_side_tables(repeat(TABLE))}
+        return cls(
+            format=FORMAT,
+            version=version("tfrec-debias"),
+            config=config.replace(data=tables),
+            expression_kinds=dict(expression_kinds),
+            libraries=dict(libraries),
+            profiles=dict(profiles),
+            metrics=dict(metrics or {}),
+        )
 
     @model_validator(mode="after")
     def _migrate(self) -> Self:

@@ -13,6 +13,7 @@ from tfrec_debias.errors import DataWarning, InputError, TrainingError
 from tfrec_debias.serving import signatures, warmup
 from tfrec_debias.serving.fitness import objections
 from tfrec_debias.serving.graph import Graph
+from tfrec_debias.serving.manifest import Manifest
 from tfrec_debias.serving.versions import MODEL_FILES, versions
 
 
@@ -29,6 +30,9 @@ def publish(saved_model: Path, base: Path, *, keep: int | None = None, force: bo
         raise InputError("keep must be 2 or more, so that a running server has a version until it loads the new one.")
     if not force and (reasons := objections(saved_model, base)):
         raise TrainingError(f"Nothing was published. {' '.join(reasons)} To publish it anyway, pass --force.")
+    if not force and not Manifest.read(saved_model).metrics:
+        note = "The model has no validation metrics, since it was trained outside td.fit, so its skill is not checked."
+        warnings.warn(note, DataWarning, stacklevel=3)
     base.mkdir(parents=True, exist_ok=True)
     with TemporaryDirectory(prefix=".export-", dir=base) as staging:
         copy = shutil.copytree(saved_model, Path(staging) / "model")

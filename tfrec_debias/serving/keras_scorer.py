@@ -1,0 +1,88 @@
+"""The standard outputs, from the logits of a Keras model that the user has trained."""
+
+from collections.abc import Callable, Mapping
+from functools import partial
+from typing import Any
+
+import tensorflow as tf
+
+from tfrec_debias.config import Target
+from tfrec_debias.errors import InputError, suggest
+from tfrec_debias.features.cache import signature
+from tfrec_debias.features.encoder import Encoder
+
+_LOGITS = ("rate", "lower", "upper", "click", "extrapolated")
+_TRIAL_ROWS = 3
+
+
+class KerasScorer:
+    """Traces `model`, from Keras 2 or 3, on the encoder's features, and checks that it returns logits.
+
+    Attributes:
+        logit_names: The names of the logits that the model returns.
+        resources: The model's lookup tables, which a SavedModel must hold beside the weights.
+    """
+
+    def __init__(self, model: Callable[..., Any], encoder: Encoder) -> None:
+        infer = partial(model, training=False) if hasattr(model, "trainable_weights") else model
+        specs = signature(encoder.layout)
+        trial = {name: tf.zeros([_TRIAL_ROWS, spec.shape[1]], spec.dtype) for name, spec in specs.items()}
+        try:
+            outputs = infer(trial)
+        except (ValueError, TypeError, KeyError) as error:
+            shapes = " and ".join(f"`{name}` [batch, {spec.shape[1]}]" for name, spec in specs.items())
+            raise InputError(f"The model must take what this encoder returns, a dict of {shapes}: {error}") from error
+        self.logit_names = list(logits := _named(outputs))
+        _check(logits)
+        self._logits = tf.function(lambda features: _named(infer(features)), input_signature=[specs])
+        for name, tensor in self._logits.get_concrete_function().graph.structured_outputs.items():
+            if _is_sigmoid(tensor):
+                raise InputError(f"The model's {name!r} comes from a sigmoid. Return the logit; the export adds that.")
+        parts = (
+            tf.train.TrackableView(model).descendants() if isinstance(model, tf.__internal__.tracking.Trackable) else []
+        )
+        self.resources = [part for part in parts if isinstance(part, tf.saved_model.experimental.TrackableResource)]
+
+    def for_target(self, target: Target) -> Callable[[Mapping[str, Any]], dict[str, tf.Tensor]]:
+        """Returns a function from encoded features to the outputs of the serving signature, each of shape [batch]."""
+        return partial(self._outputs, target)
+
+    def _outputs(self, target: Target, features: Mapping[str, Any]) -> dict[str, tf.Tensor]:
+        logits = {name: tf.cast(tf.reshape(each, [-1]), tf.float32) for name, each in self._logits(features).items()}
+        rate = tf.sigmoid(logits["rate"])
+        outputs = {target.output: rate}
+        if "click" in logits:
+            ctr = tf.sigmoid(logits["click"])
+            outputs |= {"ctr": ctr, "ctcvr": ctr * rate, "propensity": tf.identity(ctr)}
+        if "ctr" in outputs:
+            outputs["ctr_unblocked"] = tf.identity(outputs["ctr"])
+        if "lower" in logits:
+            outputs["lower"] = tf.minimum(tf.sigmoid(logits["lower"]), rate)
+            outputs["upper"] = tf.maximum(tf.sigmoid(logits["upper"]), rate)
+        if "extrapolated" in logits:
+            outputs["extrapolated"] = tf.cast(logits["extrapolated"] > 0, tf.float32)
+        return outputs
+
+
+def _named(outputs: Any) -> dict[str, Any]:
+    return dict(outputs) if isinstance(outputs, Mapping) else {"rate": outputs}
+
+
+def _check(logits: Mapping[str, Any]) -> None:
+    for name, tensor in logits.items():
+        if name not in _LOGITS:
+            raise InputError(f"The model returns {name!r}, which is not the name of a logit. {suggest(name, _LOGITS)}")
+        if not tf.is_tensor(tensor) or list(tensor.shape) not in ([_TRIAL_ROWS], [_TRIAL_ROWS, 1]):
+            got = f"the shape {list(tensor.shape)}" if tf.is_tensor(tensor) else f"a {type(tensor).__name__}"
+            raise InputError(
+                "The model must return one logit for each row, of shape [batch] or [batch, 1], or a dict of such "
+                f"logits. For a batch of {_TRIAL_ROWS} rows, {name!r} was {got}."
+            )
+    if "rate" not in logits or ("lower" in logits) != ("upper" in logits):
+        raise InputError(f"The model's logits need `rate`, and `lower` and `upper` together, got {list(logits)}.")
+
+
+def _is_sigmoid(tensor: tf.Tensor) -> bool:
+    while tensor.op.type in ("Identity", "Reshape", "Squeeze", "StridedSlice", "Cast"):
+        tensor = tensor.op.inputs[0]
+    return tensor.op.type == "Sigmoid"
