@@ -6,11 +6,8 @@ from typing import Any, Literal
 import tensorflow as tf
 
 from tfrec_debias._keras import keras, serializable, tfrs
-from tfrec_debias.backbones.low_rank import parallel_logit
 from tfrec_debias.backbones.towered import Seeds, Towered, relu_layer
 from tfrec_debias.features.layout import Layout
-
-_WIDE = 512  # for fewer inputs, the extra ops of the rearranged form cost more than it saves
 
 
 @serializable
@@ -31,6 +28,15 @@ class DCN(Towered):
         towers: With more than one, that many networks share the embedding, for multi-task
             methods, and the logits have the shape [batch, towers].
         seed: Seeds the initial weights.
+
+    Example:
+        >>> rows = {"city": ["Oslo", "Rome", "Oslo", "Rome"], "price": [1.0, 2.0, 3.0, 4.0]}
+        >>> raw = tf.data.Dataset.from_tensor_slices((rows, [0, 1, 0, 1])).batch(4)
+        >>> encoder = td.features.fit_encoder(raw, categorical=["city"], numeric=["price"])
+        >>> network = td.backbones.DCN(encoder.layout, seed=0)
+        >>> network.compile("adam", keras.losses.BinaryCrossentropy(from_logits=True))
+        >>> network.fit(raw.map(lambda x, y: (encoder(x), y)), verbose=0).history["loss"]
+        [0.69...]
     """
 
     def __init__(
@@ -66,14 +72,3 @@ class DCN(Towered):
             "structure": structure,
         }
         super().__init__(layout, body, options, embedding_dim=embedding_dim, towers=towers, seed=seed, **kwargs)
-        self._rearranged = self.linear.shape[0] >= _WIDE and all(
-            [structure == "parallel", rank, cross_layers, hidden_units]
-        )
-
-    def _tower_logits(self, parts: list[tf.Tensor], training: bool) -> tf.Tensor:
-        if not (training and self._rearranged):  # it pays off in the backward pass
-            return super()._tower_logits(parts, training)
-        paths = tf.split(self.linear, len(self.towers), 1)
-        return tf.concat(
-            [parallel_logit(tower, parts, path) for tower, path in zip(self.towers, paths, strict=True)], 1
-        )
