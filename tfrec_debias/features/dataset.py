@@ -51,7 +51,7 @@ def fit_encoder(dataset: tf.data.Dataset, **settings: Any) -> Encoder:
     if dataset.cardinality() == tf.data.INFINITE_CARDINALITY:
         raise InputError("The dataset never ends. Fit the encoder before `repeat`, or on `dataset.take(count)`.")
     config = to_config("<dataset>", {**settings, "click": "<click>"})
-    kinds, notation = feature_kinds(config), notation_of(config.data)
+    kinds, notation = feature_kinds(config.features, config.data.time), notation_of(config.data)
     reader, parts, count = Reader(kinds, notation=notation), [], 0
     for table in _tables(dataset, kinds):
         features = read_features(Rows(reader, Batch(table, "The dataset", count)), kinds)
