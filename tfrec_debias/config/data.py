@@ -247,6 +247,8 @@ class FeaturesConfig(Section):
     """Add the sine and the cosine of each `calendar` feature."""
     propensity_only: Names = []
     """Columns that confound clicks but are unknown at serving, such as the position."""
+    monotone: dict[str, Literal[-1, 1]] = {}
+    """Numeric features with which the predicted rate never rises (-1) or never falls (1), as `{distance_km: -1}`."""
     known_in_advance: Names = []
     """Features that are known before a row is shown, although they predict a label so well as to look like a leak."""
     hashed: dict[str, PositiveInt] = {}
@@ -282,6 +284,13 @@ class FeaturesConfig(Section):
         for name in self.hashed:
             if name not in self.categorical + self.multi_valued:
                 raise ValueError(f"{name!r} is hashed; list it under `categorical` or `multi_valued` too")
+        for name in self.monotone:
+            if name not in self.numeric:
+                raise ValueError(f"{name!r} is `monotone`; list it under `numeric` too")
+            if any(name in cross for cross in self.crosses):
+                raise ValueError(f"{name!r} is `monotone`, and a cross of it could turn its effect; drop one of them")
+        if self.monotone and self.screened_crosses:
+            raise ValueError("a screened cross could turn the effect of a `monotone` feature; name the crosses instead")
         for name in self.padding or ():
             if name not in self.multi_valued:
                 raise ValueError(f"{name!r} has a `padding`; list it under `multi_valued` too")

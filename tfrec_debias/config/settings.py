@@ -76,6 +76,7 @@ class Settings(Roles, total=False):
     calendar: Names
     cyclic: bool
     propensity_only: Names
+    monotone: Mapping[str, Literal[-1, 1]]
     known_in_advance: Names
     hashed: Mapping[str, int]
     min_count: int

@@ -1,5 +1,6 @@
 """A food-delivery platform whose true rates are known, also for the pairs that it never shows."""
 
+from collections.abc import Callable
 from typing import Any, Literal
 
 import numpy as np
@@ -28,6 +29,11 @@ _SEGMENTS = np.array(["student", "office", "family", "senior"])
 _CUISINES = np.array(["pizza", "sushi", "burger", "noodles", "curry", "salad", "tacos", "bakery"])
 _TIERS = np.array(["fast_food", "casual", "fine_dining"])
 _START = 1_714_521_600  # 2024-05-01 UTC
+_DISTANCE_EFFECTS: dict[str, Callable[[np.ndarray], np.ndarray]] = {
+    "straight": lambda km: -0.12 * km,
+    "saturates": lambda km: 1.8 * np.exp(-km / 4),
+    "turns": lambda km: -0.15 * np.abs(km - 4),
+}
 _POLICY_SHARE = 0.2  # of the blocked rows; the radius blocks the others
 
 
@@ -43,6 +49,9 @@ def simulate(
     blocked_share: float = 0.16,
     beyond_radius: Literal["continues", "flattens", "reverses"] = "continues",
     price_cliff: bool = False,
+    distance_effect: Literal["straight", "saturates", "turns"] = "straight",
+    skewed: bool = False,
+    leak: float = 0.0,
 ) -> pd.DataFrame:
     """Draws two weeks of user-shop pairs, with their clicks and orders.
 
@@ -63,6 +72,11 @@ def simulate(
         beyond_radius: What distance does to conversions past 10 km.
         price_cliff: Whether a delivery surcharge cuts the odds of an order to a third at 10 km. No
             smoothness assumption can foresee that.
+        distance_effect: Whether the logit of an order falls along a straight line, falls fast and levels off, or
+            rises up to 4 km, from where people no longer walk, and then falls.
+        skewed: Whether the budget and the price get long tails, and distance one past 10 km. They keep their order,
+            and the true rates stay the same.
+        leak: The share of blocked pairs that are shown all the same.
 
     Returns:
         The features in `COLUMNS`, the coordinates, the labels `clicked` and `ordered`, `shown`, and
@@ -72,8 +86,11 @@ def simulate(
         raise InputError("simulate needs rows >= 1, ctr and cvr between 0 and 1, and blocked_share up to 0.5.")
     if beyond_radius not in (slopes := {"continues": 1.0, "flattens": 0.0, "reverses": -1.0}):
         raise InputError(f"beyond_radius must be one of {', '.join(slopes)}, got {beyond_radius!r}.")
+    if distance_effect not in _DISTANCE_EFFECTS or not 0 <= leak <= 1:
+        raise InputError(f"simulate needs a leak from 0 to 1, and a distance_effect among {', '.join(_DISTANCE_EFFECTS)}.")
     world = _World(users or max(rows // 100, 20), shops or max(rows // 500, 20), blocked_share, seed)
     world.slope_beyond, world.cliff = slopes[beyond_radius], np.log(3) * price_cliff
+    world.distance_effect = distance_effect
 
     # The intercepts come from a sample of their own, so that every sample shares them.
     reference = world.draw(50_000, np.random.default_rng([seed, 1])).query("not blocked")
@@ -81,9 +98,13 @@ def simulate(
     log = world.draw(rows, random)
     for name, rate in (("true_ctr", ctr), ("true_cvr", cvr)):
         log[name] = expit(log[name] + _intercept(reference[name].to_numpy(), rate))
-    log["shown"] = (~log["blocked"]).astype(np.int8)
+    leaks = np.random.default_rng([seed, 3, sample]).random(rows) < leak
+    log["shown"] = (~log["blocked"] | leaks).astype(np.int8)
     log["clicked"] = log["shown"] * (random.random(rows) < log["true_ctr"])
     log["ordered"] = log["clicked"] * (random.random(rows) < log["true_cvr"])
+    if skewed:
+        log["distance_km"] += np.square(np.maximum(log["distance_km"] - RADIUS_KM, 0))
+        log[["price", "budget"]] = 20 * (log[["price", "budget"]] / 20) ** 4
     return log
 
 
@@ -94,6 +115,7 @@ def _intercept(logits: np.ndarray, rate: float) -> float:
 class _World:
     slope_beyond = 1.0
     cliff = 0.0
+    distance_effect = "straight"
 
     def __init__(self, users: int, shops: int, blocked_share: float, seed: int) -> None:
         random = np.random.default_rng([seed, 0])
@@ -136,7 +158,7 @@ class _World:
         click = -0.15 * distance - 0.4 * splurge + 0.8 * rating + 0.7 * liking + 0.2 * mealtime
         click += self.curiosity[user] + self.appeal[shop] - 0.5 * np.log(position)
         felt_distance = np.minimum(distance, RADIUS_KM) + self.slope_beyond * np.maximum(distance - RADIUS_KM, 0)
-        order = -0.12 * felt_distance - 0.6 * splurge + 0.9 * rating + liking + 0.4 * mealtime
+        order = _DISTANCE_EFFECTS[self.distance_effect](felt_distance) - 0.6 * splurge + 0.9 * rating + liking + 0.4 * mealtime
         return pd.DataFrame(
             {
                 "ts": ts,

@@ -27,7 +27,7 @@ class Evidence:
     """
 
     effects: np.ndarray  # v for each field, or 0
-    information: np.ndarray = field(metadata={"by_id": True})  # h for each row of the embedding table
+    information: np.ndarray = field(metadata={"by_id": None})  # h for each row of the embedding table
 
     def after(self, earlier: Self) -> Self:
         """Information adds up. The earlier effects stand, since they rest on more rows."""

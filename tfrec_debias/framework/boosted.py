@@ -78,6 +78,7 @@ def fit_catboost(problem: Problem, weight: np.ndarray, options: CatBoostConfig) 
         checkpoint=slot.path if slot.writes else None,
         checkpoint_seconds=training.checkpoint_seconds,
         max_ctr_complexity=options.combinations,
+        monotone_constraints={cache.layout.numeric.index(name): sign for name, sign in data.monotone.items()} or None,
         **QUICK,
     )
     for step, loss in enumerate(model.evals_result_.get("validation", {}).get("Logloss", [])):

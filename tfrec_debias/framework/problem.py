@@ -8,6 +8,7 @@ from typing import Any, Self
 import numpy as np
 
 from tfrec_debias.backbones import Backbone
+from tfrec_debias.backbones.monotone import Monotone
 from tfrec_debias.config import IPSConfig, MethodConfig, NetworkConfig
 from tfrec_debias.errors import UnsuitableMethodError
 from tfrec_debias.features.cache import spread_evenly
@@ -131,15 +132,19 @@ class Problem:
             **columns: Arrays over all rows, which each batch holds beside `label` and `observed`.
         """
         cache, columns = self.data.features, {"label": self.label, "observed": self.observed, **columns}
-        return Stage(name, cache, self.fitter.network(cache, self.mean_rate), objective, rows, columns, self.validator)
+        return Stage(name, cache, self._network(), objective, rows, columns, self.validator)
 
     def with_towers(self, stage: Stage, **rates: float) -> Stage:
         """The stage with further towers on its embedding, each of which starts by predicting its rate.
 
         The objective then gets logits by name, with the target's under `rate`.
         """
-        backbone = self.fitter.network(stage.cache, self.mean_rate, *rates.values())
+        backbone = self._network(*rates.values())
         return replace(stage, network=lambda seed: Team(["rate", *rates], [backbone(seed)]))
+
+    def _network(self, *other_rates: float) -> Callable[[int], Backbone]:
+        build, monotone = self.fitter.network(self.data.features, self.mean_rate, *other_rates), self.data.monotone
+        return (lambda seed: Monotone(build(seed), monotone)) if monotone else build
 
     def fit(self, stage: Stage, options: NetworkConfig) -> Ensemble:
         """Trains `options.members` networks on the stage, and returns their mean."""

@@ -54,6 +54,8 @@ class Stacked(Predictor):
 
 def stack(problem: Problem, options: StackConfig) -> Stacked:
     """The upper levels learn from the validation rows, and so stay as they are when the bases learn from all rows."""
+    if problem.data.monotone:
+        raise UnsuitableMethodError("stack cannot honour features.monotone, since a base may get a negative weight.")
     rows = spread_evenly(problem.observed & (problem.weight > 0) & problem.data.held_out, _MOST_ROWS)
     if problem.data.held_out.any() and np.bincount(problem.label[rows], minlength=2).min() < _FEWEST_OF_EACH_LABEL:
         raise UnsuitableMethodError(

@@ -1,7 +1,7 @@
 """The rows that networks learn from."""
 
-from collections.abc import Callable
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any, Self
 
@@ -30,6 +30,7 @@ class TrainingData:
         pair: The names of the user's and the item's column.
         logs_shown: Whether a column says which rows were shown.
         logs_propensity: Whether a column holds propensities.
+        monotone: The direction in which the target must move with some numeric features.
     """
 
     target: Target
@@ -47,6 +48,7 @@ class TrainingData:
     pair: tuple[str | None, str | None] = (None, None)
     logs_shown: bool = False
     logs_propensity: bool = False
+    monotone: Mapping[str, int] = field(default_factory=dict)
 
     @classmethod
     def of(cls, table: EncodedTable) -> Self:
@@ -57,6 +59,7 @@ class TrainingData:
             pair=(columns.user, columns.item),
             logs_shown=bool(columns.shown),
             logs_propensity=bool(columns.propensity),
+            monotone=table.config.features.monotone,
         )
 
     def __len__(self) -> int:

@@ -117,7 +117,7 @@ class Loop:
         model.restart_from(network, stage.label, precision / 2 / np.maximum(counts[0], 1) if counts else None)
         scale = stage.learning_rate_scale
         scales = scale * (warm_start.LEARNING_RATE_SCALE if earlier else 1), scale
-        model.optimizers.restart(settings, scales, plan.steps, plan.epochs)
+        model.optimizers.restart(settings, scales, plan.steps, plan.epochs, stage.settles_each_epoch)
         if earlier:
             assign(
                 model.optimizers.accumulators,

@@ -122,10 +122,11 @@ class Optimizers:
     def epoch(self) -> tf.Tensor:
         return tf.cast(self._adam.iterations, tf.float32) / self._epoch_steps
 
-    def restart(self, settings: Settings, scales: tuple[float, float], epoch_steps: int, epochs: int) -> None:
-        """`scales` holds a factor on each learning rate. AdamW makes one cycle over all `epochs`."""
+    def restart(self, settings: Settings, scales: tuple[float, float], epoch_steps: int, epochs: int, settles: bool) -> None:
+        """`scales` holds a factor on each learning rate. AdamW always makes one cycle over all `epochs`."""
         self._epoch_steps.assign(epoch_steps)
-        self.schedule.restart(settings.learning_rate, scales[0], epoch_steps * (epochs if self._is_adamw else 1))
+        period = epoch_steps if settles and not self._is_adamw else epoch_steps * epochs
+        self.schedule.restart(settings.learning_rate, scales[0], period)
         self._embedding_schedule.restart(settings.embedding_learning_rate, scales[1], epoch_steps)
         for optimizer, start in self._starts:
             for state in optimizer.variables():

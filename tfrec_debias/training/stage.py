@@ -76,6 +76,8 @@ class Stage:
     """Settings of `training` that differ for this stage."""
     batch_labels: int = 0
     """For a loss that normalises over the labelled rows of a batch: how many of them a batch needs."""
+    settles_each_epoch: bool = True
+    """Whether the dense layers' learning rate falls to zero in each epoch, and not just once over all of them."""
     learning_rate_scale: float = 1.0
     """A factor on both learning rates."""
     borrowed: Callable[[Any], list[tf.Variable]] = lambda network: []

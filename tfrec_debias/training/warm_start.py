@@ -1,6 +1,6 @@
 """What a stage takes over from the run that it continues."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import astuple, fields, is_dataclass
 from typing import Any
 
@@ -28,17 +28,22 @@ def inherit(
 
 
 def pooled(evidence: Any, slot: Slot, checkpoints: Checkpoints) -> Any:
-    """Joins the earlier run's evidence to this run's, and stores the result for the next."""
+    """Joins the earlier run's evidence to this run's, and stores the result for the next.
 
-    def rebuilt(like: Any, parts: Iterator[np.ndarray], by_id: bool = False) -> Any:
+    A field with an entry for each id has the metadata `by_id`: a new id's value, or None for that of the unknown id.
+    """
+
+    def rebuilt(like: Any, parts: Iterator[np.ndarray], about: Mapping[str, Any]) -> Any:
         if is_dataclass(like):
-            values = (rebuilt(getattr(like, each.name), parts, "by_id" in each.metadata) for each in fields(like))
+            values = (rebuilt(getattr(like, each.name), parts, each.metadata) for each in fields(like))
             return like.__class__(*values)
         part = next(parts)
-        return checkpoints.carried(part, len(like)) if by_id else part if np.ndim(like) else part.item()
+        if "by_id" in about:
+            return checkpoints.carried(part, len(like), fresh=about["by_id"])
+        return part if np.ndim(like) else part.item()
 
     if earlier := slot.read_earlier():
-        before = rebuilt(evidence, iter(earlier["parts"]))
+        before = rebuilt(evidence, iter(earlier["parts"]), {})
         evidence = evidence.after(before) if hasattr(evidence, "after") else evidence + before
     slot.write({}, parts=tf.nest.flatten(astuple(evidence) if hasattr(evidence, "after") else evidence))
     return evidence

@@ -1,8 +1,7 @@
 """The network that ExtraDebias ships."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field, replace
-from functools import partial
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -10,17 +9,13 @@ import tensorflow as tf
 
 from tfrec_debias._keras import keras
 from tfrec_debias.backbones import Backbone
-from tfrec_debias.extrapolation.trend import Trend
-from tfrec_debias.extrapolation.widening import Widening
-from tfrec_debias.framework.ensemble import Ensemble
 from tfrec_debias.framework.problem import Problem
 from tfrec_debias.losses import ExtraDebiasLoss
-from tfrec_debias.methods.level import Level
-from tfrec_debias.serving.scorer import Predictor
+from tfrec_debias.methods.extradebias.teacher import Teacher
 from tfrec_debias.training.stage import Batch, Logits, Stage, Terms
 
-_GENTLE = 0.1
-"""Scales the student's loss, so that Adagrad's first steps do not undo what the teacher has learned."""
+_FEWEST_EPOCHS, _EPOCHS_WITHOUT_TREES, _MOST_EPOCHS = 2, 4, 12
+_CELLS = 400_000_000  # rows times inputs times epochs, past which a large table makes fewer passes
 
 
 class Student(keras.Model):
@@ -57,30 +52,31 @@ class Targets:
     """What the student learns, for each row of the log. Only the `bounded` rows train its heads."""
 
     rows: np.ndarray
-    lower: np.ndarray
+    lower: np.ndarray  # a rate, as is `upper`
     upper: np.ndarray
     bounded: np.ndarray
-    gaps: np.ndarray  # [2, rows]: from the prediction to either served bound
+    gaps: np.ndarray  # [2, rows]: from the predicted logit to either served bound
+    weight: float = 0.1
 
 
-def student_losses(outputs: Logits, batch: Batch, loss: Mapping[str, Any]) -> Terms:
+def student_losses(outputs: Logits, batch: Batch) -> Terms:
     """The worst-case risk on extrapolation rows, and plain distillation on the others (Eq. 11)."""
-    logits, below, above = outputs["rate"], outputs["below"], outputs["above"]
-    risk, inputs = ExtraDebiasLoss(**loss), (logits, batch["lower"], batch["upper"])
-    misfit = tf.square(below - batch["below"]) + tf.square(above - batch["above"])
+    risk, inputs = ExtraDebiasLoss(base_loss="cross_entropy"), (outputs["rate"], batch["lower"], batch["upper"])
+    misfit = tf.square(outputs["below"] - batch["below"]) + tf.square(outputs["above"] - batch["above"])
     return {
-        "interpolation": risk(*inputs, _GENTLE * (1 - batch["region"])),
-        "extrapolation": risk(*inputs, _GENTLE * batch["region"]),
+        "interpolation": risk(*inputs, batch["weight"] * (1 - batch["region"])),
+        "extrapolation": risk(*inputs, batch["weight"] * batch["region"]),
         "bounds": tf.reduce_mean(batch["bounded"] * misfit),
     }
 
 
-def student_stage(problem: Problem, targets: Targets, start: Backbone | None = None, **loss: Any) -> Stage:
-    """Step 3. `loss` holds the options of `ExtraDebiasLoss`."""
+def student_stage(problem: Problem, targets: Targets, start: Backbone | None = None) -> Stage:
+    """Step 3 of the paper. The student's backbone begins as a copy of `start`, if that is given."""
     stage = problem.stage(
         "student",
         targets.rows,
-        partial(student_losses, loss=loss),
+        student_losses,
+        weight=np.broadcast_to(targets.weight, targets.rows.shape),
         region=problem.propensities.region,
         bounded=targets.bounded,
         lower=targets.lower,
@@ -99,29 +95,18 @@ def student_stage(problem: Problem, targets: Targets, start: Backbone | None = N
     def borrowed(student: Student) -> list[tf.Variable]:
         return [] if start is None else [student.backbone.embedding.table]
 
-    # The teacher has had its share of weight decay.
-    return replace(stage, network=network, borrowed=borrowed, overrides={"weight_decay": 0.0})
+    return replace(stage, network=network, borrowed=borrowed)
 
 
-@dataclass(frozen=True)
-class Extrapolator(Predictor):
-    """The student inside the known range of the numeric features, and the `trend` past it."""
+def soft_label_weight(rates: np.ndarray) -> float:
+    """The factor on cross-entropy under which an error in the logit counts alike for rare and for common labels."""
+    return 0.2 / max(float(np.mean(rates * (1 - rates))), 1e-4)
 
-    student: Student
-    level: Level
-    error: float  # a margin in logits, which the bounds of all rows get
-    trend: Trend
-    widening: Widening
-    teacher: Ensemble  # for comparison; it is not exported
-    diagnostics: Mapping[str, Any] = field(default_factory=dict)
-    extrapolates = True
 
-    def __call__(self, features: Mapping[str, Any]) -> dict[str, tf.Tensor]:
-        logits = self.student(self.trend.known.clip(features))
-        rate = self.level.slope * logits["rate"] + self.level.shift + self.trend(features)
-        widening, outside = self.widening(features)
-        # These errors are independent, so they add in quadrature.
-        lower, upper = (
-            tf.sqrt(tf.square(logits[gap]) + tf.square(widening) + self.error**2) for gap in ("below", "above")
-        )
-        return {"rate": rate, "lower": rate - lower, "upper": rate + upper, "outside": outside}
+def distil(problem: Problem, stage: Stage, teacher: Teacher) -> Any:
+    """Fits a stage whose labels are the teacher's. Those do not overfit, and need no weight decay or early stopping."""
+    fitter = problem.fitter
+    cells = int(stage.rows.sum()) * stage.cache.layout.embedded_width(fitter.backbone.embedding_dim)
+    epochs = min(_MOST_EPOCHS if teacher.share else _EPOCHS_WITHOUT_TREES, _CELLS // cells, fitter.training.max_epochs)
+    epochs = max(epochs, _FEWEST_EPOCHS)
+    return fitter.fit(replace(stage, epochs=epochs, settles_each_epoch=False, overrides={"weight_decay": 0.0}))

@@ -1,0 +1,112 @@
+"""The teacher: networks and boosted trees, whose errors differ so much that their mean beats either."""
+
+import time
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from tfrec_debias.config import IPSConfig
+from tfrec_debias.extrapolation.forest import Forest, fit_forest
+from tfrec_debias.features.cache import Cache, spread_evenly
+from tfrec_debias.framework.ensemble import Ensemble
+from tfrec_debias.framework.problem import Problem
+from tfrec_debias.serving.scorer import Predictor
+from tfrec_debias.training.fitter import Fitter
+from tfrec_debias.training.stage import weighted_loss
+
+_MOST_ROWS, _MOST_CELLS, _BATCH_ROWS = 300_000, 10_000_000, 32_768
+_SHARES = np.arange(8) / 10
+_PRIOR_NATS, _HALF_TRUST_LABELS = 30, 1_000
+
+
+@dataclass(frozen=True)
+class Teacher:
+    """The logit of the `networks`, moved by `share` of the way to that of the `forest`."""
+
+    networks: Ensemble
+    forest: Forest | None = None
+    share: float = 0.0
+
+    def __call__(self, features: Mapping[str, Any]) -> np.ndarray:
+        logits = np.asarray(self.networks.rate(features))
+        if not (self.forest and self.share):
+            return logits
+        return logits + self.share * (self.forest.logits(features, self.networks.members[0].embedding.layout) - logits)
+
+    def scores(self, cache: Cache, rows: np.ndarray) -> np.ndarray:
+        return np.concatenate([self(batch) for batch in cache.batches(rows, _BATCH_ROWS)])
+
+
+def learn_teacher(problem: Problem, method: Predictor, share: float | None) -> Teacher:
+    """Adds trees to what the teacher's `method` has learned. Without a `share`, the validation rows choose one."""
+    networks, data = _as_networks(problem, method), problem.data
+    forest, share = trees_beside(
+        problem.fitter,
+        "trees",
+        lambda rows: data.scores(networks.rate, rows),
+        problem.observed,
+        problem.label,
+        tempered_weight(problem),
+        share,
+        data.monotone,
+    )
+    return Teacher(networks, forest, share)
+
+
+def tempered_weight(problem: Problem) -> np.ndarray:
+    """The weight of each labelled row, with the inverse propensities damped as for the default teacher."""
+    columns = problem.weighting(IPSConfig(name="ips", weight_power=0.5))
+    return columns["weight"] / columns["propensity"]
+
+
+def trees_beside(
+    fitter: Fitter,
+    name: str,
+    network_logits: Callable[[np.ndarray], np.ndarray],
+    rows: np.ndarray,
+    label: np.ndarray,
+    weight: np.ndarray,
+    share: float | None,
+    monotone: Mapping[str, int],
+) -> tuple[Forest | None, float]:
+    """Boosts trees on the mask `rows`, and finds their share beside the logits that networks give to numbered rows."""
+    data, cache, rows, started = fitter.data, fitter.data.features, rows & (weight > 0), time.perf_counter()
+    if share == 0 or fitter.chosen(f"{name} share") == 0:
+        return None, 0.0
+    most = min(_MOST_ROWS, _MOST_CELLS // (cache.layout.slots + len(cache.layout.numeric)))
+    training, count = spread_evenly(rows & data.training, most), fitter.epochs.get(name)
+    length = {"max_iter": count, "early_stopping": False} if count else {"early_stopping": True}
+    forest = fit_forest(cache, training, label, weight, seed=fitter.training.seed, monotone=monotone, **length)
+    if len(forest.trees):
+        fitter.add_trees(name, len(training), len(forest.trees), started)
+    forest = fitter.pooled(name, forest)
+    if not len(forest.trees):
+        share = 0.0
+
+    def choose() -> float:
+        held_out = spread_evenly(rows & data.held_out, most)
+        logits = network_logits(held_out), forest.logits(cache.take(held_out), cache.layout)
+        return best_share(*logits, label[held_out], weight[held_out], forest.trees.labels)
+
+    return forest, fitter.choose(f"{name} share", choose) if share is None else share
+
+
+def best_share(networks: np.ndarray, trees: np.ndarray, label: np.ndarray, weight: np.ndarray, labels: int) -> float:
+    """The share with the least log loss, under a prior that trusts trees the more `labels` they have learned from."""
+    logits = networks + _SHARES[:, None] * (trees - networks)
+    effective_weight = weight * weight.sum(dtype=np.float64) / max(np.square(weight, dtype=np.float64).sum(), 1e-30)
+    expected = 0.5 * labels / (labels + _HALF_TRUST_LABELS)
+    losses = (np.logaddexp(0, logits) - label * logits) @ effective_weight + _PRIOR_NATS * (_SHARES - expected) ** 2
+    return float(_SHARES[np.argmin(losses)])
+
+
+def _as_networks(problem: Problem, method: Predictor) -> Ensemble:
+    """Distances need an embedding, so a teacher without one is first distilled into the backbone."""
+    if isinstance(method, Ensemble):
+        return method
+    rows = problem.propensities.open & problem.visible
+    columns = {"label": problem.predicted(method.rate), "weight": np.ones(len(rows), np.float32)}
+    stage = problem.stage("distilled", rows, weighted_loss(), **columns)
+    return Ensemble([problem.fitter.fit(replace(stage, title="teacher as one network"))])
