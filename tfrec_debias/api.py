@@ -279,8 +279,8 @@ def export(
         encoder: The encoder whose features the model takes. Give the whole result of `td.features.encode` to keep its
             labels, its derived columns and the way its tables are written.
         model: A model from Keras 2 or 3. It maps the dict of `ids` and `dense` to one logit for each row, of shape
-            [batch] or [batch, 1]. Or it returns a dict of such logits: `rate`, and optionally `lower` and `upper`,
-            `click` beside a conversion rate, and `extrapolated`, which flags a row where it is above 0.
+            [batch] or [batch, 1]. Or it returns a dict of such logits: `rate`; optionally `click`, beside a
+            conversion rate; and optionally `lower` and `upper`, and with them `extrapolated`, a flag if above 0.
         path: A new or empty folder. `Model.export` then publishes it as a version under a base path.
         output: The name of the predicted rate. Without it: `ctr` if the only label is a click, and otherwise `cvr`.
         **columns: Keys of the config's `data` section that `Model.evaluate` reads. It needs the labels.

@@ -104,10 +104,11 @@ def test_an_encoded_table_brings_its_labels_and_derived_columns_and_none_of_its_
     assert "secret" not in (model.path / "assets.extra/tfrec_debias.json").read_text()
 
 
-def test_a_model_of_clicked_rows_alone_needs_no_user_or_item(tmp_path):
-    model = td.export(
-        ENCODER, lambda x: {"rate": x["dense"][:, 0], "extrapolated": x["dense"][:, 0]}, tmp_path, conversion="ordered"
-    )
+def test_a_model_of_clicked_rows_alone_needs_no_user_or_item_and_may_flag_rows(tmp_path):
+    def network(features):
+        return dict.fromkeys(["rate", "lower", "upper", "extrapolated"], features["dense"][:, 0])
+
+    model = td.export(ENCODER, network, tmp_path, conversion="ordered")
     assert model.evaluate(LOG.query("clicked == 1"))["cvr"]
     assert model.predict(LOG)["extrapolated"].mean() == pytest.approx(0.5, abs=0.05)
 
@@ -119,6 +120,7 @@ def test_a_model_of_clicked_rows_alone_needs_no_user_or_item(tmp_path):
         (lambda x: [x["dense"][:, 0]], {}, "was a list"),
         (lambda x: {"rates": x["dense"][:, 0]}, {}, "Did you mean 'rate'"),
         (lambda x: dict.fromkeys(["rate", "lower"], x["dense"][:, 0]), {}, "together"),
+        (lambda x: dict.fromkeys(["rate", "extrapolated"], x["dense"][:, 0]), {}, "comes with bounds"),
         (lambda x: tf.sigmoid(x["dense"])[:, 0], {}, "comes from a sigmoid"),
         (lambda x: x["price"], {}, "must take what this encoder returns"),
         (lambda x: dict.fromkeys(["rate", "click"], x["dense"][:, 0]), {"output": "ctr"}, "Leave out"),

@@ -1,6 +1,7 @@
 """Exports an encoder and a Keras model that the user has trained, with the signatures of any other model."""
 
 from collections.abc import Callable, Mapping
+from functools import partial
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
@@ -15,7 +16,7 @@ from tfrec_debias.data.files.writing import sync
 from tfrec_debias.errors import InputError, suggest
 from tfrec_debias.features import EncodedTable, Encoder
 from tfrec_debias.serving.export import export
-from tfrec_debias.serving.keras_scorer import KerasScorer
+from tfrec_debias.serving.keras_predictor import KerasPredictor
 from tfrec_debias.serving.manifest import TABLE, UNNAMED, Manifest
 
 _ROLES = tuple(Roles.__annotations__)
@@ -38,14 +39,14 @@ def export_keras(
         raise InputError(f"output must be 'cvr' or 'ctr', got {output!r}.")
     encoder = source if isinstance(source, Encoder) else source.encoder
     sample = _made_up_rows(encoder)
-    scorer = KerasScorer(model, encoder)
-    config = _config(source, output, roles, has_click_logit="click" in scorer.logit_names)
+    predictor = KerasPredictor(model, encoder)
+    config = _config(source, output, roles, has_click_logit="click" in predictor.logit_names)
     kinds = source.reader.expression_kinds if isinstance(source, EncodedTable) else {}
     manifest = Manifest.describing(config, kinds, encoder.statistics.profiles(), {"tensorflow": tf.__version__})
     path.parent.mkdir(parents=True, exist_ok=True)
     with TemporaryDirectory(prefix=".export-", dir=path.parent) as staging:
-        staged = Path(staging, "model")
-        export(encoder, scorer.for_target(config.data.target), sample, manifest, staged, resources=scorer.resources)
+        staged, scorer = Path(staging, "model"), partial(predictor.outputs, config.data.target)
+        export(encoder, scorer, sample, manifest, staged, resources=predictor.resources)
         sync(staged)
         staged.rename(path)  # it fails if files have arrived there meanwhile
 

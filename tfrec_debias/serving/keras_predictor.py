@@ -1,4 +1,4 @@
-"""The standard outputs, from the logits of a Keras model that the user has trained."""
+"""A Keras model that the user has trained, as a predictor from which the standard outputs follow."""
 
 from collections.abc import Callable, Mapping
 from functools import partial
@@ -10,12 +10,13 @@ from tfrec_debias.config import Target
 from tfrec_debias.errors import InputError, suggest
 from tfrec_debias.features.cache import signature
 from tfrec_debias.features.encoder import Encoder
+from tfrec_debias.serving.scorer import Predictor, Scorer
 
 _LOGITS = ("rate", "lower", "upper", "click", "extrapolated")
 _TRIAL_ROWS = 3
 
 
-class KerasScorer:
+class KerasPredictor(Predictor):
     """Traces `model`, from Keras 2 or 3, on the encoder's features, and checks that it returns logits.
 
     Attributes:
@@ -43,25 +44,24 @@ class KerasScorer:
         )
         self.resources = [part for part in parts if isinstance(part, tf.saved_model.experimental.TrackableResource)]
 
-    def for_target(self, target: Target) -> Callable[[Mapping[str, Any]], dict[str, tf.Tensor]]:
-        """Returns a function from encoded features to the outputs of the serving signature, each of shape [batch]."""
-        return partial(self._outputs, target)
-
-    def _outputs(self, target: Target, features: Mapping[str, Any]) -> dict[str, tf.Tensor]:
+    def __call__(self, features: Mapping[str, Any]) -> dict[str, tf.Tensor]:
         logits = {name: tf.cast(tf.reshape(each, [-1]), tf.float32) for name, each in self._logits(features).items()}
-        rate = tf.sigmoid(logits["rate"])
-        outputs = {target.output: rate}
         if "click" in logits:
-            ctr = tf.sigmoid(logits["click"])
-            outputs |= {"ctr": ctr, "ctcvr": ctr * rate, "propensity": tf.identity(ctr)}
-        if "ctr" in outputs:
-            outputs["ctr_unblocked"] = tf.identity(outputs["ctr"])
-        if "lower" in logits:
-            outputs["lower"] = tf.minimum(tf.sigmoid(logits["lower"]), rate)
-            outputs["upper"] = tf.maximum(tf.sigmoid(logits["upper"]), rate)
-        if "extrapolated" in logits:
-            outputs["extrapolated"] = tf.cast(logits["extrapolated"] > 0, tf.float32)
-        return outputs
+            logits["observed"] = logits.pop("click")
+        return logits | {"outside": logits.get("extrapolated", tf.zeros_like(logits["rate"])) > 0}
+
+    def outputs(self, target: Target, features: Mapping[str, Any]) -> dict[str, tf.Tensor]:
+        """Returns the outputs of the serving signature. It claims no `extrapolated` unless the model has that logit."""
+        outputs = Scorer(target, self, _NoRegion())(features)
+        return {name: each for name, each in outputs.items() if name != "extrapolated" or name in self.logit_names}
+
+
+class _NoRegion:
+    def __call__(self, features: Mapping[str, Any]) -> tf.Tensor:
+        return tf.zeros(tf.shape(features["ids"])[:1], tf.bool)
+
+    def as_logged(self, features: Mapping[str, Any], ctr: tf.Tensor) -> tf.Tensor:
+        return tf.identity(ctr)
 
 
 def _named(outputs: Any) -> dict[str, Any]:
@@ -80,6 +80,8 @@ def _check(logits: Mapping[str, Any]) -> None:
             )
     if "rate" not in logits or ("lower" in logits) != ("upper" in logits):
         raise InputError(f"The model's logits need `rate`, and `lower` and `upper` together, got {list(logits)}.")
+    if "extrapolated" in logits and "lower" not in logits:
+        raise InputError("The logit `extrapolated` comes with bounds. Return `lower` and `upper` too, or leave it out.")
 
 
 def _is_sigmoid(tensor: tf.Tensor) -> bool:
