@@ -87,6 +87,13 @@ def test_every_tower_copies_the_moving_statistics_and_keeps_its_own_masks():
     assert not np.allclose(*tf.unstack(copy(ROWS, training=True), axis=1))
 
 
+def test_batch_normalization_has_settled_after_a_short_epoch():
+    network = stirred(FromLayer(LAYOUT, layer=lambda: keras.layers.BatchNormalization(epsilon=0.1), seed=0))
+    step = tf.function(lambda: network(ROWS, training=True))
+    trained = [step() for _ in range(64)][-1]
+    np.testing.assert_allclose(network(ROWS), trained, atol=0.05)
+
+
 class HoldsKeras3(keras.layers.Layer):
     def __init__(self):
         super().__init__()

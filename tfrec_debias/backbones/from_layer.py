@@ -14,6 +14,7 @@ from tfrec_debias.errors import InputError
 from tfrec_debias.features.layout import Layout
 
 _TRIAL_ROWS = 3
+_KERAS_MOMENTUM, _MOMENTUM = 0.99, 0.9
 
 
 @serializable
@@ -24,6 +25,9 @@ class FromLayer(Towered):
 
     It is what `td.fit(..., backbone=make_layer)` trains. It takes the `ids` and `dense` of an `Encoder`, and returns
     logits of shape [batch].
+
+    A BatchNormalization with Keras's default momentum of 0.99 gets 0.9. An epoch often has about 100 steps or fewer,
+    after which the slower averages would still be far from the batches' statistics, and mislead early stopping.
 
     Args:
         layout: The encoder's `layout`.
@@ -74,6 +78,9 @@ class _Hidden(keras.layers.Layer):
                 f"computes the logit. For a batch of {_TRIAL_ROWS} rows it returned {got}."
             )
         self._units, self.draws = shape[1], take_over_draws(layer, seed)
+        for part in (layer, *layer.submodules):
+            if isinstance(part, keras.layers.BatchNormalization) and part.momentum == _KERAS_MOMENTUM:
+                part.momentum = _MOMENTUM
 
     def _arranged(self, inputs: tf.Tensor) -> tf.Tensor | list[tf.Tensor]:
         if self._fields is None:
