@@ -129,7 +129,7 @@ def _fit_encoders(log: Log, config: Config, earlier: History | None) -> tuple[En
     data, features = config.data, config.features
     # A candidate is no evidence that a category is common, and a refit will learn validation's ids.
     train, held_out = ~log.validation & ~log.candidate, log.validation & ~log.candidate
-    shipped, kinds = ~log.candidate if config.training.refit else train, feature_kinds(config.features, config.data.time)
+    shipped, kinds = ~log.candidate if config.training.refit else train, feature_kinds(features, data.time)
     columns = Columns(log.column, kinds, notation_of(data), train, shipped, held_out, ~log.validation, log.notes)
     served = fit_statistics(columns, features, earlier.served if earlier else None)
     if not earlier:
