@@ -2,8 +2,6 @@
 
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, closing, contextmanager
-from importlib.metadata import version
-from itertools import repeat
 from pathlib import Path
 
 import pyarrow as pa
@@ -19,7 +17,7 @@ from tfrec_debias.evaluation.report import render_run
 from tfrec_debias.features.table import EncodedTable, encode_config
 from tfrec_debias.serving.export import export
 from tfrec_debias.serving.graph import Graph
-from tfrec_debias.serving.manifest import FORMAT, Manifest
+from tfrec_debias.serving.manifest import Manifest
 from tfrec_debias.storage import identity, run_folder
 from tfrec_debias.training.checkpoints import Checkpoints
 from tfrec_debias.training.cluster import open_cluster
@@ -123,18 +121,9 @@ def save_run(training: TrainingRun, trained: Trained, run: Path) -> Graph:
 
 
 def export_model(table: EncodedTable, trained: Trained, path: Path) -> Graph:
-    config, data = trained.config, trained.config.data
-    tables = dict.fromkeys(data.tables, "/<table>")
-    joins = data.with_side_tables(repeat(Path("/<table>")))
-    manifest = Manifest(
-        format=FORMAT,
-        version=version("tfrec-debias"),
-        config=config.replace(data={**tables, "join": joins}),
-        expression_kinds=table.reader.expression_kinds,
-        libraries={"tensorflow": tf.__version__},
-        profiles=table.encoder.statistics.profiles(),
-        metrics={name: trained.metrics[name] for name in ("validation", "baseline")},
-    )
+    config, metrics = trained.config, {name: trained.metrics[name] for name in ("validation", "baseline")}
+    kinds, profiles = table.reader.expression_kinds, table.encoder.statistics.profiles()
+    manifest = Manifest.describing(config, kinds, profiles, {"tensorflow": tf.__version__}, metrics)
     rows = pa.table(next(table.log.batches()).slice(0, _SAMPLE_ROWS)).select(
         list(feature_kinds(config.features, config.data.time))
     )
