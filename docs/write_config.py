@@ -18,8 +18,8 @@ WITH_OWN_TABLE = {"extradebias", "catboost", "stack"}
 
 
 def markdown_table(header: list[str], rows: list[list[str]]) -> str:
-    """The cells are Markdown already."""
-    return "\n".join(f"| {' | '.join(row)} |" for row in [header, ["---"] * len(header), *rows])
+    """The cells are Markdown already. A docstring of several lines becomes one."""
+    return "\n".join(f"| {' | '.join(row)} |".replace("\n", " ") for row in [header, ["---"] * len(header), *rows])
 
 
 def default_of(field) -> str:
