@@ -119,18 +119,27 @@ class Model:
             return evaluate(config, self._scoring, table, notes, others)
 
     def whatif(
-        self, table: Table, *, by: str | None = None, impressions: str | None = None, value: str | None = None
+        self,
+        table: Table,
+        *,
+        by: str | None = None,
+        by_rule: bool = False,
+        impressions: str | None = None,
+        value: str | None = None,
     ) -> pd.DataFrame:
-        """Returns the expected rate of the pairs in `table` if they were shown, with its bounds.
+        """Returns the expected rate of the pairs in `table` if they were shown, with a 90% interval.
 
         Args:
             table: One row for each blocked pair.
             by: A column to group by. The last row of the result is always the total.
+            by_rule: Whether to add a row for each rule of the region, named by the rule in parentheses.
             impressions: A column of expected impressions, which adds clicks and conversions.
             value: A column with the value of one conversion, which adds revenue.
         """
         with warned() as notes:
-            return whatif(self.config, self._scoring, table, notes, by=by, impressions=impressions, value=value)
+            return whatif(
+                self.config, self._scoring, table, notes, by=by, by_rule=by_rule, impressions=impressions, value=value
+            )
 
     def export(self, base_path: StrPath, *, keep: int | None = None, force: bool = False) -> Path:
         """Publishes the SavedModel as the next version under a TF Serving base path, and returns its folder.

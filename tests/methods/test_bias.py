@@ -6,7 +6,7 @@ import pytest
 from scipy.special import expit, logit
 
 import tfrec_debias as td
-from tfrec_debias.methods.level import Level
+from tfrec_debias.methods.extradebias.level import Level
 
 ROLES = {"click": "c", "conversion": "y", "verbose": False, "refit": False}
 

@@ -29,7 +29,7 @@ class Monotone(Backbone):
         super().__init__()
         self.backbone, layout = backbone, backbone.embedding.layout
         self._values = np.array([layout.numeric.index(name) for name in directions])
-        self._ranks, self._signs = self._values + len(layout.numeric), np.float32(list(directions.values()))
+        self._ranks, self._signs = self._values + len(layout.numeric), np.array([*directions.values()], "float32")
         self._shown = 1 - np.isin(np.arange(layout.dense_width), [self._values, self._ranks]).astype(np.float32)
         start = keras.initializers.Constant(0.02)  # the absolute value has no gradient at 0
         self.heights = self.add_weight("heights", (len(directions), _RAMPS + 1), initializer=start)

@@ -118,8 +118,11 @@ def run(metrics: dict[str, Any], evaluation: "EvaluationConfig") -> None:
 
     overlap = metrics["overlap"]
     print(f"Zero-propensity region: {overlap['region_share']:.1%} of the population")
+    verdicts = {each["rule"]: each["verdict"] for each in metrics.get("backtest", [])}
     for rule in overlap["rules"]:
         print(f"  {rule['rule']}  ({rule['coverage']:.0%} of the region)")
+        if verdict := verdicts.get(rule["rule"]):
+            print(f"    {verdict}")
     if advice := overlap.get("advice"):
         print(advice)
     print(

@@ -79,13 +79,16 @@ def whatif(
     model: ModelPath,
     table: TablePath,
     by: Annotated[str | None, typer.Option(help="A column to group by.")] = None,
+    by_rule: Annotated[bool, typer.Option("--by-rule", help="Add a row for each rule of the region.")] = False,
     impressions: Annotated[str | None, typer.Option(help="A column of expected impressions.")] = None,
     value: Annotated[str | None, typer.Option(help="A column with the value of one conversion.")] = None,
     overrides: Reading = None,
     as_json: AsJson = False,
 ) -> None:
-    """Estimate, with bounds, what showing a table of blocked pairs would bring."""
-    result = td.load(model, **reading_settings(overrides)).whatif(table, by=by, impressions=impressions, value=value)
+    """Estimate, with 90% intervals, what showing a table of blocked pairs would bring."""
+    result = td.load(model, **reading_settings(overrides)).whatif(
+        table, by=by, by_rule=by_rule, impressions=impressions, value=value
+    )
     if as_json:
         print(result.to_json(orient="index", indent=2))
     else:

@@ -63,16 +63,18 @@ _TEACHER = IPSConfig(name="ips", members=6, pretrain=True, weight_power=0.5)
 class ExtraDebiasConfig(MethodConfig):
     teacher: AnyMethod = _TEACHER
     """The method that labels the observed region: a name, or a mapping with its options."""
+    trees: float | None = Field(None, ge=0, le=1)
+    """The share of boosted trees in the teacher's logit. Without it, the validation rows choose one. 0 fits none."""
     percentile: float | None = Field(None, gt=0, lt=100)
     """The paper's Q: take the region as this percentile of propensity, instead of finding it."""
     lipschitz: Literal["gradient", "spectral", "closed_form"] = "gradient"
     """How the Lipschitz constant is estimated."""
     tau: PositiveFloat | None = None
-    """A factor on that constant. Without it, it is chosen on hidden observed rows."""
+    """A factor on that constant. Without it, the backtest's labels choose it."""
     center: Literal["teacher", "midpoint"] = "teacher"
-    """In the region, learn the teacher's logit clipped to the bounds, or the bounds' midpoint."""
+    """In the region, learn the teacher's logit, or the bounds' midpoint."""
     trend: bool = True
-    """Let the rate follow a slope that the labels show, into blocked rows past a numeric feature's range."""
+    """Let the rate follow its trend into blocked rows past a numeric feature's range."""
 
     @field_validator("teacher", mode="before")
     @classmethod
@@ -127,8 +129,8 @@ METHODS = {
     "dce-dr": Method(options.DCEConfig, "calibrated:dce_dr"),
     "catboost": Method(CatBoostConfig, "boosted:catboost"),
     "stack": Method(StackConfig, "stack:stack"),
-    "extradebias-paper": Method(PaperConfig, "paper:extradebias_paper"),
-    "extradebias": Method(ExtraDebiasConfig, "extradebias:extradebias"),
+    "extradebias-paper": Method(PaperConfig, "extradebias.paper:extradebias_paper"),
+    "extradebias": Method(ExtraDebiasConfig, "extradebias.recipe:extradebias"),
 }
 
 

@@ -155,8 +155,7 @@ class TrainingConfig(Section):
     clip_norm: PositiveFloat | None = None
     """Scale down a gradient of the mean loss that is longer than this."""
     learning_rate: LearningRate | None = None
-    """Adam's rate for the dense layers, which falls to zero in each epoch, or a Keras schedule. Without it: 0.015,
-    and less past 300 inputs."""
+    """Adam's rate for the dense layers, or a Keras schedule. Without it: 0.015, less past 300 inputs."""
     embedding_learning_rate: LearningRate | None = None
     """Adagrad's rate, for the embedding rows, or a Keras schedule. Without it: 0.3, 0.2 for `mf` and 0.15 for `ncf`."""
     weight_decay: NonNegativeFloat | None = None

@@ -87,7 +87,9 @@ def simulate(
     if beyond_radius not in (slopes := {"continues": 1.0, "flattens": 0.0, "reverses": -1.0}):
         raise InputError(f"beyond_radius must be one of {', '.join(slopes)}, got {beyond_radius!r}.")
     if distance_effect not in _DISTANCE_EFFECTS or not 0 <= leak <= 1:
-        raise InputError(f"simulate needs a leak from 0 to 1, and a distance_effect among {', '.join(_DISTANCE_EFFECTS)}.")
+        raise InputError(
+            f"simulate needs a leak from 0 to 1, and a distance_effect among {', '.join(_DISTANCE_EFFECTS)}."
+        )
     world = _World(users or max(rows // 100, 20), shops or max(rows // 500, 20), blocked_share, seed)
     world.slope_beyond, world.cliff = slopes[beyond_radius], np.log(3) * price_cliff
     world.distance_effect = distance_effect
@@ -158,7 +160,13 @@ class _World:
         click = -0.15 * distance - 0.4 * splurge + 0.8 * rating + 0.7 * liking + 0.2 * mealtime
         click += self.curiosity[user] + self.appeal[shop] - 0.5 * np.log(position)
         felt_distance = np.minimum(distance, RADIUS_KM) + self.slope_beyond * np.maximum(distance - RADIUS_KM, 0)
-        order = _DISTANCE_EFFECTS[self.distance_effect](felt_distance) - 0.6 * splurge + 0.9 * rating + liking + 0.4 * mealtime
+        order = (
+            _DISTANCE_EFFECTS[self.distance_effect](felt_distance)
+            - 0.6 * splurge
+            + 0.9 * rating
+            + liking
+            + 0.4 * mealtime
+        )
         return pd.DataFrame(
             {
                 "ts": ts,

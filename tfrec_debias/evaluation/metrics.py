@@ -8,6 +8,8 @@ from sklearn.metrics import roc_curve
 from tfrec_debias.config import EvaluationConfig
 from tfrec_debias.evaluation.ranking import rank_within_users, recall_and_ndcg
 
+Z_90 = 1.645
+"""Half a 90% interval, in standard deviations."""
 Metrics = dict[str, float | None]
 _WORDS = {
     "auc": "AUC",

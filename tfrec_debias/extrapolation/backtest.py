@@ -8,7 +8,7 @@ import numpy as np
 from scipy.special import expit, logit
 
 from tfrec_debias.extrapolation.forest import fit_forest
-from tfrec_debias.extrapolation.ranges import OUTWARDS, Range, Ranges
+from tfrec_debias.extrapolation.ranges import OUTWARDS, Range
 from tfrec_debias.extrapolation.trend import FORMS, Trend
 from tfrec_debias.features.cache import Cache, spread_evenly
 
@@ -16,7 +16,7 @@ _HIDDEN_SHARE, _BANDS = 0.25, 3
 _FEWEST_OF_EACH_LABEL = 30  # among the hidden rows
 _MOST_ROWS, _MOST_CELLS = 60_000, 3_000_000
 _SMALL_TREES = {"learning_rate": 0.2, "max_iter": 60, "max_leaf_nodes": 16, "early_stopping": False}
-_CLEARLY = 2.0  # the log likelihood by which another form must beat the usual one
+_CLEARLY = 4.0  # the log likelihood by which another form must beat the usual one
 
 
 @dataclass(frozen=True)
@@ -90,18 +90,23 @@ def backtest(
     flat, share = model(features), weight[hidden] / weight[hidden].mean()
     continued = dict.fromkeys(FORMS, flat)
     if is_alone:
-        shown = np.isin(np.arange(len(cache)), visible)
+        shown = np.bincount(visible, minlength=len(cache)) > 0
         known = Range.of(cache, shown)
-        ranges = Ranges(known, known.opened(edge.end, edge.feature))
-        trend = Trend.learn(model, cache, ranges, shown, label, weight)
-        continued = {form: flat + np.asarray(trend.with_forms({(edge.end, edge.feature): form})(features)) for form in FORMS}
+        trend = Trend.flat(known, known.opened(edge.end, edge.feature)).learn(model, cache, shown, label, weight)
+        continued = {
+            form: flat + np.asarray(trend.with_forms({(edge.end, edge.feature): form})(features)) for form in FORMS
+        }
     losses = [share @ (np.logaddexp(0, logits) - label[hidden] * logits) for logits in continued.values()]
     form = list(FORMS)[np.argmin(losses - _CLEARLY * (np.arange(len(FORMS)) == 0))]
 
     def means(logits: np.ndarray) -> np.ndarray:
         return np.bincount(band, share * expit(logits)) / np.bincount(band, share)
 
-    actual, rows, values = edge.actual_logits(label, weight), np.bincount(edge.band[edge.band >= 0]), features["dense"][:, edge.feature]
+    actual, rows, values = (
+        edge.actual_logits(label, weight),
+        np.bincount(edge.band[edge.band >= 0]),
+        features["dense"][:, edge.feature],
+    )
     bands = [
         {"low": float(values[band == at].min()), "high": float(values[band == at].max()), "rows": int(rows[at])}
         | {"predicted": float(predicted), "actual": float(expit(actual[at]))}

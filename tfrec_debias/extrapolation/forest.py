@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 from typing import Any, Self
 
 import numpy as np
@@ -42,7 +43,9 @@ class Trees:
     @classmethod
     def empty(cls, count: int = 0) -> Self:
         shape = count, _MOST_LEAVES
-        return cls(np.zeros(shape, int), np.full(shape, np.inf), np.full(shape, _ALL_LEAVES), np.zeros(shape, np.float32))
+        return cls(
+            np.zeros(shape, int), np.full(shape, np.inf), np.full(shape, _ALL_LEAVES), np.zeros(shape, np.float32)
+        )
 
     @classmethod
     def of(cls, model: HistGradientBoostingClassifier, labels: int) -> Self:
@@ -60,18 +63,24 @@ class Trees:
     def __len__(self) -> int:
         return len(self.leaves)
 
-    def __call__(self, matrix: np.ndarray) -> np.ndarray:
-        lookups, logits = [], [np.zeros(0, np.float32)]
+    @cached_property
+    def _lookups(self) -> list[tuple[int, np.ndarray, np.ndarray]]:
+        """For each column, its thresholds, and each tree's reachable leaves once a value has passed so many."""
+        lookups = []
         for column in np.unique(self.column):
             tree, split = np.nonzero(self.column == column)
             cuts, rank = np.unique(self.threshold[tree, split], return_inverse=True)
             reachable = np.full((len(cuts) + 1, len(self)), _ALL_LEAVES)
             np.bitwise_and.at(reachable, (rank + 1, tree), self.reachable[tree, split])
-            lookups.append((np.bitwise_and.accumulate(reachable), np.searchsorted(cuts, matrix[:, column])))
-        for start in range(0, len(matrix), _BLOCK_ROWS):
-            left = np.full((min(_BLOCK_ROWS, len(matrix) - start), len(self)), _ALL_LEAVES)
-            for reachable, passed in lookups:
-                left &= reachable.take(passed[start : start + _BLOCK_ROWS], axis=0)
+            lookups.append((column, cuts, np.bitwise_and.accumulate(reachable)))
+        return lookups
+
+    def __call__(self, matrix: np.ndarray) -> np.ndarray:
+        logits = []
+        for block in np.array_split(matrix, len(matrix) // _BLOCK_ROWS + 1):
+            left = np.full((len(block), len(self)), _ALL_LEAVES)
+            for column, cuts, reachable in self._lookups:
+                left &= reachable.take(np.searchsorted(cuts, block[:, column]), axis=0)
             leaf = np.bitwise_count(~left & (left - 1))
             logits.append(self.leaves.take(leaf + np.arange(len(self)) * _MOST_LEAVES).sum(axis=1))
         return np.concatenate(logits) + np.float32(self.intercept)

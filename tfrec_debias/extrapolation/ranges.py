@@ -83,6 +83,12 @@ class Range:
         stopped[:, : 2 * self.clocks.shape[1]] = np.tile(self.clocks, 2)  # a feature's scaled value and its rank
         return replace(self, edges=np.where(stopped, self.of(cache, rows).edges, self.edges))
 
+    def opened(self, end: int, feature: int) -> Self:
+        """The range without that end of one feature."""
+        edges = self.edges.copy()
+        edges[end, [feature, self.limits.shape[1] + feature]] = OUTWARDS[end] * np.inf
+        return replace(self, edges=edges)
+
     def clip(self, features: Mapping[str, Any]) -> dict[str, Any]:
         low, high = self.edges
         return {"ids": features["ids"], "dense": tf.minimum(tf.maximum(features["dense"], low), high)}
@@ -97,6 +103,9 @@ class Ranges:
 
     def after(self, earlier: Self) -> Self:
         return type(self)(self.known.after(earlier.known), self.logged | earlier.logged)
+
+    def with_clocks_at(self, cache: Cache, rows: np.ndarray) -> Self:
+        return replace(self, known=self.known.with_clocks_at(cache, rows))
 
 
 def _extremes(cache: Cache, rows: np.ndarray) -> np.ndarray:

@@ -19,7 +19,7 @@ class ModelCache:
         self._last, self._current = self._current, {}
 
     def __call__(self, problem: Problem, options: MethodConfig) -> Predictor:
-        if problem.first_member or not (isinstance(options, NetworkConfig) or options.name == "catboost"):
+        if not (isinstance(options, NetworkConfig) or options.name == "catboost"):
             return self._recipe(problem, options)
         key = (problem.propensities, options.model_dump_json(), problem.data.held_out.any())
         results, count = problem.fitter.results, len(problem.fitter.results)

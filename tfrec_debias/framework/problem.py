@@ -35,7 +35,6 @@ class Problem:
     Attributes:
         visible: The rows that the recipe may use.
         run_method: Runs the recipe that some options name.
-        first_member: The number of an ensemble's first member, from which its seed follows.
         role: What the console calls the networks, if not by their stage's name.
     """
 
@@ -43,7 +42,6 @@ class Problem:
     propensities: Propensities
     visible: np.ndarray
     run_method: Recipe
-    first_member: int = 0
     role: str = ""
 
     @property
@@ -110,10 +108,6 @@ class Problem:
                 "has none. Add such rows or data.candidates, or use naive or ips."
             )
 
-    def without(self, rows: np.ndarray) -> Self:
-        """The same problem with `rows` hidden, and with other seeds."""
-        return replace(self, visible=self.visible & ~rows, first_member=self.first_member + 100)
-
     def on(self, data: TrainingData) -> Self:
         """The same problem on another view of its rows."""
         return replace(self, fitter=replace(self.fitter, data=data))
@@ -156,7 +150,7 @@ class Problem:
         members = [
             replace(
                 stage,
-                member=self.first_member + number,
+                member=number,
                 overrides=options.overrides,
                 title=(self.role or stage.name) + (f" {number + 1} of {count}" if count > 1 else ""),
             )

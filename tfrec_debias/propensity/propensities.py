@@ -1,6 +1,6 @@
 """Step 1 of every method: how likely each row's label was to be observed, and where it never is."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
@@ -9,8 +9,8 @@ from scipy.special import expit
 from tfrec_debias.backbones import Backbone
 from tfrec_debias.errors import InputError
 from tfrec_debias.extrapolation.ranges import Range, Ranges
-from tfrec_debias.extrapolation.trend import Trend
 from tfrec_debias.propensity import click_model
+from tfrec_debias.propensity.continuation import continued_network, learn_trend
 from tfrec_debias.propensity.exposure import exposure_weights
 from tfrec_debias.propensity.region import ServedRegion, find_region
 from tfrec_debias.propensity.rules import Rule
@@ -32,7 +32,8 @@ class Propensities:
         rules: Short conditions that describe the region.
         clickable: The rows that are evidence of what gets observed: those outside the region's area.
         learned: P(label observed) by the networks alone, calibrated and out of sample; None if all open rows are.
-        floored: That or the logged propensity, raised to `floor`, which is also its value in the region.
+        unconfounded: The same from the served features alone, or 1.
+        floored: `learned` or the logged propensity, raised to `floor`, which is also its value in the region.
         unfloored: The same without the floor.
         clipped: The rows whose weight was limited.
         confounding: The part of a row's weight that the served features cannot explain, or 1.
@@ -50,6 +51,7 @@ class Propensities:
     rules: list[Rule]
     clickable: np.ndarray
     learned: np.ndarray | None
+    unconfounded: np.ndarray
     floor: float
     floored: np.ndarray
     unfloored: np.ndarray
@@ -112,6 +114,7 @@ def estimate_propensities(fitter: Fitter, percentile: float | None = None) -> Pr
         rules=found.rules,
         clickable=clickable,
         learned=None if logits is None else learned.astype(np.float32),
+        unconfounded=unconfounded.astype(np.float32),
         floor=floor,
         floored=floored,
         unfloored=np.where(clickable, unfloored.clip(_LEAST_PROPENSITY), floored).astype(np.float32),
@@ -134,8 +137,8 @@ def _ranges(fitter: Fitter, known_rows: np.ndarray, population: np.ndarray) -> R
 
 
 def _continued(fitter: Fitter, network: Backbone, ranges: Ranges, clickable: np.ndarray) -> Network:
-    data, rows = fitter.data, clickable & fitter.data.training
-    trend = Trend.flat(ranges.known.with_clocks_at(data.features, rows), ranges.logged)
-    trend = trend.learn(network, data.features, rows, data.outcomes.observed, click_model.sample_weight(data))
-    trend = replace(trend, evidence=fitter.pooled("click trend", trend.evidence))
-    return lambda features: network(trend.known.clip(features)) + trend(features)
+    data, rows, weight = fitter.data, clickable & fitter.data.training, click_model.sample_weight(fitter.data)
+    ranges = ranges.with_clocks_at(data.features, rows)
+    return continued_network(
+        network, learn_trend(fitter, "click trend", network, ranges, rows, data.outcomes.observed, weight)
+    )

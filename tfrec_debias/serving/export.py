@@ -28,11 +28,12 @@ def export(
     path: Path,
     *,
     resources: Sequence[Any] = (),
+    errors: Scorer | None = None,
 ) -> Graph:
     """Writes the SavedModel to `path`, and returns it loaded.
 
     It must score the `sample` of raw rows, which is not stored, and a row of gaps as the `scorer` does.
-    `resources` are any lookup tables that the scorer reads.
+    `resources` are any lookup tables that the scorer reads, and `errors` gives those that rows share.
     """
     # TensorFlow refuses or rewrites many column names, so the signature gets them only afterwards.
     types = encoder.input_types
@@ -41,7 +42,7 @@ def export(
         for name in types
     )
     aliases = {name: name if plain else f"input_{index}" for index, name in enumerate(types)}
-    functions = _signatures(encoder, scorer, aliases, manifest)
+    functions = _signatures(encoder, scorer, errors, aliases, manifest)
     # Tracking the variables and not the Keras models leaves out optimizer state and a trace of every layer.
     root = tf.Module()
     root.weights, root.vocabulary = list(functions[signatures.DEFAULT].variables), encoder.table
@@ -65,7 +66,9 @@ def export(
     return graph
 
 
-def _signatures(encoder: Encoder, scorer: Scorer, aliases: Mapping[str, str], manifest: Manifest) -> dict[str, Any]:
+def _signatures(
+    encoder: Encoder, scorer: Scorer, errors: Scorer | None, aliases: Mapping[str, str], manifest: Manifest
+) -> dict[str, Any]:
     types, if_absent = encoder.input_types, {tf.string: "", tf.float32: np.nan, tf.int64: None}
 
     def trace(function: Callable[[Any], Any], inputs: Any) -> Any:
@@ -84,12 +87,19 @@ def _signatures(encoder: Encoder, scorer: Scorer, aliases: Mapping[str, str], ma
     def find_unseen(tokens: tf.Tensor) -> dict[str, tf.Tensor]:
         return {"unseen": encoder.unseen(tokens)}
 
-    default = trace(serve, {alias: tf.TensorSpec([None], types[name], alias) for name, alias in aliases.items()})
+    def serve_with_errors(inputs: dict[str, tf.Tensor]) -> dict[str, tf.Tensor]:
+        assert errors
+        return {**default(inputs), **errors(encoder({name: inputs[alias] for name, alias in aliases.items()}))}
+
+    specs = {alias: tf.TensorSpec([None], types[name], alias) for name, alias in aliases.items()}
+    default = trace(serve, specs)
     functions = {
         signatures.DEFAULT: default,
         signatures.EXAMPLES: trace(serve_examples, tf.TensorSpec([None], tf.string, "examples")),
         signatures.MANIFEST: trace(describe, tf.TensorSpec([None], tf.string, "rows")),
     }
+    if errors:
+        functions[signatures.WITH_ERRORS] = trace(serve_with_errors, specs)
     if count := len(encoder.statistics.categorical):
         functions[signatures.UNSEEN] = trace(find_unseen, tf.TensorSpec([None, count], tf.string, "tokens"))
     return functions
@@ -98,10 +108,11 @@ def _signatures(encoder: Encoder, scorer: Scorer, aliases: Mapping[str, str], ma
 def _rename_inputs(path: Path, aliases: Mapping[str, str]) -> None:
     file = path / "saved_model.pb"
     saved = saved_model_pb2.SavedModel.FromString(file.read_bytes())
-    inputs = saved.meta_graphs[0].signature_def[signatures.DEFAULT].inputs
-    tensors = {name: inputs[alias].SerializeToString() for name, alias in aliases.items()}
-    inputs.clear()
-    for name, tensor in tensors.items():
-        inputs[name].ParseFromString(tensor)
+    defined = saved.meta_graphs[0].signature_def
+    for inputs in (defined[name].inputs for name in (signatures.DEFAULT, signatures.WITH_ERRORS) if name in defined):
+        tensors = {name: inputs[alias].SerializeToString() for name, alias in aliases.items()}
+        inputs.clear()
+        for name, tensor in tensors.items():
+            inputs[name].ParseFromString(tensor)
     file.write_bytes(saved.SerializeToString())
     (path / "fingerprint.pb").unlink(missing_ok=True)  # it describes the file as it was

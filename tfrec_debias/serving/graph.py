@@ -1,7 +1,9 @@
 """Runs a SavedModel through the graph loader, as TF Serving does. Every local score comes from here."""
 
 from collections.abc import Mapping
+from copy import copy
 from pathlib import Path
+from typing import Self
 
 import numpy as np
 import pyarrow as pa
@@ -29,6 +31,7 @@ class Graph:
                 self.signatures = SavedModelLoader(str(saved_model)).load(self._session, ["serve"]).signature_def
         except _DAMAGE as error:
             raise InputError(f"{saved_model} is damaged and cannot be loaded: {first_line(error)}") from None
+        self._scoring = signatures.DEFAULT
         self.outputs = [name for name in signatures.OUTPUTS if name in self.signatures[signatures.DEFAULT].outputs]
 
     def __call__(self, inputs: Mapping[str, np.ndarray], signature: str = signatures.DEFAULT) -> dict[str, np.ndarray]:
@@ -42,10 +45,16 @@ class Graph:
         columns, step = to_arrays(table), scoring_rows(table.num_columns)
 
         def score_from(start: int) -> dict[str, np.ndarray]:
-            return self({name: column[start : start + step] for name, column in columns.items()})
+            return self({name: column[start : start + step] for name, column in columns.items()}, self._scoring)
 
         pieces = list(in_threads(score_from, range(0, len(table), step)))  # many ops use only one core
         return {name: np.concatenate([piece[name] for piece in pieces]) for name in self.outputs}
+
+    def with_errors(self) -> Self:
+        """The same graph, whose `score` also gives the errors that rows share."""
+        graph = copy(self)
+        graph._scoring, graph.outputs = signatures.WITH_ERRORS, list(self.signatures[signatures.WITH_ERRORS].outputs)
+        return graph
 
     def find_unseen(self, tokens: np.ndarray) -> np.ndarray:
         return self({"tokens": tokens}, signatures.UNSEEN)["unseen"]

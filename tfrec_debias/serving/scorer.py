@@ -62,7 +62,7 @@ class Scorer:
             slope, intercept = self.platt
             logits |= {name: slope * logits[name] + intercept for name in ("rate", "lower", "upper") if name in logits}
         outputs = {self.target.output: inverse_link(logits["rate"])}
-        observed = logits.get("observed", self.observed(features) if self.observed else None)
+        observed = self.observed(features) if self.observed and "observed" not in logits else logits.get("observed")
         if observed is not None:
             rate = tf.sigmoid(observed)
             if self.target.needs_click:

@@ -3,6 +3,8 @@
 DEFAULT = "serving_default"
 EXAMPLES = "serving_examples"
 """The same outputs, from one serialised tf.Example for each row."""
+WITH_ERRORS = "serving_with_errors"
+"""The same outputs, with the row's `rule` and the errors that it shares with other rows, which `whatif` needs."""
 MANIFEST = "manifest"
 """For each of its `rows`, the JSON that tells a client how to read a table for this model."""
 UNSEEN = "unseen"

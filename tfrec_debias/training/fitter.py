@@ -129,6 +129,10 @@ class Fitter:
         self.results.append(Choice(label, value))
         return value
 
+    def chosen(self, label: str) -> Any:
+        """In a refit, the first choice that was made under `label`; and otherwise None."""
+        return next(iter(self.first_pass._choices(label)), None) if self.first_pass else None
+
     def inherited(self, label: str, choose: Callable[[], T]) -> T:
         """In a warm start, what the earlier run chose; and otherwise a new choice, which must fit JSON."""
         slot = self.next_slot(label)
@@ -149,6 +153,11 @@ class Fitter:
     def record(self, run: str, values: Values, step: int = 0) -> None:
         """Writes to TensorBoard."""
         self.monitor.record(self.scope + ("refit/" if self.first_pass else "") + run, values, step)
+
+    @property
+    def is_final(self) -> bool:
+        """Whether what it fits will be shipped."""
+        return bool(self.first_pass) or not self.training.refit
 
     @property
     def epochs(self) -> dict[str, int]:

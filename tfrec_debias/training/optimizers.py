@@ -122,7 +122,9 @@ class Optimizers:
     def epoch(self) -> tf.Tensor:
         return tf.cast(self._adam.iterations, tf.float32) / self._epoch_steps
 
-    def restart(self, settings: Settings, scales: tuple[float, float], epoch_steps: int, epochs: int, settles: bool) -> None:
+    def restart(
+        self, settings: Settings, scales: tuple[float, float], epoch_steps: int, epochs: int, settles: bool
+    ) -> None:
         """`scales` holds a factor on each learning rate. AdamW always makes one cycle over all `epochs`."""
         self._epoch_steps.assign(epoch_steps)
         period = epoch_steps if settles and not self._is_adamw else epoch_steps * epochs

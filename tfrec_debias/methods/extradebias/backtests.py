@@ -82,7 +82,9 @@ class Backtests:
         of_clicks = [test.click_error * test.growth(features) for test in tests]
         return {
             "rule": self._by_rule(features, [describe(test.rule, self.encoder) for test in tests], ""),
-            "rule_error": self._by_rule(features, [t.error * t.growth(features) for t in tests], other * self.other_error),
+            "rule_error": self._by_rule(
+                features, [t.error * t.growth(features) for t in tests], other * self.other_error
+            ),
             "click_error": self._by_rule(features, of_clicks, other * _WITHOUT_AN_EDGE) * float(self.models_clicks),
         }
 
@@ -110,15 +112,19 @@ def backtest_rules(problem: Problem, information: float) -> Backtests:
     def tested(rule: Rule, name: str, rows: np.ndarray, label: np.ndarray, weight: np.ndarray) -> Backtest | None:
         def run() -> dict[str, Any] | None:
             moved = _move(problem, rule, edges[rule], rows & (weight > 0))
-            result = backtest(data.features, moved, label, weight, seed=problem.fitter.training.seed, is_alone=len(rule) == 1)
-            return result and asdict(result)
+            result = backtest(
+                data.features, moved, label, weight, seed=problem.fitter.training.seed, is_alone=len(rule) == 1
+            )
+            return asdict(result) if result else None
 
         key = zlib.crc32(json.dumps(to_json(rule, data.encoder.layout)).encode())
         stored = problem.fitter.choose(f"{name} {key}", run) if rule in edges else None
         return Backtest(**stored) if stored else None
 
     def error(rule: Rule, result: Backtest | None) -> float:
-        return np.hypot(_LEAST_ERROR, result.error) if result else _WITHOUT_LABELS if rule in edges else _WITHOUT_AN_EDGE
+        return (
+            np.hypot(_LEAST_ERROR, result.error) if result else _WITHOUT_LABELS if rule in edges else _WITHOUT_AN_EDGE
+        )
 
     tests = []
     for rule in propensities.rules:
@@ -126,9 +132,11 @@ def backtest_rules(problem: Problem, information: float) -> Backtests:
         of_clicks = propensities.clickable, propensities.observed, propensities.population_weight
         clicks = tested(rule, "click backtest", *of_clicks) if models_clicks else None
         errors = float(np.hypot(error(rule, target), 0 if target else noise)), float(error(rule, clicks))
-        tests.append(RuleTest(rule, edges.get(rule), target, clicks, *errors, *_depths(problem, edges.get(rule), blocked[rule])))
-    first = next((test for rule in largest for test in tests if test.rule == rule and test.edge and test.target), None)
-    moved = first and first.edge and _move(problem, first.rule, first.edge, problem.observed & (problem.weight > 0))
+        tests.append(
+            RuleTest(rule, edges.get(rule), target, clicks, *errors, *_depths(problem, edges.get(rule), blocked[rule]))
+        )
+    passed = [rule for rule in edges if any(test.rule == rule and test.target for test in tests)]
+    moved = _move(problem, passed[0], edges[passed[0]], problem.observed & (problem.weight > 0)) if passed else None
     return Backtests(tests, data.encoder, float(np.hypot(_WITHOUT_AN_EDGE, noise)), models_clicks, moved)
 
 
@@ -152,7 +160,9 @@ def _move(problem: Problem, rule: Rule, edge: Threshold, labelled: np.ndarray) -
 def _depths(problem: Problem, edge: Threshold | None, blocked: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     if not edge or not blocked.any():
         return np.zeros(0), np.zeros(0)
-    depths = np.sort(problem.data.cache.dense[spread_evenly(blocked, _DEPTH_ROWS), edge.feature] * (1 if edge.above else -1))
+    depths = np.sort(
+        problem.data.cache.dense[spread_evenly(blocked, _DEPTH_ROWS), edge.feature] * (1 if edge.above else -1)
+    )
     knots = np.unique(np.quantile(depths, np.linspace(0, 1, _DEPTH_KNOTS), method="lower"))
     places = (np.searchsorted(depths, knots) + np.searchsorted(depths, knots, "right")) / 2 / len(depths)
     return knots.astype(np.float32), places.astype(np.float32)

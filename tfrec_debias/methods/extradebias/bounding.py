@@ -44,14 +44,18 @@ def student_targets(
 
     # Trees are not Lipschitz, so the bounds are those of the networks, and move with what the trees add.
     geometry = Geometry(teacher.networks.members, data.features.take(spread_evenly(open_rows, _GEOMETRY_ROWS)))
-    points, values, constant = data.scores(geometry, anchors), data.scores(networks, anchors), geometry.lipschitz(options.lipschitz)
+    points, values, constant = (
+        data.scores(geometry, anchors),
+        data.scores(networks, anchors),
+        geometry.lipschitz(options.lipschitz),
+    )
 
     def tau_by_labels() -> float:
-        if not (edge := backtests.moved_edge):
+        if not (edge := backtests.moved_edge) or edge.past[anchors].all():
             return 1.0
         hidden, far = spread_evenly(edge.band >= 0, _HIDDEN_QUERIES), ~edge.past[anchors]
         band, actual = edge.band[hidden], edge.actual_logits(problem.label, problem.validator.weight)
-        return choose_tau(data.scores(geometry, hidden), actual, points[far], values[far], constant, groups=band)
+        return choose_tau(data.scores(geometry, hidden), band, actual, points[far], values[far], constant)
 
     tau = options.tau or problem.fitter.choose("tau", tau_by_labels)
     (low, high), raised = uncrossed(data.scores(geometry, queries), points, values, tau * constant)

@@ -23,26 +23,30 @@ _MOST_ROWS = 1_000_000
 def click_student(problem: Problem, options: ExtraDebiasConfig, backtests: Backtests) -> Network | None:
     """The click logit as if nothing were blocked; or None, if that of the click network stands."""
     fitter, known = problem.fitter, problem.propensities
-    # A teacher with a click tower is not served, so the click network is the one to improve on.
     if not (problem.data.target.needs_click and known.network and fitter.training.can_pretrain):
         return None
-    data = problem.data.clipped_to(*known.click_ranges.known.edges)
+    ranges = known.ranges.with_clocks_at(problem.data.features, known.clickable & problem.data.training)
+    data = problem.data.clipped_to(*ranges.known.edges)
     inside, weight = problem.on(data), known.population_weight
 
     def out_of_sample(rows: np.ndarray) -> np.ndarray:
         return logit(known.unconfounded[rows].clip(1e-6, 1 - 1e-6))
 
     given = 0.0 if options.trees == 0 else None
-    forest, share = trees_beside(inside.fitter, "click trees", out_of_sample, known.clickable, known.observed, weight, given, {})
+    forest, share = trees_beside(
+        inside.fitter, "click trees", out_of_sample, known.clickable, known.observed, weight, given, {}
+    )
     if not (share and fitter.is_final):
         return None
     teacher = Teacher(Ensemble([known.network]), forest, share)
     rows, rate = spread_evenly(known.population & data.training, _MOST_ROWS), np.zeros(len(data), np.float32)
     rate[rows] = expit(teacher.scores(data.features, rows))
     stage = fitter.classifier("ctr student", data.features, data.mask(rows), rate, np.ones(len(data)))
-    stage = replace(stage, columns={"label": rate, "weight": np.full(len(data), soft_label_weight(rate[rows]))}, validator=None)
+    stage = replace(
+        stage, columns={"label": rate, "weight": np.full(len(data), soft_label_weight(rate[rows]))}, validator=None
+    )
     stage = replace(continued(stage, [known.network]), learning_rate_scale=1, title="click student")
     student = distil(inside, stage, teacher)
     labelled = known.clickable & data.training
-    trend = learn_trend(fitter, "click student trend", teacher, known.click_ranges, labelled, known.observed, sample_weight(data))
+    trend = learn_trend(fitter, "click student trend", teacher, ranges, labelled, known.observed, sample_weight(data))
     return continued_network(student, trend.with_forms(backtests.click_forms))

@@ -16,7 +16,7 @@ from tfrec_debias.extrapolation.geometry import CLOSED_FORM
 from tfrec_debias.features.cache import spread_evenly
 from tfrec_debias.framework.ensemble import Ensemble
 from tfrec_debias.framework.problem import Problem
-from tfrec_debias.methods.student import Student, Targets, student_stage
+from tfrec_debias.methods.extradebias.student import Student, Targets, student_stage
 from tfrec_debias.serving.scorer import Predictor
 
 _ANCHOR_CELLS = 1 << 28
@@ -67,7 +67,7 @@ def extradebias_paper(problem: Problem, options: PaperConfig) -> _Bounded:
             "No row lies below that percentile, so there is no extrapolation term. Raise method.percentile."
         )
     targets = Targets(rows, lower, upper, rows, np.array([best - low, high - best]))
-    stage = student_stage(problem, targets, base_loss="cross_entropy")
+    stage = student_stage(problem, targets)
     return _Bounded(
-        problem.fitter.fit(replace(stage, epochs=_EPOCHS, overrides={**options.overrides, **stage.overrides}))
+        problem.fitter.fit(replace(stage, epochs=_EPOCHS, overrides={**options.overrides, "weight_decay": 0.0}))
     )

@@ -4,6 +4,7 @@ from dataclasses import replace
 
 import numpy as np
 
+from tfrec_debias.backbones.backbone import first_logit
 from tfrec_debias.config import ExtraDebiasConfig
 from tfrec_debias.evaluation.metrics import effective_sample_size
 from tfrec_debias.extrapolation.widening import Widening
@@ -34,7 +35,7 @@ def extradebias(problem: Problem, options: ExtraDebiasConfig) -> Extrapolator:
     labelled = problem.observed & data.training & options.trend
     trend = learn_trend(fitter, "trend", teacher, ranges, labelled, problem.label, problem.weight, data.monotone)
     trend = trend.with_forms(backtests.forms)
-    widening = Widening.of(teacher.networks.rate, data.features, propensities.open & data.training, ranges.known)
+    widening = Widening.of(teacher.networks.rate, data.features, propensities.open & data.training, trend)
 
     targets, bounds = student_targets(inside, options, teacher, backtests, information)
     student = distil(inside, student_stage(inside, targets, start=teacher.networks.members[0]), teacher)
@@ -51,7 +52,12 @@ def extradebias(problem: Problem, options: ExtraDebiasConfig) -> Extrapolator:
         in_region=propensities.in_region,
         clicks=click_student(problem, options, backtests),
         teacher=teacher,
-        diagnostics={**networks.diagnostics, "tree_share": teacher.share, **bounds, "backtest": backtests.describe(trend)},
+        diagnostics={
+            **networks.diagnostics,
+            "tree_share": teacher.share,
+            **bounds,
+            "backtest": backtests.describe(trend),
+        },
     )
 
 
@@ -64,7 +70,7 @@ def _information(problem: Problem) -> float:
 def _training_error(problem: Problem, teacher: Teacher) -> float:
     """How far the members' logits usually lie apart, which is the part of a row's error that training itself adds."""
     rows = spread_evenly(problem.propensities.open & problem.visible, 4_096)
-    logits = [problem.data.scores(member, rows).reshape(len(rows), -1)[:, 0] for member in teacher.networks.members]
+    logits = [first_logit(problem.data.scores(member, rows)) for member in teacher.networks.members]
     return float(np.median(np.std(logits, axis=0)))
 
 

@@ -43,20 +43,22 @@ class Extrapolator(Predictor):
     extrapolates = True
 
     def __call__(self, features: Mapping[str, Any]) -> dict[str, tf.Tensor]:
-        logits = self.student(self.trend.ranges.known.clip(features))
+        logits = self.student(self.trend.known.clip(features))
         rate = self.level.slope * logits["rate"] + self.level.shift + self.trend(features)
         widening, outside = self.widening(features)
         # These errors are independent, so they add in quadrature.
         variance = tf.square(self.backtests.error(features)) + self.level_error**2 + self.training_error**2
-        lower, upper = (tf.sqrt(tf.square(logits[gap]) + tf.square(widening) + Z_90**2 * variance) for gap in ("below", "above"))
+        lower, upper = (
+            tf.sqrt(tf.square(logits[gap]) + tf.square(widening) + Z_90**2 * variance) for gap in ("below", "above")
+        )
         outputs = {"rate": rate, "lower": rate - lower, "upper": rate + upper, "outside": outside}
         return outputs | ({"observed": self.clicks(features)} if self.clicks else {})
 
     def shared_errors(self, features: Mapping[str, Any]) -> dict[str, tf.Tensor]:
-        """The errors that do not average out over rows. The rows of one `rule` share theirs, and all rows the level's."""
+        """The errors that do not average out. The rows of one `rule` share theirs, and all rows the level's."""
         errors = self.backtests.errors(features, self.in_region(features) | self.widening(features)[1])
         # A backtest speaks for rows as far out as those that were logged, and for no others.
-        past_the_log = replace(self.widening, known=self.trend.ranges.logged)(features)[0] / Z_90
+        past_the_log = replace(self.widening, known=self.trend.logged)(features)[0] / Z_90
         errors["rule_error"] = tf.sqrt(tf.square(errors["rule_error"]) + tf.square(past_the_log))
         constants = {"level_error": self.level_error, "label_error": self.label_error}
         return errors | {name: tf.fill(tf.shape(past_the_log), float(each)) for name, each in constants.items()}

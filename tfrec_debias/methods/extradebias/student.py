@@ -14,7 +14,7 @@ from tfrec_debias.losses import ExtraDebiasLoss
 from tfrec_debias.methods.extradebias.teacher import Teacher
 from tfrec_debias.training.stage import Batch, Logits, Stage, Terms
 
-_FEWEST_EPOCHS, _EPOCHS_WITHOUT_TREES, _MOST_EPOCHS = 2, 4, 12
+_FEWEST_EPOCHS, _EPOCHS_WITHOUT_TREES, _MOST_EPOCHS = 2, 3, 12
 _CELLS = 400_000_000  # rows times inputs times epochs, past which a large table makes fewer passes
 
 

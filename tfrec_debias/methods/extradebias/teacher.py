@@ -17,7 +17,7 @@ from tfrec_debias.training.fitter import Fitter
 from tfrec_debias.training.stage import weighted_loss
 
 _MOST_ROWS, _MOST_CELLS, _BATCH_ROWS = 300_000, 10_000_000, 32_768
-_SHARES = np.arange(8) / 10
+_SHARES = np.array([0, 0.3, 0.4, 0.5, 0.6, 0.7])  # a smaller share gains less than its distillation costs
 _PRIOR_NATS, _HALF_TRUST_LABELS = 30, 1_000
 
 

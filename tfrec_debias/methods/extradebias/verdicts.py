@@ -12,13 +12,20 @@ from tfrec_debias.propensity import rules
 
 
 def describe(
-    rule: rules.Rule, edge: rules.Threshold | None, result: Backtest | None, error: float, trend: Trend, encoder: Encoder
+    rule: rules.Rule,
+    edge: rules.Threshold | None,
+    result: Backtest | None,
+    error: float,
+    trend: Trend,
+    encoder: Encoder,
 ) -> dict[str, Any]:
     continuation = trend.form_at(int(edge.above), edge.feature) if edge else None
     trust = f"Expect the odds of the rows behind this rule to be right within a factor of {np.exp(Z_90 * error):.2f}."
     bands = []
     if not edge:
-        verdict = f"This rule has no numeric edge that was moved, so its margin is one that is usual for such rules. {trust}"
+        verdict = (
+            f"This rule has no numeric edge that was moved, so its margin is one that is usual for such rules. {trust}"
+        )
     elif not result:
         verdict = f"Too few labels lie near this edge for a backtest, so the bounds are wider. {trust}"
     else:
@@ -26,7 +33,9 @@ def describe(
             low, high = (float(f"{encoder.numeric.unscale(edge.feature, band[end]):.4g}") for end in ("low", "high"))
             bands.append({**band, "low": low, "high": high})
         rows = [band["rows"] for band in bands]
-        predicted, actual = (np.average([band[name] for band in bands], weights=rows) for name in ("predicted", "actual"))
+        predicted, actual = (
+            np.average([band[name] for band in bands], weights=rows) for name in ("predicted", "actual")
+        )
         name, start = encoder.layout.numeric[edge.feature], bands[0]["low" if edge.above else "high"]
         verdict = (
             f"With the labels hidden from {name} = {start:g} {'upwards' if edge.above else 'downwards'}, a refit "

@@ -1,5 +1,6 @@
 """What lifting a block is worth: rates, conversions and revenue over a table of blocked pairs."""
 
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -10,6 +11,8 @@ from tfrec_debias.data.cells.kinds import Kind
 from tfrec_debias.data.tables.columns import numbers, require
 from tfrec_debias.data.tables.reader import Rows
 from tfrec_debias.errors import InputError
+from tfrec_debias.serving import signatures
+from tfrec_debias.workflows.scoring.intervals import error_sums, interval
 from tfrec_debias.workflows.scoring.tables import Scoring
 
 TOTAL = "(all)"
@@ -22,17 +25,22 @@ def whatif(
     notes: list[str],
     *,
     by: str | None,
+    by_rule: bool,
     impressions: str | None,
     value: str | None,
 ) -> pd.DataFrame:
-    """Returns a row for each value of `by`, and then the total. `Model.whatif` describes the arguments."""
-    target = config.data.target
+    """Returns a row for each group and for the total. `Model.whatif` describes the arguments."""
+    target, has_errors = config.data.target, signatures.WITH_ERRORS in getattr(scoring.graph, "signatures", ())
     if "lower" not in scoring.graph.outputs:
         raise InputError(f"whatif needs bounds, and {config.method.name} gives none. Train with extradebias.")
     if value and not impressions:
         raise InputError("Revenue needs a column of expected impressions as well as one of value.")
     if impressions and target.needs_click and "ctr" not in scoring.graph.outputs:
         raise InputError("This model was trained on clicked rows alone, so it cannot turn impressions into clicks.")
+
+    if by_rule and not has_errors:
+        raise InputError("This model does not know its rules. Train it anew, with extradebias.")
+    scoring = replace(scoring, graph=scoring.graph.with_errors()) if has_errors else scoring  # type: ignore[attr-defined]
 
     parts, ends = [], {"": target.output, "_lower": "lower", "_upper": "upper"}
     for rows, scores in scoring.predict(table, notes, list(filter(None, [by, impressions, value]))):
@@ -48,13 +56,34 @@ def whatif(
         }
         sums |= {f"events{end}": trials * scores[output] for end, output in ends.items()}
         sums |= {f"revenue{end}": sums[f"events{end}"] * _amounts(rows, value) for end in ends}
-        groups = rows.get(by, Kind.CATEGORY).to_numpy(zero_copy_only=False) if by else np.zeros(len(rows))
-        parts.append(pd.DataFrame(sums).groupby(groups).sum())
+        sums |= error_sums(scores, trials * scores[target.output]) if has_errors else {}
+        group = rows.get(by, Kind.CATEGORY).to_numpy(zero_copy_only=False) if by else np.zeros(len(rows))
+        parts.append(pd.DataFrame(sums).groupby([group, scores.get("rule", np.full(len(rows), b""))]).sum())
     if not parts:
         raise InputError("The table has no rows. It needs one for each blocked pair.")
-    groups = pd.concat(parts).groupby(level=0).sum()
-    groups = groups.iloc[np.argsort(pd.to_numeric(groups.index.to_numpy(), errors="coerce"), kind="stable")]
-    totals = pd.concat([groups if by else groups[:0], groups.sum().to_frame(TOTAL).T])
+    cells = pd.concat(parts).groupby(level=[0, 1]).sum()
+    rules = cells.groupby(level=1).sum()
+    groups = [(str(name), part) for name, part in cells.groupby(level=0)] if by else []
+    groups = [
+        groups[at]
+        for at in np.argsort(
+            pd.to_numeric(pd.Series([name for name, _ in groups]), errors="coerce").to_numpy(), kind="stable"
+        )
+    ]
+    groups += [(f"({rule.decode() or 'no rule'})", rules.loc[[rule]]) for rule in rules.index if by_rule]
+    names, tables = zip(*groups, (TOTAL, rules), strict=True)
+    totals = pd.DataFrame([part.sum() for part in tables], names)
+    for end in ends:
+        totals[f"rate{end}"] = totals[f"events{end}"] / totals["trials"]
+    # A model without shared errors gets the sums of its rows' bounds, as if all rows erred alike.
+    if has_errors:
+        shares = totals["events"] / max(totals["events"].iloc[-1], 1e-300)
+        factors = pd.DataFrame(
+            [interval(*each, with_clicks=target.needs_click) for each in zip(tables, shares, strict=True)]
+        )
+        for end in ("_lower", "_upper"):
+            for name, factor in {"rate": "rate", "events": "events", "revenue": "events"}.items():
+                totals[name + end] = totals[name] * factors[factor + end].to_numpy()
 
     result = pd.DataFrame(
         {"pairs": totals["pairs"].astype(int), "extrapolated": totals["extrapolated"] / totals["pairs"]}
@@ -62,7 +91,7 @@ def whatif(
     if "extrapolated" not in scoring.graph.outputs:  # a user's own model may have bounds and no such flag
         del result["extrapolated"]
     for end in ends:
-        result[f"{target.output}{end}"] = totals[f"events{end}"] / totals["trials"]
+        result[f"{target.output}{end}"] = totals[f"rate{end}"]
     if impressions:
         result["impressions"] = totals["impressions"]
         if target.needs_click:

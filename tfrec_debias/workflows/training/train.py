@@ -127,7 +127,8 @@ def export_model(table: EncodedTable, trained: Trained, path: Path) -> Graph:
     rows = pa.table(next(table.log.batches()).slice(0, _SAMPLE_ROWS)).select(
         list(feature_kinds(config.features, config.data.time))
     )
-    return export(table.encoder, trained.scorer, to_arrays(rows), manifest, path)
+    errors = getattr(trained.scorer.predictor, "shared_errors", None)
+    return export(table.encoder, trained.scorer, to_arrays(rows), manifest, path, errors=errors)
 
 
 def _check_test_table(config: Config, reader: Reader) -> None:

@@ -16,7 +16,7 @@ _SHAPE_THE_WEIGHTS = (
 _BY_WHOLE_NAME = ("data.conversion", "data.time")  # as prefixes they would take in conversion_window and time_format
 _MAY_CHANGE = (
     *(f"features.{key}" for key in ("min_count", "max_vocabulary", "max_list_length", "known_in_advance")),
-    "method.trend",
+    *("method.trend", "method.trees"),
 )
 
 
