@@ -14,7 +14,7 @@ from tfrec_debias.features.layout import PADDING, Layout
 FEWEST_OF_EACH_LABEL = 100
 _PRIOR_ROWS, _FOLDS, _FEW_IDS = 20, 5, 256
 _MOST_LEAVES, _BLOCK_ROWS = 31, 2048
-_OPTIONS = {"learning_rate": 0.1, "max_iter": 300, "max_features": 0.3, "l2_regularization": 10, "min_samples_leaf": 40}
+_OPTIONS = {"learning_rate": 0.1, "max_iter": 500, "max_features": 0.3, "l2_regularization": 10, "min_samples_leaf": 40}
 _ALL_LEAVES = np.uint32(2**32 - 1)
 
 
