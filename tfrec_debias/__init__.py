@@ -4,7 +4,7 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from tfrec_debias import backbones, datasets, features, losses, methods
+    from tfrec_debias import backbones, datasets, extradebias, features, losses, methods
     from tfrec_debias.api import Model, compare, export, fit, load, tune
     from tfrec_debias.client import Client
     from tfrec_debias.config import Config
@@ -28,6 +28,7 @@ __all__ = [
     "datasets",
     "estimate",
     "export",
+    "extradebias",
     "features",
     "fit",
     "load",

@@ -56,7 +56,8 @@ def test_a_lipschitz_function_lies_within_its_bounds():
 
 def test_tau_recovers_the_slope_and_crossed_bounds_raise_it():
     anchors, queries = np.linspace(0, 1, 200)[:, None], np.linspace(1.1, 2, 50)[:, None]
-    assert choose_tau(queries, 3 * queries[:, 0], anchors, 3 * anchors[:, 0], 1.0) == pytest.approx(3, rel=0.25)
+    bands, truth = np.repeat([0, 1], 25), 3 * queries.reshape(2, 25).mean(axis=1)
+    assert choose_tau(queries, bands, truth, anchors, 3 * anchors[:, 0], 1.0) == pytest.approx(3, rel=0.25)
     (lower, upper), factor = uncrossed(anchors + 0.001, anchors, 3 * anchors[:, 0], 1.0)
     assert 3 <= factor < 3.75
     assert (lower <= upper).all()

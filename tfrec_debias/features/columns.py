@@ -16,6 +16,7 @@ from tfrec_debias.features.statistics import LARGEST, QUANTILES, Distribution, S
 from tfrec_debias.features.tokens import resolve
 
 QUANTILE_SAMPLE = 200_000
+_FEWEST_STEPS = 16  # no one value takes more than this part of the rank, unless there are fewer values
 
 
 @dataclass(frozen=True)
@@ -115,8 +116,13 @@ def _fit_distribution(values: np.ndarray) -> Distribution:
     missing = float(np.isnan(values).mean())
     if not len(finite):
         finite = np.zeros(1)
-    shares = np.r_[0.05, 0.5, 0.95, np.linspace(0, 1, QUANTILES + 1)]
-    low, center, high, *quantiles = finite[np.maximum(np.ceil(shares * len(finite)).astype(int) - 1, 0)].tolist()
+    low, center, high = np.quantile(finite, [0.05, 0.5, 0.95], method="inverted_cdf").tolist()
+    # Ties count for less, or a count that is mostly 0 would have all its other values squeezed into a few quantiles.
+    distinct, counts = np.unique(finite, return_counts=True)
+    weights = counts.astype(np.float64)
+    for _ in range(30):
+        weights = np.minimum(counts, weights.sum() / min(_FEWEST_STEPS, len(distinct)))
+    quantiles = np.quantile(distinct, np.linspace(0, 1, QUANTILES + 1), method="inverted_cdf", weights=weights).tolist()
     # A column that is nearly always one value takes its spread from the other values.
     spread = high - low or (np.median(np.abs(finite[finite != center] - center)) if finite[0] < finite[-1] else 1.0)
     return Distribution(quantiles, center, float(max(spread, 1e-30)), missing)

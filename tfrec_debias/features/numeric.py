@@ -22,7 +22,7 @@ class NumericEncoding:
     """Gives each value x two forms, and a flag if the column had gaps in training.
 
         scaled = 3 asinh((x - median) / spread)    linear near the data, logarithmic far out, never flat
-        rank   = the share of training values below x, interpolated
+        rank   = the share of training values below x, interpolated, in which a very common value counts for less
 
     A missing value takes the place of the median.
     """
