@@ -26,6 +26,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 import yaml
+from ablation import ablating
 from edge_cuts import CUTS, Cut
 from scipy.special import expit, logit
 from sklearn.compose import make_column_transformer
@@ -145,15 +146,18 @@ def score_bands(model: td.Model, split: Split, cut: Cut) -> list[dict[str, float
 def score_method(split: Split, trial: Trial, settings: dict[str, Any]) -> dict[str, Any]:
     roles = {"click": "click", "conversion": "label", **features(split.table)}
     started = time.perf_counter()
-    model = td.fit(split.log, seed=trial.seed, verbose=False, **roles | settings)
-    seconds = time.perf_counter() - started
+    with ablating(split.table) as ablation:
+        model = td.fit(split.log, seed=trial.seed, verbose=False, **roles | settings)
+    seconds = time.perf_counter() - started - ablation.own_seconds
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")  # these rows are out of range on purpose
         scores = model.predict(split.table.drop(columns="label"))
         bands = score_bands(model, split, trial.cut) if "lower" in scores else []
     rates = scores["cvr"].to_numpy(float)
     predicted, actual = rates[split.blocked].mean(), split.table["label"][split.blocked].mean()
-    return losses(split, rates) | {"predicted": predicted, "actual": actual, "bands": bands, "seconds": seconds}
+    figures = {"predicted": predicted, "actual": actual, "seconds": seconds, "backtests": ablation.backtest_seconds}
+    steps = {name: losses(split, each) for name, each in ablation.rates.items()}
+    return losses(split, rates) | figures | {"bands": bands, "steps": steps}
 
 
 def kept(folder: Path, key: Any, compute: Callable[[], Any], *, again: bool = False) -> Any:
@@ -175,31 +179,40 @@ def interval_scores(bands: list[dict[str, float]]) -> dict[str, float]:
     return {"bands": len(bands), "covered": (miss == 0).sum(), "score": (upper - lower + MISS_PENALTY * miss).sum()}
 
 
-def run_trial(trial: Trial, label: str, settings: dict[str, Any], out: Path, *, again: bool) -> dict[str, Any]:
+def run_trial(trial: Trial, label: str, settings: dict[str, Any], out: Path, *, again: bool) -> list[dict[str, Any]]:
+    """The figures of the served model, and then those of each step that leads to it."""
     split = split_table(trial)
     oracle = losses(split, kept(out / "oracle", (trial.cut.table, trial.rows), lambda: oracle_rates(split.table)))
     peer = kept(out / "trees", trial, lambda: score_trees(split, trial.seed))
     ours = kept(out / "methods", (trial, label, settings), lambda: score_method(split, trial, settings), again=again)
-    return {
-        "method": label,
-        "cut": str(trial.cut),
-        "regret": ours["past"] / oracle["past"] - 1,
-        "trees": peer["past"] / oracle["past"] - 1,
-        "inside": ours["inside"] / peer["inside"] - 1,
-        **{name: ours[name] for name in ("predicted", "actual", "seconds")},
-        **interval_scores(ours["bands"]),
-    }
+
+    def row(method: str, loss: dict[str, float]) -> dict[str, Any]:
+        return {
+            "method": method,
+            "cut": str(trial.cut),
+            "seed": trial.seed,
+            "regret": loss["past"] / oracle["past"] - 1,
+            "trees": peer["past"] / oracle["past"] - 1,
+            "inside": loss["inside"] / peer["inside"] - 1,
+        }
+
+    served = {name: ours[name] for name in ("predicted", "actual", "seconds", "backtests")}
+    steps = [row(f"{label}: {name}", loss) for name, loss in ours["steps"].items()]
+    return [row(label, ours) | served | interval_scores(ours["bands"]), *steps]
 
 
-def cells(means: pd.Series) -> dict[str, str]:
-    bands = means["bands"]
+def cells(trials: pd.DataFrame) -> dict[str, str]:
+    """Means over the trials. The spread is that of the mean between seeds."""
+    means, spread = trials.mean(numeric_only=True), trials.groupby("seed")["regret"].mean().std()
+    bands, is_served = means["bands"], pd.notna(means["seconds"])
     return {
-        "Regret": f"{means['regret']:.1%}",
+        "Regret": f"{means['regret']:.1%}" + (f" ± {100 * spread:.1f}" if pd.notna(spread) else ""),
         "Trees' regret": f"{means['trees']:.1%}",
         "Inside, against trees": f"{means['inside']:+.1%}",
-        "Cover": f"{means['covered'] / bands:.2f}" if bands else "",
-        "Score": f"{means['score'] / bands:.2f}" if bands else "",
-        "Seconds": f"{means['seconds']:.0f}",
+        "Cover": f"{means['covered'] / bands:.2f}" if bands > 0 else "",
+        "Score": f"{means['score'] / bands:.2f}" if bands > 0 else "",
+        "Seconds": f"{means['seconds']:.0f}" if is_served else "",
+        "Backtests add": f"{means['backtests'] / (means['seconds'] - means['backtests']):.0%}" if is_served else "",
     }
 
 
@@ -212,19 +225,20 @@ def print_results(results: pd.DataFrame) -> None:
     summary = []
     for label, trials in results.groupby("method", sort=False):
         cuts = trials.groupby("cut", sort=False).mean(numeric_only=True)
-        rows = [
-            {"Cut": str(cut), "Actual rate": f"{each['actual']:.3f}", "Predicted": f"{each['predicted']:.3f}"}
-            | cells(each)
-            for cut, each in cuts.iterrows()
-        ]
-        print_rows(f"{label}, by cut", rows)
+        if cuts["seconds"].notna().all():
+            rows = [
+                {"Cut": str(cut), "Actual rate": f"{each['actual']:.3f}", "Predicted": f"{each['predicted']:.3f}"}
+                | cells(trials[trials["cut"] == cut])
+                for cut, each in cuts.iterrows()
+            ]
+            print_rows(f"{label}, by cut", rows)
         means, gaps = cuts.mean(), cuts["regret"] - cuts["trees"]
         against_trees = {
             "Regret over trees'": f"{means['regret'] / means['trees']:.2f}" if means["trees"] > 0 else "",
             "Cuts ahead": f"{(gaps < 0).sum()} of {len(gaps)}",
             "Worst gap, points": f"{100 * gaps.max():+.1f}",
         }
-        summary.append({"Method": str(label), **against_trees, **cells(means)})
+        summary.append({"Method": str(label), **against_trees, **cells(trials)})
     print_rows("Means over the cuts", summary)
 
 
@@ -261,7 +275,8 @@ def main() -> None:
         for cut in cuts:
             trial = Trial(cut, seed, arguments.clicks, arguments.rows)
             for label, settings in arguments.method or [("default", {})]:
-                results.append(row := run_trial(trial, label, settings, arguments.out, again=arguments.again))
+                row, *steps = run_trial(trial, label, settings, arguments.out, again=arguments.again)
+                results += [*steps, row]
                 print(f"{cut}, seed {seed}, {label}: regret {row['regret']:.1%}, trees {row['trees']:.1%}", flush=True)
     print_results(pd.DataFrame(results))
 

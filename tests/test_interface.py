@@ -4,6 +4,7 @@ import doctest
 import inspect
 from typing import Unpack, get_type_hints
 
+import numpy as np
 import pytest
 import tensorflow as tf
 
@@ -16,7 +17,7 @@ from tfrec_debias.config.settings import Settings
 LOG = td.datasets.simulate(2_000, users=40, shops=20, ctr=0.4, cvr=0.3).query("shown == 1")
 PUBLIC = {
     f"{package.__name__}.{name}": getattr(package, name)
-    for package in (td.backbones, td.features, td.losses)
+    for package in (td.backbones, td.extradebias, td.features, td.losses)
     for name in package.__all__
     if callable(getattr(package, name))
 } | {name: getattr(td, name) for name in ("Config", "Model", "compare", "export", "fit", "load", "tune")}
@@ -42,7 +43,7 @@ def test_every_public_name_has_a_docstring():
 
 @pytest.mark.parametrize("name", [name for name, each in PUBLIC.items() if ">>>" in (each.__doc__ or "")])
 def test_the_example_of_a_docstring_runs(name, tmp_path):
-    names = {"td": td, "tf": tf, "keras": keras, "log": LOG, "folder": tmp_path}
+    names = {"np": np, "td": td, "tf": tf, "keras": keras, "log": LOG, "folder": tmp_path}
     example = doctest.DocTestParser().get_doctest(PUBLIC[name].__doc__, names, name, None, None)
     try:
         assert not doctest.DocTestRunner(optionflags=doctest.ELLIPSIS).run(example).failed

@@ -4,14 +4,11 @@ import os
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
-from typing import TypeVar
 
-Item = TypeVar("Item")
-Result = TypeVar("Result")
 _THREADS = min(os.cpu_count() or 1, 4)  # each holds a batch or a column in memory
 
 
-def in_threads(function: Callable[[Item], Result], items: Iterable[Item]) -> Iterator[Result]:
+def in_threads[Item, Result](function: Callable[[Item], Result], items: Iterable[Item]) -> Iterator[Result]:
     """Works like `map`, on several threads. Unlike an executor's `map`, it does not read all the items first."""
     running: deque[Future[Result]] = deque()
     with ThreadPoolExecutor(_THREADS) as threads:
@@ -22,7 +19,7 @@ def in_threads(function: Callable[[Item], Result], items: Iterable[Item]) -> Ite
         yield from (future.result() for future in running)
 
 
-def ahead(items: Iterator[Item]) -> Iterator[Item]:
+def ahead[Item](items: Iterator[Item]) -> Iterator[Item]:
     """Yields the items, and prepares the next one on another thread while the caller works."""
     with ThreadPoolExecutor(1) as thread:
         coming = thread.submit(next, items, None)

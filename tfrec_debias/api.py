@@ -249,7 +249,7 @@ def tune(
     criterion: Literal["log_loss", "auc"] = "log_loss",
     verbose: bool = True,
     **settings: Unpack[Settings],
-) -> "Tuned":
+) -> Tuned:
     """Searches the options of the config's method, and returns the best as `.config`, for `fit`.
 
     Args:
@@ -275,7 +275,7 @@ def tune(
 
 
 def export(
-    encoder: "Encoder | EncodedTable",
+    encoder: Encoder | EncodedTable,
     model: Any,
     path: StrPath,
     *,

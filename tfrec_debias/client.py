@@ -3,7 +3,7 @@
 import time
 from collections.abc import Callable, Mapping, Sequence
 from os import PathLike
-from typing import Any, NamedTuple, Self, TypeVar
+from typing import Any, NamedTuple, Self
 
 import pandas as pd
 
@@ -17,7 +17,6 @@ from tfrec_debias.serving.remote.transport import Address
 from tfrec_debias.storage.stored import Stored, open_reader
 from tfrec_debias.workflows.scoring.tables import Scoring, warned
 
-Result = TypeVar("Result")
 _KINDS = {"DT_STRING": Kind.CATEGORY, "DT_FLOAT": Kind.NUMBER, "DT_INT64": Kind.INTEGER}
 _FRESH_SECONDS = 1.0
 
@@ -130,7 +129,7 @@ class Client:
         ranked = pd.concat([candidates.drop(columns=scores.columns, errors="ignore"), scores], axis=1)
         return ranked.sort_values(by, ascending=False, kind="stable").iloc[:top]
 
-    def _on_one_version(self, work: Callable[[Scoring], Result]) -> Result:
+    def _on_one_version[Result](self, work: Callable[[Scoring], Result]) -> Result:
         """Runs `work` on the current version, and starts again if that version is replaced meanwhile."""
         for attempt in range(max(self._endpoint.retries, 1)):
             try:

@@ -66,7 +66,7 @@ def test_a_backtest_measures_the_error_at_the_hidden_labels(drop, error):
     label = labels(-drop * (X > 0.75))
     result = backtest(NO_IDS, MovedEdge.of(NO_IDS, 1, 0, ALL, ALL), label, ONES, seed=0, is_alone=True)
     assert result.error == pytest.approx(error, abs=0.35)
-    assert [band["actual"] for band in result.bands] == pytest.approx([expit(-drop)] * 3, abs=0.05)
+    assert [band["actual"] for band in result.bands] == pytest.approx([expit(-drop)] * 3, abs=0.06)  # 3 standard errors
     assert sum(band["rows"] for band in result.bands) == ROWS / 4
 
 

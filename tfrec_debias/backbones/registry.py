@@ -3,7 +3,7 @@
 import inspect
 from collections.abc import Callable
 from functools import partial
-from typing import Any, TypeVar
+from typing import Any
 
 from tfrec_debias.backbones.backbone import Backbone
 from tfrec_debias.backbones.dcn import DCN
@@ -15,13 +15,12 @@ from tfrec_debias.config.model import BUILT_IN_BACKBONES, refuse_layer_instance
 from tfrec_debias.errors import InputError
 from tfrec_debias.features.layout import Layout
 
-Network = TypeVar("Network", bound=Callable[..., Any])
 
 NETWORKS: dict[str, Callable[..., Backbone]] = {"dcn": DCN, "mf": MF, "ncf": NCF, "layer": FromLayer}
 """Each is called as `(layout, towers=, seed=, **options)`, with the options of the config's `backbone` section."""
 
 
-def register(
+def register[Network: Callable[..., Any]](
     name: str, options: type[BackboneConfig] = BackboneConfig, *, fields_apart: bool = True
 ) -> Callable[[Network], Network]:
     """Returns a decorator that makes a network of yours a backbone of this process.

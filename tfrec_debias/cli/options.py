@@ -41,7 +41,7 @@ Reading = Annotated[
 ]
 
 
-def config_to_train(path: Path, overrides: list[str] | None, modules: list[str] | None) -> "Config":
+def config_to_train(path: Path, overrides: list[str] | None, modules: list[str] | None) -> Config:
     """Imports the modules first, since the config may name what they register."""
     from tfrec_debias.cli.modules import import_modules
     from tfrec_debias.config import Config

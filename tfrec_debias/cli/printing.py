@@ -22,12 +22,12 @@ def _span(cases: dict[str, float]) -> str:
     return f"{low:.4f} to {high:.4f}"
 
 
-def frame(table: "pd.DataFrame") -> None:
+def frame(table: pd.DataFrame) -> None:
     width = shutil.get_terminal_size().columns if sys.stdout.isatty() else None  # a job's log keeps each row whole
     print(table.to_string(float_format=_number, na_rep="-", line_width=width))
 
 
-def report(result: dict[str, dict[str, Any]], evaluation: "EvaluationConfig") -> None:
+def report(result: dict[str, dict[str, Any]], evaluation: EvaluationConfig) -> None:
     import pandas as pd
 
     from tfrec_debias.evaluation.metrics import heading
@@ -91,7 +91,7 @@ def _pairs(pairs: list[dict[str, Any]]) -> None:
     print(PAIRS_TITLE, pd.DataFrame(rows, columns=header).to_string(index=False), "", sep="\n")
 
 
-def comparison(result: "Comparison") -> None:
+def comparison(result: Comparison) -> None:
     import pandas as pd
 
     for population in result.tables:
@@ -105,7 +105,7 @@ def comparison(result: "Comparison") -> None:
     print(*result.legend, sep="\n")
 
 
-def readout(result: "Readout") -> None:
+def readout(result: Readout) -> None:
     print(f"Relative lift over {result.control}, with a 95% interval by user")
     formats = dict.fromkeys(["lift", "low", "high"], "{:+.2%}".format)
     print(result.lifts.to_string(formatters=formats, float_format=_number, na_rep="-"))
@@ -113,7 +113,7 @@ def readout(result: "Readout") -> None:
     print(f"Users: {users}; sample-ratio p = {result.sample_ratio_p:.3g}", *result.notes, sep="\n")
 
 
-def run(metrics: dict[str, Any], evaluation: "EvaluationConfig") -> None:
+def run(metrics: dict[str, Any], evaluation: EvaluationConfig) -> None:
     from tfrec_debias.evaluation.report.checks import gravest
 
     overlap = metrics["overlap"]

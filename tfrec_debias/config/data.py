@@ -134,7 +134,7 @@ class DataConfig(Section):
     def _known_zone(cls, zone: str) -> str:
         try:
             ZoneInfo(zone)
-        except (ZoneInfoNotFoundError, ValueError, OSError):
+        except ZoneInfoNotFoundError, ValueError, OSError:
             raise ValueError(f"unknown time zone {zone!r}. Use a name such as Asia/Shanghai.") from None
         return zone
 
@@ -143,7 +143,7 @@ class DataConfig(Section):
     def _known_encoding(cls, encoding: str) -> str:
         try:
             "a".encode(encoding)
-        except (LookupError, ValueError):
+        except LookupError, ValueError:
             raise ValueError(f"unknown encoding {encoding!r}. Use a name such as cp1252 or utf-16.") from None
         return encoding
 

@@ -22,7 +22,7 @@ def _serialised(value: Any) -> Any:
         return value
     try:
         config = value.get_config()
-    except (AttributeError, NotImplementedError):
+    except AttributeError, NotImplementedError:
         raise ValueError(
             "a schedule must be a Keras LearningRateSchedule with get_config, so that it can be stored"
         ) from None

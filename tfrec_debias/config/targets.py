@@ -27,7 +27,7 @@ class Target:
     loss: Literal["cross_entropy"] = "cross_entropy"
 
     @classmethod
-    def of_task(cls, task: str) -> "Target":
+    def of_task(cls, task: str) -> Target:
         """The target that a stored run names."""
         return next(target for target in (CONVERSION, RATING, CLICK) if target.task == task)
 

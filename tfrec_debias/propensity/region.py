@@ -73,9 +73,9 @@ class Region:
                     unconfirmed.append(part)
                     doubtful |= rows & outcomes.shown
         # Half a click keeps the rate above 0, at which a log loss would be infinite.
-        clicks, rows = (weight[each].sum(dtype=np.float64) for each in (doubtful & outcomes.observed, doubtful))
-        rows = max(rows, SURPRISE / outcomes.observed.mean())  # an earlier run's rule may have no rows in this log
-        return ServedRegion([part for part, _ in parts], unconfirmed, float((clicks + 0.5) / rows))
+        clicks, shown = (weight[each].sum(dtype=np.float64) for each in (doubtful & outcomes.observed, doubtful))
+        shown = max(shown, SURPRISE / outcomes.observed.mean())  # an earlier run's rule may have no rows in this log
+        return ServedRegion([part for part, _ in parts], unconfirmed, float((clicks + 0.5) / shown))
 
 
 def find_region(fitter: Fitter, percentile: float | None) -> Region:

@@ -108,7 +108,7 @@ class Record:
     def _read(self) -> dict[str, Any]:
         try:
             stored = json.loads(self.file.read_bytes())
-        except (FileNotFoundError, ValueError):
+        except FileNotFoundError, ValueError:
             return {}
         return stored if isinstance(stored, dict) else {}
 

@@ -42,7 +42,7 @@ class RunFile(Versioned):
     identity: Identity
 
     @classmethod
-    def read(cls, run: Path) -> "RunFile":
+    def read(cls, run: Path) -> RunFile:
         if not (run / RUN).is_file():
             raise InputError(f"{run} has no {RUN}, so it cannot be continued. Train it anew.")
         return cls.parse((run / RUN).read_bytes(), run / RUN)
@@ -135,7 +135,7 @@ def claim(
             with record.writing(_WORK):
                 try:
                     yield target
-                except (InputError, TrainingError):
+                except InputError, TrainingError:
                     if record.present(_STAGES):
                         (target / _FAILED).touch()
                     raise

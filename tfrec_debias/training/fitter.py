@@ -4,7 +4,7 @@ import time
 import zlib
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
-from typing import Any, NamedTuple, Self, TypeVar
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 from scipy.special import logit
@@ -21,8 +21,6 @@ from tfrec_debias.training.loop import Loop
 from tfrec_debias.training.monitor import Monitor, Values
 from tfrec_debias.training.stage import Stage, Validator, weighted_loss
 from tfrec_debias.training.stage_model import StageModels
-
-T = TypeVar("T")
 
 
 class StageResult(NamedTuple):
@@ -58,7 +56,7 @@ class Fitter:
     monitor: Monitor
     checkpoints: Checkpoints = field(default_factory=Checkpoints)
     scope: str = ""
-    first_pass: "Fitter | None" = None
+    first_pass: Fitter | None = None
     results: list[StageResult | Choice] = field(default_factory=list)
     models: StageModels = field(default_factory=StageModels, repr=False)
 
@@ -119,7 +117,7 @@ class Fitter:
         self.results.append(StageResult(name, name, name, trees, []))
         self._say(self._titled(name), rows, f"{trees} trees", started)
 
-    def choose(self, label: str, choose: Callable[[], T], *, stored: bool = True) -> T:
+    def choose[T](self, label: str, choose: Callable[[], T], *, stored: bool = True) -> T:
         """Makes a choice once, while the validation rows are held out. The refit gets the same.
 
         If it is `stored`, a warm start has it `inherited` too.
@@ -133,14 +131,14 @@ class Fitter:
         """In a refit, the first choice that was made under `label`; and otherwise None."""
         return next(iter(self.first_pass._choices(label)), None) if self.first_pass else None
 
-    def inherited(self, label: str, choose: Callable[[], T]) -> T:
+    def inherited[T](self, label: str, choose: Callable[[], T]) -> T:
         """In a warm start, what the earlier run chose; and otherwise a new choice, which must fit JSON."""
         slot = self.next_slot(label)
         value = earlier["facts"]["choice"] if (earlier := slot.read_earlier()) else choose()
         slot.write({"choice": value})
         return value
 
-    def pooled(self, label: str, evidence: T) -> T:
+    def pooled[T](self, label: str, evidence: T) -> T:
         """The `evidence` of all rows so far: these, and in a warm start those of the runs before.
 
         Numbers and arrays add up. A dataclass of them says how to join two in its method `after`.

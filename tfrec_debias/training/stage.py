@@ -88,7 +88,7 @@ class Stage:
         """The rows that its validator could score."""
         return self.validator.rows & (self.validator.weight > 0) if self.validator else np.zeros_like(self.rows)
 
-    def has_objective_of(self, other: "Stage") -> bool:
+    def has_objective_of(self, other: Stage) -> bool:
         """Whether the two compute their losses alike. A closure may hold anything, and so equals only itself."""
 
         def parts(objective: Any) -> Any:

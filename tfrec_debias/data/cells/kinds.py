@@ -79,7 +79,7 @@ def convert(column: pa.Array | pa.ChunkedArray, kind: Kind, notation: Notation =
             to_text = _to_category if kind is Kind.CATEGORY else _to_list
             return _within_limits(to_text(column, notation.na_is_missing), kind)
         return _CONVERTERS[kind](column if kind is Kind.INTEGER else _with_points(column, notation))
-    except (pa.ArrowException, TypeError):
+    except pa.ArrowException, TypeError:
         problem = f"has the type {column.type}, which cannot be read as a {kind}. Store it as UTF-8 text or a number."
         raise BadValueError(0, column[0].as_py(), problem) from None
 

@@ -35,7 +35,7 @@ class Batch:
     first_row: int = 0
     kept: np.ndarray | None = None  # if some rows are gone, where the others stood in the batch
 
-    def filter(self, mask: Any) -> "Batch":
+    def filter(self, mask: Any) -> Batch:
         kept = np.flatnonzero(mask) if self.kept is None else self.kept[np.asarray(mask)]
         return Batch(self.table.filter(mask), self.origin, self.first_row, kept)
 
@@ -181,7 +181,7 @@ class _Frame:
 def to_arrow(column: pd.Series) -> pa.Array:
     try:
         return pa.array(column, from_pandas=True)
-    except (pa.ArrowException, OverflowError):  # mixed types, such as 7 beside "7"
+    except pa.ArrowException, OverflowError:  # mixed types, such as 7 beside "7"
         return pa.array(column.map(str, na_action="ignore"), from_pandas=True)
 
 

@@ -51,7 +51,7 @@ class Ingest:
         roles = [self._data.time, self._data.user, self._data.rule and BLOCKED]
         self.unlabelled_columns = [*feature_kinds(features, data.time), *self._confounders, *filter(None, roles)]
 
-    def __enter__(self) -> "Ingest":
+    def __enter__(self) -> Ingest:
         return self
 
     def __exit__(self, *_: object) -> None:

@@ -102,7 +102,7 @@ class Reader:
     def open(self, table: Any, other_names: Collection[str] = ()) -> Source:
         return Source(table, {*self.expected, *other_names}, self.notation.encoding)
 
-    def scan(self, source: Source, names: Collection[str], stored: Collection[str] = ()) -> Iterator["Rows"]:
+    def scan(self, source: Source, names: Collection[str], stored: Collection[str] = ()) -> Iterator[Rows]:
         """Yields the batches of `source`, with the columns needed to compute `names` and the `stored` ones."""
         unmatched: Counter[SideTable] = Counter()
         needed = self.inputs(names, source.columns, source.name)
@@ -198,7 +198,7 @@ class Rows:
     def __len__(self) -> int:
         return len(self.batch.table)
 
-    def without_blanks(self) -> "Rows":
+    def without_blanks(self) -> Rows:
         """Drops the rows that are nothing but delimiters, which spreadsheets leave behind."""
         table = self.batch.table
         blank = pa.repeat(True, len(table))
@@ -208,7 +208,7 @@ class Rows:
                 return self
         return self.filter(pc.invert(blank))
 
-    def filter(self, kept: Any) -> "Rows":
+    def filter(self, kept: Any) -> Rows:
         return Rows(self._reader, self.batch.filter(kept), self.unmatched)
 
     def get(self, name: str, kind: Kind, pending: tuple[str, ...] = (), *, as_ids: bool = True) -> pa.Array:

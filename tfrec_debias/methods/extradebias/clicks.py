@@ -12,7 +12,7 @@ from tfrec_debias.framework.initializers import continued
 from tfrec_debias.framework.problem import Problem
 from tfrec_debias.methods.extradebias.backtests import Backtests
 from tfrec_debias.methods.extradebias.student import distil, soft_label_weight
-from tfrec_debias.methods.extradebias.teacher import Teacher, trees_beside
+from tfrec_debias.methods.extradebias.teacher import Teacher, boost, sample, share_beside
 from tfrec_debias.propensity.click_model import sample_weight
 from tfrec_debias.propensity.continuation import continued_network, learn_trend
 from tfrec_debias.serving.scorer import Network
@@ -28,16 +28,21 @@ def click_student(problem: Problem, options: ExtraDebiasConfig, backtests: Backt
     ranges = known.ranges.with_clocks_at(problem.data.features, known.clickable & problem.data.training)
     data = problem.data.clipped_to(*ranges.known.edges)
     inside, weight = problem.on(data), known.population_weight
+    clickable = known.clickable & (weight > 0)
 
-    def out_of_sample(rows: np.ndarray) -> np.ndarray:
-        return logit(known.unconfounded[rows].clip(1e-6, 1 - 1e-6))
+    def validated() -> float:
+        """The only click logits that are out of sample come from half of the rows, so these trees get no more."""
+        half = data.mask(spread_evenly(clickable, int(clickable.sum()) // 2 + 1))
+        trial, rows = (
+            boost(inside.fitter, "click trees on half", half, known.observed, weight, {}),
+            sample(data, clickable & data.held_out),
+        )
+        logits = logit(known.unconfounded[rows].clip(1e-6, 1 - 1e-6))
+        return share_beside(logits, trial, data.features, rows, known.observed, weight) if len(trial.trees) else 0.0
 
-    given = 0.0 if options.trees == 0 else None
-    forest, share = trees_beside(
-        inside.fitter, "click trees", out_of_sample, known.clickable, known.observed, weight, given, {}
-    )
-    if not (share and fitter.is_final):
+    if options.trees == 0 or not (share := fitter.choose("click tree share", validated)) or not fitter.is_final:
         return None
+    forest = fitter.pooled("click trees", boost(inside.fitter, "click trees", clickable, known.observed, weight, {}))
     teacher = Teacher(Ensemble([known.network]), forest, share)
     rows, rate = spread_evenly(known.population & data.training, _MOST_ROWS), np.zeros(len(data), np.float32)
     rate[rows] = expit(teacher.scores(data.features, rows))

@@ -1,7 +1,7 @@
 """The teacher: networks and boosted trees, whose errors differ so much that their mean beats either."""
 
 import time
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -13,6 +13,7 @@ from tfrec_debias.features.cache import Cache, spread_evenly
 from tfrec_debias.framework.ensemble import Ensemble
 from tfrec_debias.framework.problem import Problem
 from tfrec_debias.serving.scorer import Predictor
+from tfrec_debias.training.data import TrainingData
 from tfrec_debias.training.fitter import Fitter
 from tfrec_debias.training.stage import weighted_loss
 
@@ -41,18 +42,18 @@ class Teacher:
 
 def learn_teacher(problem: Problem, method: Predictor, share: float | None) -> Teacher:
     """Adds trees to what the teacher's `method` has learned. Without a `share`, the validation rows choose one."""
-    networks, data = _as_networks(problem, method), problem.data
-    forest, share = trees_beside(
-        problem.fitter,
-        "trees",
-        lambda rows: data.scores(networks.rate, rows),
-        problem.observed,
-        problem.label,
-        tempered_weight(problem),
-        share,
-        data.monotone,
-    )
-    return Teacher(networks, forest, share)
+    fitter, networks, weight = problem.fitter, _as_networks(problem, method), tempered_weight(problem)
+    if share == 0 or fitter.chosen("tree share") == 0:
+        return Teacher(networks)
+    rows = problem.observed & (weight > 0)
+    forest = fitter.pooled("trees", boost(fitter, "trees", rows, problem.label, weight, problem.data.monotone))
+
+    def validated() -> float:
+        held_out = sample(problem.data, rows & problem.data.held_out)
+        logits = problem.data.scores(networks.rate, held_out)
+        return share_beside(logits, forest, problem.data.features, held_out, problem.label, weight)
+
+    return Teacher(networks, forest, (share or fitter.choose("tree share", validated)) if len(forest.trees) else 0.0)
 
 
 def tempered_weight(problem: Problem) -> np.ndarray:
@@ -61,36 +62,32 @@ def tempered_weight(problem: Problem) -> np.ndarray:
     return columns["weight"] / columns["propensity"]
 
 
-def trees_beside(
-    fitter: Fitter,
-    name: str,
-    network_logits: Callable[[np.ndarray], np.ndarray],
-    rows: np.ndarray,
-    label: np.ndarray,
-    weight: np.ndarray,
-    share: float | None,
-    monotone: Mapping[str, int],
-) -> tuple[Forest | None, float]:
-    """Boosts trees on the mask `rows`, and finds their share beside the logits that networks give to numbered rows."""
-    data, cache, rows, started = fitter.data, fitter.data.features, rows & (weight > 0), time.perf_counter()
-    if share == 0 or fitter.chosen(f"{name} share") == 0:
-        return None, 0.0
-    most = min(_MOST_ROWS, _MOST_CELLS // (cache.layout.slots + len(cache.layout.numeric)))
-    training, count = spread_evenly(rows & data.training, most), fitter.epochs.get(name)
+def sample(data: TrainingData, rows: np.ndarray) -> np.ndarray:
+    """As many of the masked rows as trees should read."""
+    layout = data.encoder.layout
+    return spread_evenly(rows, min(_MOST_ROWS, _MOST_CELLS // (layout.slots + len(layout.numeric))))
+
+
+def boost(
+    fitter: Fitter, name: str, rows: np.ndarray, label: np.ndarray, weight: np.ndarray, monotone: Mapping[str, int]
+) -> Forest:
+    """Boosts trees on the training rows among `rows`, and stops by a tenth of them. A refit takes as many trees."""
+    data, count, started = fitter.data, fitter.epochs.get(name), time.perf_counter()
+    rows = sample(data, rows & data.training)
     length = {"max_iter": count, "early_stopping": False} if count else {"early_stopping": True}
-    forest = fit_forest(cache, training, label, weight, seed=fitter.training.seed, monotone=monotone, **length)
+    forest = fit_forest(data.features, rows, label, weight, seed=fitter.training.seed, monotone=monotone, **length)
     if len(forest.trees):
-        fitter.add_trees(name, len(training), len(forest.trees), started)
-    forest = fitter.pooled(name, forest)
-    if not len(forest.trees):
-        share = 0.0
+        fitter.add_trees(name, len(rows), len(forest.trees), started)
+    return forest
 
-    def choose() -> float:
-        held_out = spread_evenly(rows & data.held_out, most)
-        logits = network_logits(held_out), forest.logits(cache.take(held_out), cache.layout)
-        return best_share(*logits, label[held_out], weight[held_out], forest.trees.labels)
 
-    return forest, fitter.choose(f"{name} share", choose) if share is None else share
+def share_beside(
+    logits: np.ndarray, forest: Forest, cache: Cache, rows: np.ndarray, label: np.ndarray, weight: np.ndarray
+) -> float:
+    """The forest's best share beside the networks' `logits` of the numbered `rows`."""
+    return best_share(
+        logits, forest.logits(cache.take(rows), cache.layout), label[rows], weight[rows], forest.trees.labels
+    )
 
 
 def best_share(networks: np.ndarray, trees: np.ndarray, label: np.ndarray, weight: np.ndarray, labels: int) -> float:

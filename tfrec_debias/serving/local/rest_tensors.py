@@ -60,7 +60,7 @@ def _to_array(name: str, values: Any, dtype: tf.DType) -> np.ndarray:
         if set(map(type, cells.flat)) <= _ACCEPTED[target.kind]:
             with np.errstate(over="ignore"):
                 return np.asarray(_encode(cells), object) if target.kind == "O" else cells.astype(target)
-    except (ValueError, TypeError, KeyError, OverflowError, RuntimeError):
+    except ValueError, TypeError, KeyError, OverflowError, RuntimeError:
         pass
     raise invalid(f"A JSON value of input {name} is not of expected type: {dtype.name}")
 

@@ -43,7 +43,7 @@ def serving(name: str, base: Path, host: str, port: int, rest_port: int) -> Iter
             remote_calls.start()
             stack.callback(lambda: remote_calls.stop(_GRACE_SECONDS).wait())
             rest.prepare()
-        except (RuntimeError, OSError):
+        except RuntimeError, OSError:
             raise InputError(f"Cannot listen on {host}, at the ports {port} and {rest_port}. Is one in use?") from None
         for work, stop in ((rest.serve, rest.stop), (keep_polling, stopping.set)):
             (thread := threading.Thread(target=work)).start()

@@ -47,7 +47,7 @@ class Endpoint:
 
             self.transport = OverRest(address, ca_file, headers)
 
-    def current(self) -> "Version":
+    def current(self) -> Version:
         return Version(self, *self.call(self.transport.metadata))
 
     def call(self, request: Callable[..., Any]) -> Any:

@@ -73,7 +73,7 @@ class OverRest:
             ) from None
         try:
             reply = dict(json.loads(response.data))
-        except (ValueError, TypeError):
+        except ValueError, TypeError:
             reply = {}
         if response.status != 200 or expected not in reply:
             message = reply.get("error") or f"HTTP {response.status}: {response.data[:200].decode(errors='replace')}"

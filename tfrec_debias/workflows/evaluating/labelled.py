@@ -43,7 +43,7 @@ class Labelled:
     notes: list[str]
 
     @classmethod
-    def encode(cls, training: "EncodedTable", table: Any) -> Self:
+    def encode(cls, training: EncodedTable, table: Any) -> Self:
         notes: list[str] = []
         features, outcomes, groups = zip(*labelled_batches(training.config, training.reader, table, notes), strict=True)
         batches = [batch for part in features for batch in encoded_batches(training, part)]
@@ -117,7 +117,7 @@ def _gather(
     return labels, columns
 
 
-def encoded_batches(training: "EncodedTable", features: pa.Table) -> Iterator[dict[str, tf.Tensor]]:
+def encoded_batches(training: EncodedTable, features: pa.Table) -> Iterator[dict[str, tf.Tensor]]:
     for start in range(0, len(features), _BATCH_ROWS):
         yield training.encoder(tf.nest.map_structure(tf.constant, to_arrays(features.slice(start, _BATCH_ROWS))))
 

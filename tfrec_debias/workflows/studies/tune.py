@@ -54,7 +54,7 @@ def tune(
 
 
 @contextmanager
-def open_tuner(config: Config, seeds: int, criterion: Criterion, monitor: Monitor) -> Iterator["Tuner"]:
+def open_tuner(config: Config, seeds: int, criterion: Criterion, monitor: Monitor) -> Iterator[Tuner]:
     optuna.logging.set_verbosity(optuna.logging.WARNING)
     with ExitStack() as tables:
         yield Tuner(config, seeds, criterion, monitor, tables)
@@ -148,7 +148,7 @@ class Tuner:
         assert isinstance(distribution, CategoricalDistribution)
         return value if value in distribution.choices else distribution.choices[0]
 
-    def _prepared(self) -> list["_Validator"]:
+    def _prepared(self) -> list[_Validator]:
         for offset in range(len(self._validators), self._seeds):
             config = self._config.replace(training={"seed": self._config.training.seed + offset, "refit": False})
             run = TrainingRun.start(self._tables.enter_context(closing(encode_config(config))), Monitor(verbose=False))
