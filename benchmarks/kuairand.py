@@ -4,7 +4,7 @@ import argparse
 from pathlib import Path
 
 import numpy as np
-from shared import TEACHER, print_table, score_methods, tune_baselines, tuned_baselines
+from shared import TEACHER, TRIALS, print_table, score_methods, tune_baselines, tuned_baselines
 
 from tfrec_debias.datasets import kuairand
 from tfrec_debias.evaluation.metrics import summarize
@@ -24,11 +24,11 @@ def weighted_aucs(label: np.ndarray, rate: np.ndarray, weights: np.ndarray) -> n
     return (weights[:, positive] * beaten).sum(axis=1) / weights[:, positive].sum(axis=1) / below[:, -1]
 
 
-def main(folder: Path, out: Path, seeds: list[int], tune: bool) -> None:
+def main(folder: Path, out: Path, seeds: list[int], tune: int | None) -> None:
     log, rows, by_rule, runs = kuairand.load_kuairand(folder), [], [], []
-    if tune:
+    if tune is not None:
         train, _ = kuairand.blocked_protocol(log, kuairand.BLOCKING_RULES[1])
-        tune_baselines("kuairand", BASELINES, train, out / "tuning", ensemble_best=False, **kuairand.COLUMNS)
+        tune_baselines("kuairand", BASELINES, train, out / "tuning", tune, **kuairand.COLUMNS)
         return
     methods = tuned_baselines("kuairand") | {"teacher alone": TEACHER, "extradebias": "extradebias"}
     for number, rule in kuairand.BLOCKING_RULES.items():
@@ -81,5 +81,7 @@ if __name__ == "__main__":
     parser.add_argument("folder", type=Path)
     parser.add_argument("--out", type=Path, default=Path("runs/benchmarks/kuairand"))
     parser.add_argument("--seeds", type=int, nargs="+", default=[1, 2, 3])
-    parser.add_argument("--tune", action="store_true", help="only renew the baselines' saved settings")
+    parser.add_argument(
+        "--tune", type=int, nargs="?", const=TRIALS, metavar="TRIALS", help="only renew the baselines' saved settings"
+    )
     main(**vars(parser.parse_args()))

@@ -17,16 +17,22 @@ TRIALS = 24
 TUNING = {"validation_share": 0.25, "patience": 1, "max_epochs": 4}  # steadier scores, and quicker trials
 
 
-def tune_baselines(
-    name: str, baselines: list[str], log: pd.DataFrame, out: Path, *, ensemble_best: bool, **settings: Any
-) -> None:
-    """Saves each baseline's best settings, and an ensemble of naive that is as large as the teacher."""
-    comparison = td.compare(log, methods=baselines, trials=TRIALS, seeds=1, out=out, **TUNING, **settings)
-    tuned, table = yaml.safe_load((out / METHODS_FILE).read_bytes()), next(iter(comparison.tables.values()))
-    best = min(baselines, key=lambda method: table[method]["log_loss"].mean)
-    for method in ["naive", best] if ensemble_best else ["naive"]:
-        tuned[f"{method}, ensembled"] = tuned[method] | {"members": TEACHER.members}
-    save_tuned(name, tuned)
+def tune_baselines(name: str, baselines: list[str], log: pd.DataFrame, out: Path, trials: int, **settings: Any) -> None:
+    """Saves each baseline's best settings, and an ensemble of the best baseline that is as large as the teacher.
+
+    Without `trials`, the saved settings stand for the search's result.
+    """
+    if trials:
+        td.compare(log, methods=baselines, trials=trials, seeds=1, out=out / "search", **TUNING, **settings)
+    tuned = yaml.safe_load((out / "search" / METHODS_FILE).read_bytes()) if trials else tuned_baselines(name)
+    # The search flatters its winner, so that must beat the defaults again on other seeds.
+    rivals = {method: {"name": method} for method in baselines} | {f"{each}, tuned": tuned[each] for each in baselines}
+    comparison = td.compare(log, methods=rivals, seed=101, seeds=2, out=out / "choice", **TUNING, **settings)
+    losses = {label: row["log_loss"].mean for label, row in next(iter(comparison.tables.values())).items()}
+    winners = {method: min(method, f"{method}, tuned", key=losses.__getitem__) for method in baselines}
+    best = min(baselines, key=lambda method: losses[winners[method]])
+    chosen = {method: rivals[label] for method, label in winners.items()}
+    save_tuned(name, chosen | {f"{best}, ensembled": chosen[best] | {"members": TEACHER.members}})
 
 
 def save_tuned(name: str, tuned: dict[str, Any]) -> None:

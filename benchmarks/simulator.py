@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 from scipy.special import expit, logit
-from shared import TEACHER, print_table, score_methods, tune_baselines, tuned_baselines
+from shared import TEACHER, TRIALS, print_table, score_methods, tune_baselines, tuned_baselines
 
 from tfrec_debias.datasets import simulator
 from tfrec_debias.evaluation.metrics import interval_score
@@ -19,7 +19,6 @@ SIZE = {"users": 3_000, "shops": 600}
 BASELINES, TUNING_SEED = ["naive", "ips", "dr", "esmm", "escm2-dr"], 100
 OURS = {"teacher alone": TEACHER, "extradebias": "extradebias"}
 ABLATIONS = {
-    "extradebias, flat": {"name": "extradebias", "trend": False},
     "extradebias, midpoint": {"name": "extradebias", "center": "midpoint", "trend": False},
     "extradebias-paper": {"name": "extradebias-paper", "percentile": 16},
 }
@@ -30,6 +29,10 @@ BEYOND = {
     "price cliff": {"price_cliff": True},
 }
 HARDER = {
+    "saturates": {"distance_effect": "saturates"},
+    "turns": {"distance_effect": "turns"},
+    "skewed": {"skewed": True},
+    "leaks": {"leak": 0.002},
     "ids only": {},
     "0.5% CVR": {"cvr": 0.005},
     "1% CTR": {"ctr": 0.01},
@@ -86,10 +89,10 @@ def intervals(scores: pd.DataFrame, test: pd.DataFrame) -> dict[str, float]:
     return {"score / constant interval's": ours / constant, "score / constant logit's": ours / shifted}
 
 
-def main(out: Path, seeds: list[int], tune: bool) -> None:
-    if tune:
+def main(out: Path, seeds: list[int], tune: int | None) -> None:
+    if tune is not None:
         log = simulator.simulate(ROWS // 2, seed=TUNING_SEED, **SIZE)
-        tune_baselines("simulator", BASELINES, log, out / "tuning", ensemble_best=True, **simulator.COLUMNS)
+        tune_baselines("simulator", BASELINES, log, out / "tuning", tune, **simulator.COLUMNS)
         return
     baselines = tuned_baselines("simulator")
     pair = {"naive": baselines["naive"], "extradebias": "extradebias"}
@@ -155,5 +158,7 @@ if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--out", type=Path, default=Path("runs/benchmarks/simulator"))
     parser.add_argument("--seeds", type=int, nargs="+", default=[1, 2, 3])
-    parser.add_argument("--tune", action="store_true", help="only renew the baselines' saved settings")
+    parser.add_argument(
+        "--tune", type=int, nargs="?", const=TRIALS, metavar="TRIALS", help="only renew the baselines' saved settings"
+    )
     main(**vars(parser.parse_args()))

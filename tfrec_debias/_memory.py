@@ -9,7 +9,7 @@ _TRIM_THRESHOLD, _MMAP_THRESHOLD = -1, -3  # glibc's numbers for them
 def reuse_freed_memory() -> None:
     """Makes glibc keep freed memory for the whole process, which spares each large tensor its page faults.
 
-    On Python 3.11 the first tf.data iterator sets the mmap threshold to 128 kB, so this must come after it.
+    The first tf.data iterator may set the mmap threshold to 128 kB, so this must come after it.
     """
     if platform.libc_ver()[0] == "glibc":
         for option, size in ((_MMAP_THRESHOLD, 32 << 20), (_TRIM_THRESHOLD, 256 << 20)):

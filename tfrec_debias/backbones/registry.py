@@ -15,7 +15,6 @@ from tfrec_debias.config.model import BUILT_IN_BACKBONES, refuse_layer_instance
 from tfrec_debias.errors import InputError
 from tfrec_debias.features.layout import Layout
 
-
 NETWORKS: dict[str, Callable[..., Backbone]] = {"dcn": DCN, "mf": MF, "ncf": NCF, "layer": FromLayer}
 """Each is called as `(layout, towers=, seed=, **options)`, with the options of the config's `backbone` section."""
 
