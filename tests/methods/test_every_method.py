@@ -116,7 +116,8 @@ def test_a_teacher_that_was_just_trained_is_reused_and_changes_nothing(training,
     teacher, reused = training.train(method.teacher), training.train(method)
     training.train(parse_method("naive"))
     fresh = training.train(method)
-    assert reused.scorer.predictor.teacher is teacher.scorer.predictor is not fresh.scorer.predictor.teacher
+    networks = [each.scorer.predictor.teacher.networks for each in (reused, fresh)]
+    assert networks[0] is teacher.scorer.predictor is not networks[1]
     assert reused.metrics == fresh.metrics
 
 

@@ -14,10 +14,10 @@ QUICK = ROLES | {"method": {"teacher": {"members": 1}}, "refit": False}
 
 
 def log_of(rows, seed=0):
-    """Prices that end in 5 to 9 convert better and are clicked more, which is easy for trees and hard for a network."""
+    """Every other band of prices converts better and is clicked more. Trees learn that from fewer labels."""
     random = np.random.default_rng(seed)
     log = pd.DataFrame({"km": random.uniform(0, 12, rows).round(2), "price": random.integers(100, size=rows)})
-    log["kind"], odd = random.choice(list("abcde"), rows), log["price"] % 10 >= 5
+    log["kind"], odd = random.choice(list("abcde"), rows), log["price"] % 30 >= 15
     log["blocked"] = (log["km"] > 10) | (log["kind"] == "e")
     log["true_ctr"], log["true"] = expit(1.5 * odd - 0.5), expit(1.5 * odd - 0.15 * log["km"] - 0.5)
     log["c"] = ~log["blocked"] & (random.random(rows) < log["true_ctr"])
@@ -39,12 +39,13 @@ def excess(model, output="cvr", truth="true"):
 
 
 def test_trees_teach_the_student_what_its_networks_miss_and_a_warm_start_keeps_that(model):
-    plain = td.fit(LOG, **QUICK | {"method": {"teacher": {"members": 1}, "trees": 0}}, time="t")
+    without_trees = QUICK | {"method": {"teacher": {"members": 1}, "trees": 0}}
+    plain = td.fit(LOG, **without_trees, time="t")
     assert plain.metrics["tree_share"] == 0 < model.metrics["tree_share"]
     assert excess(model) < 0.9 * excess(plain)
     assert excess(model, "ctr_unblocked", "true_ctr") < 0.9 * excess(plain, "ctr_unblocked", "true_ctr")
     warm = td.fit(log_of(600, seed=2), **QUICK, time="t", warm_start=model)
-    assert excess(warm) < 0.9 * excess(plain)
+    assert excess(warm) < 0.9 * excess(td.fit(log_of(600, seed=2), **without_trees, time="t", warm_start=plain))
     assert [each["bands"] for each in warm.metrics["backtest"]] == [each["bands"] for each in model.metrics["backtest"]]
 
 
@@ -95,7 +96,7 @@ def test_errors_add_up_within_a_rule_and_in_quadrature_across_rules():
 
 
 @pytest.mark.parametrize(
-    "method", [{"teacher": {"members": 2}}, "escm2-dr", {"name": "catboost", "max_trees": 30}], ids=str
+    "method", [{"teacher": {"members": 2}}, "escm2-dr", {"name": "catboost", "max_trees": 200}], ids=str
 )
 @pytest.mark.filterwarnings("ignore::tfrec_debias.DataWarning")
 def test_monotone_features_hold_for_every_row_inside_the_data_and_past_it(method):
@@ -103,7 +104,6 @@ def test_monotone_features_hold_for_every_row_inside_the_data_and_past_it(method
     grids = {"km": np.r_[-1e6, np.linspace(-2, 20, 111), 1e6], "price": np.r_[-1e6, np.arange(-5, 130), 1e6]}
     for (name, grid), sign in zip(grids.items(), (-1, 1), strict=True):
         rows = NEW[:40].drop(columns=name).merge(pd.DataFrame({name: grid}), how="cross")
-
         rates = model.predict(rows)["cvr"].to_numpy().reshape(40, -1)
         assert (sign * np.diff(rates) > -1e-6).all()
     near, far = (model.predict(NEW.assign(km=km))["cvr"].mean() for km in (1, 9))

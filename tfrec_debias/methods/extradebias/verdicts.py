@@ -23,9 +23,7 @@ def describe(
     trust = f"Expect the odds of the rows behind this rule to be right within a factor of {np.exp(Z_90 * error):.2f}."
     bands = []
     if not edge:
-        verdict = (
-            f"This rule has no numeric edge that was moved, so its margin is one that is usual for such rules. {trust}"
-        )
+        verdict = f"No backtest covers this rule, so its error is taken from those seen on public data. {trust}"
     elif not result:
         verdict = f"Too few labels lie near this edge for a backtest, so the bounds are wider. {trust}"
     else:
