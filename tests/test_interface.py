@@ -29,6 +29,11 @@ def test_the_keywords_that_an_editor_completes_are_the_config_s():
         assert function.__annotations__["settings"] == Unpack[Settings]
 
 
+@pytest.mark.parametrize("name", ["compare", "export", "fit", "load", "tune"])
+def test_an_entry_point_has_a_signature(name):
+    assert inspect.signature(getattr(td, name)).parameters
+
+
 def test_dir_lists_the_api():
     assert dir(td) == sorted(td.__all__)
     assert all(getattr(td, name) for name in dir(td))

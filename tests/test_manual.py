@@ -16,6 +16,7 @@ from tfrec_debias.datasets import simulator
 ROOT = Path(__file__).parents[1]
 PAGE = (ROOT / "docs/methods.md").read_text()
 HIDDEN = ["shown", "blocked", "true_ctr", "true_cvr", "user_x", "user_y", "shop_x", "shop_y"]  # as in the demo
+BARE_DATA = {"train": "log.csv", "click": "c"}
 
 
 def test_the_guide_describes_every_method():
@@ -51,7 +52,7 @@ def test_every_link_leads_to_a_file_and_a_heading():
 def test_every_config_in_it_is_valid():
     for settings in map(yaml.safe_load, blocks("yaml")):
         if "data" not in settings:
-            settings = {"data": {"train": "log.csv", "click": "c", **settings}, "features": {"numeric": ["x"]}}
+            settings = {"features": settings.pop("features", {"numeric": ["x"]}), "data": BARE_DATA | settings}
         assert td.Config.model_validate(settings).data.click
 
 

@@ -31,7 +31,7 @@ from tfrec_debias.workflows.own_code import ready_to_train
 from tfrec_debias.workflows.scoring.tables import Scoring, warned
 from tfrec_debias.workflows.scoring.whatif import whatif
 
-if TYPE_CHECKING:
+if TYPE_CHECKING:  # these names stay in quotes, or `inspect.signature` would fail on them
     from tfrec_debias.features import EncodedTable, Encoder
     from tfrec_debias.workflows.studies.tune import Tuned
 
@@ -249,7 +249,7 @@ def tune(
     criterion: Literal["log_loss", "auc"] = "log_loss",
     verbose: bool = True,
     **settings: Unpack[Settings],
-) -> Tuned:
+) -> "Tuned":
     """Searches the options of the config's method, and returns the best as `.config`, for `fit`.
 
     Args:
@@ -275,7 +275,7 @@ def tune(
 
 
 def export(
-    encoder: Encoder | EncodedTable,
+    encoder: "Encoder | EncodedTable",
     model: Any,
     path: StrPath,
     *,

@@ -58,7 +58,7 @@ def test_each_rule_gets_a_verdict_in_the_metrics_and_the_report(model):
         hidden = LOG[LOG["c"] & LOG["km"].between(band["low"] - 1e-3, band["high"] + 1e-3)]
         assert band["rows"] == len(hidden)
         assert band["actual"] == pytest.approx(hidden["y"].mean(), abs=0.03)
-    assert (kind["bands"], "no numeric edge" in kind["verdict"]) == ([], True)
+    assert (kind["bands"], "No backtest" in kind["verdict"]) == ([], True)
     assert far["verdict"] in (model.path / "report.html").read_text()
 
 

@@ -130,7 +130,7 @@ def test_the_graph_has_stock_ops_and_every_signature_can_be_batched(model):
     assert not [op.name for op in meta.meta_info_def.stripped_op_list.op if re.search("Py|Xla|>", op.name)]
     assert not any(function.attr["_XlaMustCompile"].b for function in meta.graph_def.library.function)
     served = {name: signature for name, signature in meta.signature_def.items() if not name.startswith("__")}
-    assert set(served) == {"serving_default", "serving_examples", "manifest", "unseen"}
+    assert set(served) == {"serving_default", "serving_examples", "serving_with_errors", "manifest", "unseen"}
     for signature in served.values():
         for tensor in [*signature.inputs.values(), *signature.outputs.values()]:
             first, *others = (dim.size for dim in tensor.tensor_shape.dim)

@@ -114,7 +114,7 @@ def test_weight_decay_is_a_gaussian_prior_on_each_id_however_often_it_occurs():
     label, everything = table.log.outcomes.label, np.ones(len(frame), bool)
     stage = fitter.classifier("clicks", fitter.data.features, everything, label, np.ones(len(frame)), logistic=True)
     logits = fitter.data.scores(fitter.fit(replace(stage, epochs=60)), np.array([0, 100, 200, 204]))
-    exact = LogisticRegression(C=1 / 3).fit(np.eye(4)[ids], label).decision_function(np.eye(4))
+    exact = LogisticRegression(alpha=3).fit(np.eye(4)[ids], label).decision_function(np.eye(4))
     np.testing.assert_allclose(logits, exact, atol=0.1)
 
 

@@ -78,9 +78,11 @@ def test_whatif_adds_up(model, world):
     result, scores = model.whatif(pairs, by="tier", impressions="views", value="price"), model.predict(pairs)
     clicks, total = pairs["views"] * scores["ctr_unblocked"], result.loc["(all)"]
     assert total["conversions"] == pytest.approx((clicks * scores["cvr"]).sum())
-    assert total["revenue_upper"] == pytest.approx((clicks * scores["upper"] * pairs["price"]).sum())
+    assert total["revenue"] == pytest.approx((clicks * scores["cvr"] * pairs["price"]).sum())
+    assert total["revenue"] < total["revenue_upper"] < (clicks * scores["upper"] * pairs["price"]).sum()
     assert total["cvr"] == pytest.approx(total["conversions"] / clicks.sum())
-    assert result["conversions_lower"][:-1].sum() == pytest.approx(total["conversions_lower"])
+    assert result["conversions"][:-1].sum() == pytest.approx(total["conversions"])
+    assert result["conversions_lower"][:-1].sum() < total["conversions_lower"] < total["conversions"]
     assert result.loc["casual", "pairs"] == (pairs["tier"] == "casual").sum()
     assert list(model.whatif(pairs)) == ["pairs", "extrapolated", "cvr", "cvr_lower", "cvr_upper"]
     with pytest.raises(td.InputError, match="impressions"):
