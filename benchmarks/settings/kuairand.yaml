@@ -1,10 +1,10 @@
-naive: {name: naive, learning_rate: 0.00712, embedding_learning_rate: 0.0778, weight_decay: 0.000857, members: 1, pretrain: false}
-esmm: {name: esmm, learning_rate: 0.0171, embedding_learning_rate: 0.486, weight_decay: 8.55e-06, members: 1, pretrain: false, joint_weight: 1.86}
-ips: {name: ips, learning_rate: 0.0412, embedding_learning_rate: 0.0195, weight_decay: 1.02e-06, members: 1, pretrain: false, weight_power: 0.703}
-dr: {name: dr, learning_rate: 0.00303, embedding_learning_rate: 0.158, weight_decay: 0.000514, members: 1, pretrain: false, weight_power: 0.723}
-akbips: {name: akbips, learning_rate: 0.0289, embedding_learning_rate: 0.0208, weight_decay: 0.00972, members: 1, pretrain: true, balance: 6.36, tolerance: 0.00853, functions: 5, bandwidth: 1.42, kernel: gaussian}
+naive: {name: naive}
+esmm: {name: esmm}
+ips: {name: ips}
+dr: {name: dr}
+akbips: {name: akbips}
 akbdr: {name: akbdr, learning_rate: 0.0102, embedding_learning_rate: 0.0551, weight_decay: 4.74e-05, members: 1, pretrain: all, balance: 0.359, tolerance: 2.68e-06, functions: 5, bandwidth: 1.2, kernel: gaussian}
 dce-dr: {name: dce-dr, learning_rate: 0.0215, embedding_learning_rate: 0.109, weight_decay: 5.14e-06, members: 1, pretrain: true, weight_power: 0.65, experts: 5}
 escm2-ips: {name: escm2-ips, learning_rate: 0.0202, embedding_learning_rate: 0.219, weight_decay: 1.74e-06, members: 1, pretrain: true, joint_weight: 3.85, risk_weight: 0.0678}
 escm2-dr: {name: escm2-dr, learning_rate: 0.0191, embedding_learning_rate: 0.637, weight_decay: 2.13e-06, members: 1, pretrain: true, joint_weight: 4.64, risk_weight: 0.0433}
-naive, ensembled: {name: naive, learning_rate: 0.00712, embedding_learning_rate: 0.0778, weight_decay: 0.000857, members: 6, pretrain: false}
+akbips, ensembled: {name: akbips, members: 6}
