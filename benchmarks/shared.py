@@ -17,10 +17,12 @@ TRIALS = 24
 TUNING = {"validation_share": 0.25, "patience": 1, "max_epochs": 4}  # steadier scores, and quicker trials
 
 
-def tune_baselines(name: str, baselines: list[str], log: pd.DataFrame, out: Path, trials: int, **settings: Any) -> None:
+def tune_baselines(
+    name: str, baselines: list[str], log: pd.DataFrame, out: Path, trials: int, peer: str = "", **settings: Any
+) -> None:
     """Saves each baseline's best settings, and an ensemble of the best baseline that is as large as the teacher.
 
-    Without `trials`, the saved settings stand for the search's result.
+    Without `trials`, the saved settings stand for the search's result. A `peer` gets an ensemble too.
     """
     if trials:
         td.compare(log, methods=baselines, trials=trials, seeds=1, out=out / "search", **TUNING, **settings)
@@ -32,7 +34,8 @@ def tune_baselines(name: str, baselines: list[str], log: pd.DataFrame, out: Path
     winners = {method: min(method, f"{method}, tuned", key=losses.__getitem__) for method in baselines}
     best = min(baselines, key=lambda method: losses[winners[method]])
     chosen = {method: rivals[label] for method, label in winners.items()}
-    save_tuned(name, chosen | {f"{best}, ensembled": chosen[best] | {"members": TEACHER.members}})
+    ensembles = {f"{each}, ensembled": chosen[each] | {"members": TEACHER.members} for each in (best, peer or best)}
+    save_tuned(name, chosen | ensembles)
 
 
 def save_tuned(name: str, tuned: dict[str, Any]) -> None:

@@ -8,3 +8,4 @@ dce-dr: {name: dce-dr, learning_rate: 0.0215, embedding_learning_rate: 0.109, we
 escm2-ips: {name: escm2-ips, learning_rate: 0.0202, embedding_learning_rate: 0.219, weight_decay: 1.74e-06, members: 1, pretrain: true, joint_weight: 3.85, risk_weight: 0.0678}
 escm2-dr: {name: escm2-dr, learning_rate: 0.0191, embedding_learning_rate: 0.637, weight_decay: 2.13e-06, members: 1, pretrain: true, joint_weight: 4.64, risk_weight: 0.0433}
 akbips, ensembled: {name: akbips, members: 6}
+escm2-ips, ensembled: {name: escm2-ips, learning_rate: 0.0202, embedding_learning_rate: 0.219, weight_decay: 1.74e-06, members: 6, pretrain: true, joint_weight: 3.85, risk_weight: 0.0678}
