@@ -3,7 +3,6 @@
 import pickle
 import re
 import subprocess
-import sys
 from pathlib import Path
 
 import numpy as np
@@ -41,7 +40,7 @@ pickle.dump((tf.__version__, replies), sys.stdout.buffer)
 @pytest.mark.long
 def test_each_export_loads_and_replays_its_warm_up(model, joined, tmp_path):
     (version,) = re.findall(r"VERSION=(\S+)", (Path(__file__).parents[2] / "serving/Dockerfile").read_text())
-    subprocess.run([sys.executable, "-m", "venv", tmp_path], check=True)
+    subprocess.run(["python3.12", "-m", "venv", tmp_path], check=True)  # that TensorFlow has no build for 3.14
     subprocess.run([tmp_path / "bin/pip", "install", "--quiet", f"tensorflow-cpu=={version}"], check=True)
     for each in (model, joined("stack")[0]):
         saved_model = each.path / "saved_model"
