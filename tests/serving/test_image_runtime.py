@@ -41,7 +41,8 @@ pickle.dump((tf.__version__, replies), sys.stdout.buffer)
 def test_each_export_loads_and_replays_its_warm_up(model, joined, tmp_path):
     (version,) = re.findall(r"VERSION=(\S+)", (Path(__file__).parents[2] / "serving/Dockerfile").read_text())
     subprocess.run(["python3.12", "-m", "venv", tmp_path], check=True)  # that TensorFlow has no build for 3.14
-    subprocess.run([tmp_path / "bin/pip", "install", "--quiet", f"tensorflow-cpu=={version}"], check=True)
+    packages = f"tensorflow-cpu=={version}", "numpy<2.4"  # it fails to import beside the latest NumPy
+    subprocess.run([tmp_path / "bin/pip", "install", "--quiet", *packages], check=True)
     for each in (model, joined("stack")[0]):
         saved_model = each.path / "saved_model"
         command = [tmp_path / "bin/python", "-I", "-c", REPLAY, saved_model]
