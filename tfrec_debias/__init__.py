@@ -9,7 +9,7 @@ if TYPE_CHECKING:
     from tfrec_debias.client import Client
     from tfrec_debias.config import Config
     from tfrec_debias.errors import DataWarning, InputError, ServerError, TrainingError
-    from tfrec_debias.evaluation.abtest import assign
+    from tfrec_debias.evaluation.assignment import assign, assign_exploration
     from tfrec_debias.workflows.evaluating.abtest import abtest
     from tfrec_debias.workflows.evaluating.estimate import estimate
 
@@ -23,6 +23,7 @@ __all__ = [
     "TrainingError",
     "abtest",
     "assign",
+    "assign_exploration",
     "backbones",
     "compare",
     "datasets",
@@ -42,7 +43,8 @@ _HOMES = {
     "Config": "config",
     "ServerError": "errors",
     "abtest": "workflows.evaluating.abtest",
-    "assign": "evaluation.abtest",
+    "assign": "evaluation.assignment",
+    "assign_exploration": "evaluation.assignment",
     "estimate": "workflows.evaluating.estimate",
     "DataWarning": "errors",
     "InputError": "errors",

@@ -1,6 +1,7 @@
 """The Python API."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from html import escape
 from os import PathLike
 from pathlib import Path
@@ -28,6 +29,8 @@ from tfrec_debias.storage import run_folder
 from tfrec_debias.storage.stored import Stored, open_reader
 from tfrec_debias.workflows.evaluating.labelled import evaluate
 from tfrec_debias.workflows.own_code import ready_to_train
+from tfrec_debias.workflows.scoring.explore import Plan, PlannedRows, explore
+from tfrec_debias.workflows.scoring.pairs import Pairs
 from tfrec_debias.workflows.scoring.tables import Scoring, warned
 from tfrec_debias.workflows.scoring.whatif import whatif
 
@@ -125,21 +128,63 @@ class Model:
         by: str | None = None,
         by_rule: bool = False,
         impressions: str | None = None,
-        value: str | None = None,
+        value: str | float | None = None,
+        cost: str | float | None = None,
+        break_even: float | None = None,
     ) -> pd.DataFrame:
         """Returns the expected rate of the pairs in `table` if they were shown, with a 90% interval.
+
+        With `break_even`, or with `value` and `cost`, each group also gets a `decision`: "open", "keep blocked" or
+        "explore N more" impressions. `open_to` then says how far the numeric `edge` of its rule can be moved.
 
         Args:
             table: One row for each blocked pair.
             by: A column to group by. The last row of the result is always the total.
             by_rule: Whether to add a row for each rule of the region, named by the rule in parentheses.
             impressions: A column of expected impressions, which adds clicks and conversions.
-            value: A column with the value of one conversion, which adds revenue.
+            value: The value of one conversion, as a column or a number. It adds revenue.
+            cost: The cost of one impression, as a column or a number.
+            break_even: The rate above which the pairs are worth showing.
         """
+        pairs = Pairs(self.config, self._scoring, by, impressions, value, cost)
         with warned() as notes:
-            return whatif(
-                self.config, self._scoring, table, notes, by=by, by_rule=by_rule, impressions=impressions, value=value
-            )
+            return whatif(pairs, table, notes, by_rule=by_rule, break_even=break_even)
+
+    def explore(
+        self,
+        table: Table,
+        *,
+        impressions: float | None = None,
+        margin: float = 0.2,
+        by: str | None = None,
+        views: str | None = None,
+        cost: str | None = None,
+        keys: str | Sequence[str] = (),
+        salt: str = "",
+        out: StrPath | None = None,
+        keep: str | Sequence[str] = (),
+    ) -> Plan:
+        """Plans which blocked pairs to show at random, so that their rates are learned from the fewest impressions.
+
+        Args:
+            table: One row for each blocked pair.
+            impressions: The budget. Without it, the plan takes as many as the `margin` needs.
+            margin: The wanted half-width of every group's 90% interval, as a share of its rate.
+            by: A column whose groups matter. Without it, they are three bands of depth behind each rule.
+            views: A column that says how often a pair comes up. Without it, each comes up once.
+            cost: A column with the cost of one impression. Cheaper pairs are then shown more.
+            keys: Columns that tell the rows apart. They add the column `explored`, drawn by `td.assign_exploration`.
+            salt: The name of that draw.
+            out: A .csv or .parquet file for the plan's rows, after the `keys` and the columns in `keep`.
+            keep: Further columns to copy to that file.
+        """
+        pairs, keys = Pairs(self.config, self._scoring, by, views, cost=cost), column_names("keys", keys)
+        with warned() as notes:
+            plan = explore(pairs, table, notes, impressions=impressions, margin=margin, keys=keys, salt=salt)
+        if out:
+            writer = replace(self._scoring, graph=PlannedRows(plan), profiles={})
+            writer.to_file(table, local_path(out), [], [*keys, *column_names("keep", keep)], self.path)
+        return plan
 
     def export(self, base_path: StrPath, *, keep: int | None = None, force: bool = False) -> Path:
         """Publishes the SavedModel as the next version under a TF Serving base path, and returns its folder.

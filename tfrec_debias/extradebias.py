@@ -5,7 +5,7 @@
 """
 
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, Literal
 
 import numpy as np
@@ -104,7 +104,7 @@ def estimate_propensities(
     if not observed.any():
         raise InputError("`observed` is 0 on every row, so there is nothing to learn from.")
     every, none, ones = np.ones(count, bool), np.zeros(count, bool), np.ones(count, np.float32)
-    outcomes = Outcomes(every, observed, none, ones, ones * np.nan, none, none)
+    outcomes = replace(Outcomes.never_shown(count), shown=every, observed=observed)
     held_out = np.random.default_rng(seed).random(count) < _VALIDATION_SHARE
     given = None if blocked is None else _flags("blocked", blocked, cache)
     data = TrainingData(CONVERSION, encoder, cache, outcomes, held_out, none, ones, blocked=given)

@@ -7,7 +7,7 @@ from scipy.special import expit, logit
 
 import tfrec_debias as td
 from tfrec_debias.evaluation.truth import excess_log_loss
-from tfrec_debias.workflows.scoring.intervals import interval
+from tfrec_debias.workflows.scoring.intervals import group_errors, interval
 
 ROLES = {"click": "c", "conversion": "y", "categorical": ["kind"], "numeric": ["km", "price"], "verbose": False}
 QUICK = ROLES | {"method": {"teacher": {"members": 1}}, "refit": False}
@@ -87,11 +87,13 @@ def test_a_groups_interval_holds_the_truth_and_is_narrower_than_its_rows_bounds(
 def test_errors_add_up_within_a_rule_and_in_quadrature_across_rules():
     cells = pd.DataFrame({"events": [50, 50], "trials": 100, "impressions": 200, "rule_error": [50 * 0.6, 50 * 0.8]})
     cells = cells.assign(level_error=0, label_error=0, own_error=0, own_variance=0, click_error=0)
-    assert interval(cells, 1, with_clicks=True)["rate_upper"] == pytest.approx(expit(1.645 * 0.5) / 0.5)
-    assert interval(cells.sum().to_frame().T, 1, with_clicks=True)["rate_upper"] == pytest.approx(
-        expit(1.645 * 0.7) / 0.5
-    )
-    clicks = interval(cells.assign(rule_error=0, click_error=[50 * 0.6, 50 * 0.8]), 1, with_clicks=True)
+
+    def factors(cells):
+        return interval(cells.sum(), group_errors(cells, 1), with_clicks=True)
+
+    assert factors(cells)["rate_upper"] == pytest.approx(expit(1.645 * 0.5) / 0.5)
+    assert factors(cells.sum().to_frame().T)["rate_upper"] == pytest.approx(expit(1.645 * 0.7) / 0.5)
+    clicks = factors(cells.assign(rule_error=0, click_error=[50 * 0.6, 50 * 0.8]))
     assert (clicks["rate_upper"], clicks["events_upper"]) == pytest.approx((1, np.exp(1.645 * 0.5 * 0.5)))
 
 

@@ -11,6 +11,7 @@ if TYPE_CHECKING:
     from tfrec_debias.config import EvaluationConfig
     from tfrec_debias.evaluation.comparison import Comparison
     from tfrec_debias.workflows.evaluating.abtest import Readout
+    from tfrec_debias.workflows.scoring.explore import Plan
 
 
 def _number(value: float) -> str:
@@ -113,16 +114,30 @@ def readout(result: Readout) -> None:
     print(f"Users: {users}; sample-ratio p = {result.sample_ratio_p:.3g}", *result.notes, sep="\n")
 
 
+def plan(result: Plan) -> None:
+    print("Each group's 90% interval now, and as expected after the exploration:")
+    frame(result.groups)
+    goal = f"every group within {result.margin:.0%} of its rate"
+    if result.needed is None:
+        print(f"Even showing all these pairs would not bring {goal}.")
+    else:
+        print(f"It takes {result.needed:,} impressions to bring {goal}.")
+
+
 def run(metrics: dict[str, Any], evaluation: EvaluationConfig) -> None:
     from tfrec_debias.evaluation.report.checks import gravest
 
     overlap = metrics["overlap"]
     print(f"Zero-propensity region: {overlap['region_share']:.1%} of the population")
-    verdicts = {each["rule"]: each["verdict"] for each in metrics.get("backtest", [])}
+    findings = [*metrics.get("backtest", []), *metrics.get("exploration", [])]
     for rule in overlap["rules"]:
         print(f"  {rule['rule']}  ({rule['coverage']:.0%} of the region)")
-        if verdict := verdicts.get(rule["rule"]):
-            print(f"    {verdict}")
+        for each in findings:
+            if each["rule"] == rule["rule"]:
+                print(f"    {each['verdict']}")
+    for each in metrics.get("exploration", []):
+        if not each["rule"]:
+            print(each["verdict"])
     if advice := overlap.get("advice"):
         print(advice)
     print(

@@ -1,6 +1,7 @@
 """The commands that score a table."""
 
 import json
+from contextlib import suppress
 from pathlib import Path
 from typing import Annotated, Literal
 
@@ -81,15 +82,66 @@ def whatif(
     by: Annotated[str | None, typer.Option(help="A column to group by.")] = None,
     by_rule: Annotated[bool, typer.Option("--by-rule", help="Add a row for each rule of the region.")] = False,
     impressions: Annotated[str | None, typer.Option(help="A column of expected impressions.")] = None,
-    value: Annotated[str | None, typer.Option(help="A column with the value of one conversion.")] = None,
+    value: Annotated[str | None, typer.Option(help="The value of one conversion: a column or a number.")] = None,
+    cost: Annotated[str | None, typer.Option(help="The cost of one impression: a column or a number.")] = None,
+    break_even: Annotated[float | None, typer.Option(help="The rate above which a pair is worth showing.")] = None,
     overrides: Reading = None,
     as_json: AsJson = False,
 ) -> None:
-    """Estimate, with 90% intervals, what showing a table of blocked pairs would bring."""
+    """Estimate, with 90% intervals, what showing a table of blocked pairs would bring, and decide on the block."""
     result = td.load(model, **reading_settings(overrides)).whatif(
-        table, by=by, by_rule=by_rule, impressions=impressions, value=value
+        table,
+        by=by,
+        by_rule=by_rule,
+        impressions=impressions,
+        value=_amount(value),
+        cost=_amount(cost),
+        break_even=break_even,
     )
     if as_json:
         print(result.to_json(orient="index", indent=2))
     else:
         printing.frame(result)
+
+
+@app.command()
+def explore(
+    model: ModelPath,
+    table: TablePath,
+    out: Annotated[Path, typer.Option(callback=local, help="A .csv or .parquet file.")],
+    impressions: Annotated[float | None, typer.Option(help="The budget. Without it: what --margin needs.")] = None,
+    margin: Annotated[float, typer.Option(help="The wanted half-width of an interval, over the rate.")] = 0.2,
+    by: Annotated[str | None, typer.Option(help="A column whose groups matter, in place of rules and bands.")] = None,
+    views: Annotated[str | None, typer.Option(help="A column that says how often a pair comes up.")] = None,
+    cost: Annotated[str | None, typer.Option(help="A column with the cost of one impression.")] = None,
+    key: Annotated[
+        list[str] | None, typer.Option(metavar="COLUMN", help="Draw the pairs to show, by these ids. Repeatable.")
+    ] = None,
+    salt: Annotated[str, typer.Option(help="The name of that draw.")] = "",
+    keep: Annotated[list[str] | None, typer.Option(metavar="COLUMN", help="A column to copy. Repeatable.")] = None,
+    overrides: Reading = None,
+) -> None:
+    """Plan which blocked pairs to show at random, so that the fewest impressions settle their rates."""
+    from tfrec_debias.data.files.writing import check_destination
+
+    check_destination(out)
+    plan = td.load(model, **reading_settings(overrides)).explore(
+        table,
+        impressions=impressions,
+        margin=margin,
+        by=by,
+        views=views,
+        cost=cost,
+        keys=key or (),
+        salt=salt,
+        out=out,
+        keep=keep or (),
+    )
+    printing.plan(plan)
+    print(f"Plan: {out}")
+
+
+def _amount(text: str | None) -> str | float | None:
+    with suppress(ValueError):
+        return text and float(text)
+    return text

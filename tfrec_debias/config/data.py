@@ -114,6 +114,10 @@ class DataConfig(Section):
     """What to do with rows that equal another in features, time and labels. Without it: drop proven copies."""
     propensity: str | None = None
     """A column of logged P(label observed), used in place of the learned one."""
+    explored: str | None = None
+    """A 0/1 column that marks the rows which were shown at random, whatever the platform's rules said."""
+    explore_probability: str | None = None
+    """A column with each explored row's chance of being shown, if that was not the same for all."""
     candidates: Table = None
     """Pairs that were never shown; or `all_pairs`, to pair the log's users and items."""
     candidate_rate: float = Field(1.0, gt=0, le=1)
@@ -176,6 +180,8 @@ class DataConfig(Section):
             raise ValueError(f"{cause} needs `user` and `item`, to form the pairs that were not observed")
         if self.weight_is_count and not self.weight:
             raise ValueError("`weight_is_count` needs the column of counts in `weight`")
+        if self.explore_probability and not self.explored:
+            raise ValueError("`explore_probability` needs `explored`, the column that says which rows were drawn")
         if self.pair_within and not self.all_pairs:
             raise ValueError("`pair_within` applies only to `candidates: all_pairs`")
         if self.candidate_rate != 1 and (self.candidates is None or self.all_pairs):
@@ -213,7 +219,7 @@ class DataConfig(Section):
     @property
     def all_observed(self) -> bool:
         """Whether this is a plain click log, in which every row has its label."""
-        return self.target.is_click and self.candidates is None and not (self.shown or self.rule)
+        return self.target.is_click and self.candidates is None and not (self.shown or self.rule or self.explored)
 
     @property
     def all_pairs(self) -> bool:

@@ -86,7 +86,7 @@ class Config(Section):
     @model_validator(mode="after")
     def _consistent(self) -> Self:
         data, features = self.data, self.features
-        for role in ("click", "conversion", "shown"):
+        for role in ("click", "conversion", "shown", "explored", "explore_probability"):
             if (column := getattr(data, role)) in features.columns + features.propensity_only:
                 raise ValueError(f"{column!r} is both data.{role} and a feature; remove it from the features")
         if features.calendar and not data.time:

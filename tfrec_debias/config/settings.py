@@ -57,6 +57,8 @@ class Settings(Roles, total=False):
     conversion_window: str | None
     weight_is_count: bool | None
     copies: Literal["keep", "drop"] | None
+    explored: str | None
+    explore_probability: str | None
     candidates: Table | None
     candidate_rate: float
     max_candidates: int | None

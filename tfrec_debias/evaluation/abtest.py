@@ -1,44 +1,14 @@
 """The statistics of an online experiment in which users, not rows, were assigned to arms."""
 
-import hashlib
-from collections.abc import Iterable, Mapping
-from typing import Any
+from collections.abc import Mapping
 
 import numpy as np
 import pandas as pd
 from scipy import stats
 
-from tfrec_debias.data.cells.kinds import Kind, convert
-from tfrec_debias.data.files.sources import to_arrow
-from tfrec_debias.errors import InputError
 from tfrec_debias.evaluation.metrics import effective_sample_size
 
 _CONFIDENCE = 0.95
-
-
-def assign(users: Iterable[Any], *, canary_share: float, salt: str = "") -> np.ndarray:
-    """Returns "stable" or "canary" for each user, the same on any machine.
-
-    A user is in the canary if the first 8 bytes of SHA-256("SALT:ID"), as a big-endian fraction, are below the share.
-
-    Args:
-        users: The users' ids, as text or numbers.
-        canary_share: The share of users in the canary, from 0 to 1. Raising it only adds users.
-        salt: The experiment's name. Another one gives an independent split.
-
-    Example:
-        >>> td.assign([7, 8, 9], canary_share=0.5, salt="orders-v2").tolist()
-        ['stable', 'stable', 'canary']
-    """
-    if isinstance(users, str | bytes) or not isinstance(users, Iterable):
-        raise InputError(f"users must be a list of ids, as in [{users!r}].")
-    if not 0 <= canary_share <= 1:
-        raise InputError(f"canary_share must be from 0 to 1, got {canary_share!r}.")
-    column = pd.Series(users) if hasattr(users, "dtype") else pd.Series(list(users), dtype=object)
-    ids = convert(to_arrow(column), Kind.CATEGORY).dictionary_encode()
-    digests = b"".join(hashlib.sha256(f"{salt}:{each}".encode()).digest()[:8] for each in ids.dictionary.to_pylist())
-    labels = np.where(np.frombuffer(digests, ">u8") < canary_share * 2.0**64, "canary", "stable")
-    return labels[ids.indices.to_numpy()]
 
 
 def relative_lift(control: pd.DataFrame, treated: pd.DataFrame) -> dict[str, float]:

@@ -10,6 +10,8 @@ from tfrec_debias.evaluation.ranking import rank_within_users, recall_and_ndcg
 
 Z_90 = 1.645
 """Half a 90% interval, in standard deviations."""
+LEAST_ERROR = 0.04
+"""In logits: no number of labels removes the error of learned propensities, or of distillation."""
 Metrics = dict[str, float | None]
 _WORDS = {
     "auc": "AUC",

@@ -1,6 +1,7 @@
 """Metrics by named population, because "the conversion AUC" means nothing until its rows are stated."""
 
 from collections.abc import Mapping
+from itertools import product
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -8,6 +9,7 @@ import numpy as np
 from tfrec_debias.config import EvaluationConfig, Target
 from tfrec_debias.data.logs.outcomes import Outcomes
 from tfrec_debias.evaluation.metrics import summarize
+from tfrec_debias.evaluation.report.numbers import rates_by_group
 
 Report = dict[str, dict[str, Any]]
 """Metrics by output, then by population. That of a test table also holds estimates, under `DEBIASED`."""
@@ -24,11 +26,8 @@ class LabelledRows(NamedTuple):
 
 def region_of(scores: Mapping[str, np.ndarray], blocked: np.ndarray | None) -> np.ndarray | None:
     """Marks the region by the config's rule if there is one, and otherwise by the model's own outputs."""
-    if blocked is None and "extrapolated" in scores:
-        return scores["extrapolated"] > 0.5
-    if blocked is None and "propensity" in scores:
-        return scores["propensity"] == 0
-    return blocked
+    marks = [scores[name] == value for name, value in (("extrapolated", 1), ("propensity", 0)) if name in scores]
+    return np.logical_or.reduce(marks) if blocked is None and marks else blocked
 
 
 def labelled_rows(target: Target, outcomes: Outcomes, blocked: np.ndarray | None) -> dict[str, LabelledRows]:
@@ -71,4 +70,24 @@ def report(
                     user=None if user is None else user[members],
                     ranking=evaluation,
                 )
+    for output, populations in _on_explored_rows(target, scores, outcomes, blocked).items():
+        result.setdefault(output, {}).update(populations)
+    return result
+
+
+def _on_explored_rows(
+    target: Target, scores: Mapping[str, np.ndarray], outcomes: Outcomes, blocked: np.ndarray | None
+) -> Report:
+    """Weighted by the inverse of their chance, these rows stand for all that could have been explored."""
+    result: Report = {}
+    labels = {target.output: (outcomes.labelled, outcomes.label)}
+    labels |= {"ctr_unblocked": (outcomes.shown, outcomes.observed)} if target.needs_click else {}
+    sides = {"": True} if blocked is None else {"_inside_region": blocked, "_outside_region": ~blocked}
+    for (output, (rows, label)), (side, on_side) in product(labels.items(), sides.items()):
+        if output in scores and (members := rows & outcomes.explored & on_side & (outcomes.weight > 0)).any():
+            weight = outcomes.weight[members] / outcomes.explore_probability[members]
+            columns = label[members], scores[output][members]
+            mean = rates_by_group(np.zeros(len(weight), int), 1, *columns, weight)
+            rates = {"actual_rate": mean["actual"][0], "actual_low": mean["low"][0], "actual_high": mean["high"][0]}
+            result.setdefault(output, {})[f"explored{side}"] = summarize(*columns, sample_weight=weight) | rates
     return result

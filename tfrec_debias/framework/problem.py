@@ -112,6 +112,10 @@ class Problem:
         """The same problem on another view of its rows."""
         return replace(self, fitter=replace(self.fitter, data=data))
 
+    def hiding(self, rows: np.ndarray) -> Self:
+        """The same problem, as if the masked rows had never been shown."""
+        return replace(self.on(self.data.hiding(rows)), propensities=self.propensities.hiding(rows))
+
     def learn(self, options: MethodConfig, role: str = "") -> Predictor:
         """Runs another method, for one that builds on it."""
         return self.run_method(replace(self, role=role), options)

@@ -1,7 +1,8 @@
 """Step 1 of every method: how likely each row's label was to be observed, and where it never is."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
+from typing import Self
 
 import numpy as np
 from scipy.special import expit
@@ -29,6 +30,7 @@ class Propensities:
         population_weight: How many rows of the population each row stands for.
         observed: The rows whose label was observed.
         region: The paper's D_out: the rows with zero propensity. An observed row is never among them.
+        area: The rows that lie where the region does, whether or not they were observed.
         rules: Short conditions that describe the region.
         clickable: The rows that are evidence of what gets observed: those outside the region's area.
         learned: P(label observed) by the networks alone, calibrated and out of sample; None if all open rows are.
@@ -48,6 +50,7 @@ class Propensities:
     population_weight: np.ndarray
     observed: np.ndarray
     region: np.ndarray
+    area: np.ndarray
     rules: list[Rule]
     clickable: np.ndarray
     learned: np.ndarray | None
@@ -73,15 +76,26 @@ class Propensities:
         """Each observed row's weight, and 0 for the others."""
         return self.observed * self.exposure_weight / self.floored
 
+    def hiding(self, rows: np.ndarray) -> Self:
+        """The same, as if the masked rows had never been shown."""
+        return replace(
+            self,
+            observed=self.observed & ~rows,
+            region=self.region | (rows & self.area),
+            population=self.population & (self.area | ~rows),
+        )
+
 
 def estimate_propensities(fitter: Fitter, percentile: float | None = None) -> Propensities:
     """Finds the region, or takes it as a `percentile` of propensity, and learns the propensities outside it."""
-    data, training = fitter.data, fitter.training
-    outcomes, observed = data.outcomes, data.outcomes.observed
+    outcomes, training = fitter.data.outcomes, fitter.training
+    observed, explored = outcomes.observed, outcomes.explored
+    # What the platform chooses to show must not be learned from rows that were shown at random.
+    fitter = replace(fitter, data=(data := fitter.data.hiding(explored)))
     found = find_region(fitter, percentile)
     region = found.rows & ~observed
     population = outcomes.shown | region | (not data.target.needs_click)
-    population_weight, clickable = outcomes.weight / data.sampling_rate, population & ~found.rows
+    population_weight, clickable = outcomes.weight / data.sampling_rate, population & ~found.rows & ~explored
     if not (clickable & observed & data.training).any():
         raise InputError("data.blocked matches every observed row. It must describe what is never shown.")
 
@@ -92,6 +106,8 @@ def estimate_propensities(fitter: Fitter, percentile: float | None = None) -> Pr
     learned, unconfounded = np.ones((2, len(data))) if logits is None else expit(logits + offset)
     unfloored = np.where(outcomes.logged_propensity > 0, outcomes.logged_propensity, learned)
     mean = float(np.average(unfloored[is_open], weights=population_weight[is_open]))
+    if not data.target.needs_click:  # nothing but chance selected these labels
+        learned, unconfounded, unfloored = (np.where(explored, mean, x) for x in (learned, unconfounded, unfloored))
     floor = max(training.propensity_floor * mean, _LEAST_PROPENSITY)
     floored = np.where(region, floor, np.maximum(unfloored, floor)).astype(np.float32)
     clipped, confounding = unfloored < floor, np.where(region, 1, np.maximum(unconfounded, floor) / floored)
@@ -102,7 +118,7 @@ def estimate_propensities(fitter: Fitter, percentile: float | None = None) -> Pr
         if exposure.of not in (field.name for field in data.encoder.layout.fields):
             confounding *= exposure_weight
 
-    in_region = found.fit_served(fitter, population, population_weight)
+    in_region = found.fit_served(fitter, population, population_weight, explored & observed)
     final = fitter.for_refit() if training.refit else fitter
     network = None if logits is None else click_model.fit_served(final, clickable)
     ranges = _ranges(final, clickable & outcomes.shown, population)
@@ -111,6 +127,7 @@ def estimate_propensities(fitter: Fitter, percentile: float | None = None) -> Pr
         population_weight=population_weight,
         observed=observed,
         region=region,
+        area=found.rows,
         rules=found.rules,
         clickable=clickable,
         learned=None if logits is None else learned.astype(np.float32),

@@ -1,6 +1,8 @@
 """Rules over encoded features: evaluated on arrays and in the graph, and printed as SQL."""
 
+import json
 import re
+import zlib
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cache
@@ -130,6 +132,11 @@ def matches(rules: Sequence[Rule], features: Mapping[str, Any], layout: Layout) 
 def to_json(rule: Rule, layout: Layout) -> list[dict[str, Any]]:
     """Ids are counted from their field's first row, which moves as vocabularies grow."""
     return [vars(_shifted(condition, layout, -1)) for condition in rule]
+
+
+def key_of(rule: Rule, layout: Layout) -> int:
+    """A number under which a warm start finds what an earlier run knew about the rule."""
+    return zlib.crc32(json.dumps(to_json(rule, layout)).encode())
 
 
 def from_json(stored: Sequence[Mapping[str, Any]], layout: Layout) -> Rule:

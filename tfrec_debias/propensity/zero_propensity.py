@@ -2,7 +2,8 @@
 
 import numpy as np
 
-from tfrec_debias.propensity.rule_search import LEAK, SURPRISE
+from tfrec_debias.propensity.rule_search import SURPRISE
+from tfrec_debias.propensity.thin import LEAK, allowed_leak
 
 _LEAST_USERS = 5  # a few people who never click, such as crawlers, are no policy
 _BLUR = 0.03
@@ -17,7 +18,7 @@ def confirm(inside: np.ndarray, event: np.ndarray, probability: np.ndarray, user
     if user is not None and len(np.unique(user[inside])) < min(_LEAST_USERS, len(np.unique(user[:10_000])) / 2):
         return False
     expected = -np.log1p(-np.minimum(probability[inside], 0.9)).sum()
-    return bool(expected - event[inside].sum() / LEAK >= SURPRISE)
+    return bool(expected - (events := event[inside].sum()) / allowed_leak(events) >= SURPRISE)
 
 
 def empty_tail(probability: np.ndarray, event: np.ndarray, user: np.ndarray | None = None) -> np.ndarray:

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from copy import copy
+from functools import cached_property
 from pathlib import Path
 from typing import Self
 
@@ -16,6 +17,7 @@ from tfrec_debias._threads import in_threads
 from tfrec_debias.data.tables.inputs import to_arrays
 from tfrec_debias.errors import InputError, first_line
 from tfrec_debias.serving import signatures, warmup
+from tfrec_debias.serving.versions import EXPLORED_ROWS
 
 _DAMAGE = (OSError, ValueError, TypeError, LookupError, RuntimeError, DecodeError, tf.errors.OpError)
 
@@ -55,6 +57,11 @@ class Graph:
         graph = copy(self)
         graph._scoring, graph.outputs = signatures.WITH_ERRORS, list(self.signatures[signatures.WITH_ERRORS].outputs)
         return graph
+
+    @cached_property
+    def explored_rows(self) -> np.ndarray:
+        path = self._path / EXPLORED_ROWS
+        return np.load(path) if path.exists() else np.zeros(0, np.uint64)
 
     def find_unseen(self, tokens: np.ndarray) -> np.ndarray:
         return self({"tokens": tokens}, signatures.UNSEEN)["unseen"]

@@ -18,7 +18,8 @@ class Predictor:
 
     `observed`: the logit of the label being observed, if the method learns its own;
     `lower`, `upper`: logits around `rate`;
-    `outside`: whether the row lies outside the observed data.
+    `outside`: whether the row lies outside the observed data;
+    `explored`: whether it has so many explored rows around it that it is not extrapolated, though it is blocked.
 
     Attributes:
         diagnostics: What it found while learning, for metrics.json.
@@ -75,5 +76,7 @@ class Scorer:
             # The float32 sigmoid is not monotonic in its last digit.
             outputs["lower"] = tf.minimum(inverse_link(logits["lower"]), outputs[self.target.output])
             outputs["upper"] = tf.maximum(inverse_link(logits["upper"]), outputs[self.target.output])
-            outputs["extrapolated"] = tf.cast(in_region | logits["outside"], tf.float32)
+            flagged = in_region | logits["outside"]
+            flagged = flagged & ~logits["explored"] if "explored" in logits else flagged
+            outputs["extrapolated"] = tf.cast(flagged, tf.float32)
         return outputs

@@ -83,6 +83,10 @@ class TrainingData:
     def for_refit(self) -> Self:
         return replace(self, held_out=np.zeros_like(self.held_out))
 
+    def hiding(self, rows: np.ndarray) -> Self:
+        """The same rows, as if the masked ones had never been shown."""
+        return replace(self, outcomes=self.outcomes.hiding(rows))
+
     def clipped_to(self, low: np.ndarray, high: np.ndarray) -> Self:
         """The same rows, with their numeric features brought into a range."""
         return replace(self, cache=replace(self.cache, dense_range=(low, high)))

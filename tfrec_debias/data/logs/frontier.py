@@ -32,6 +32,10 @@ class Frontier:
 
 
 def hash_rows(features: pa.Table | pa.RecordBatch, outcomes: Outcomes) -> np.ndarray:
+    return outcomes.hashes(hash_features(features))
+
+
+def hash_features(features: pa.Table | pa.RecordBatch) -> np.ndarray:
     """Returns a hash of each row that is the same in every run and for every order of the columns."""
     hashes = np.zeros(len(features), np.uint64)
     for name in sorted(features.column_names):
@@ -40,4 +44,4 @@ def hash_rows(features: pa.Table | pa.RecordBatch, outcomes: Outcomes) -> np.nda
         is_text = pa.types.is_string(column.type) or pa.types.is_dictionary(column.type)
         values = fingerprints(column.cast(pa.string())) if is_text else column.to_numpy(zero_copy_only=False)
         hashes = mixed(hashes, values)
-    return outcomes.hashes(hashes)
+    return hashes

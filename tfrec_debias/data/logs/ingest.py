@@ -112,7 +112,7 @@ class Ingest:
     def _outcomes(self, rows: Rows, counts: Counter[str]) -> Outcomes:
         outcomes = Outcomes.read(rows, self._data, counts)
         if self._data.hide:
-            kept = ~matches_rule(rows)
+            kept = ~matches_rule(rows) | outcomes.explored
             counts["match data.hide, and lose their labels"] += int((~kept).sum())
             # Where the log does not say what was shown, a blocked row looks like any row without a click.
             unmarked = self._data.target.needs_click and not self._data.shown
@@ -126,7 +126,8 @@ class Ingest:
             )
         if not self._data.target.is_click or self._data.shown or not self._data.blocked:
             return outcomes
-        shown = outcomes.label | ~matches_rule(rows)  # or they would teach that a blocked pair gets no clicks
+        # Otherwise the blocked rows would teach that such a pair gets no clicks.
+        shown = outcomes.label | outcomes.explored | ~matches_rule(rows)
         return replace(outcomes, shown=shown, observed=shown)
 
     def _check_joins(self, unmatched: Counter[SideTable], rows: int, origin: str) -> None:

@@ -17,7 +17,7 @@ _LEAST_SHARE = 0.2  # a launch before this share of a value's rows changes its r
 
 def without_rows_before_launch(log: Log, data: DataConfig, categorical: list[str]) -> Log:
     """Drops a value's rows from before its first click, if chance cannot explain that all its clicks come later."""
-    outcomes = log.outcomes
+    outcomes = log.outcomes.hiding(log.outcomes.explored)  # the start of an exploration is no launch
     if data.before_launch == "keep" or log.time is None or data.target.is_rating:
         return log
     time, shown = log.time, outcomes.shown

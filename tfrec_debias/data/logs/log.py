@@ -70,7 +70,9 @@ class Log:
     @property
     def sampling_rate(self) -> np.ndarray:
         """For each row, the share of the rows of its kind that sampling has kept."""
-        logged = np.where(self.outcomes.observed, np.float32(1), np.float32(self.unobserved_rate))
+        logged = np.where(
+            self.outcomes.observed | self.outcomes.explored, np.float32(1), np.float32(self.unobserved_rate)
+        )
         return np.where(self.candidate, np.float32(self.candidate_rate), logged)
 
     def places(self, rows: np.ndarray) -> np.ndarray:

@@ -2,7 +2,7 @@
 
 from collections import Counter
 from collections.abc import Sequence
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, fields, replace
 from typing import Self
 
 import numpy as np
@@ -24,6 +24,11 @@ class Outcomes:
     logged_propensity: np.ndarray  # NaN where there is none
     pending: np.ndarray  # too young for the label to be final
     empty_label: np.ndarray  # clicked, with an empty cell for the conversion
+    explore_probability: np.ndarray  # 0 unless the row was shown at random, and 1 if all such rows had one chance
+
+    @property
+    def explored(self) -> np.ndarray:
+        return self.explore_probability > 0
 
     @property
     def labelled(self) -> np.ndarray:
@@ -42,9 +47,15 @@ class Outcomes:
         """Returns the outcomes of some rows, given by a mask or by number."""
         return type(self)(**{name: column[rows] for name, column in vars(self).items()})
 
+    def hiding(self, rows: np.ndarray) -> Self:
+        """Returns the outcomes as they would be if the masked rows had never been shown."""
+        names = ("shown", "observed", "label", "empty_label")
+        return replace(self, **{name: getattr(self, name) & ~rows for name in names})
+
     @staticmethod
     def columns(data: DataConfig) -> list[str]:
-        return list(filter(None, [data.shown, data.click, data.conversion, data.weight, data.propensity]))
+        labels = [data.shown, data.click, data.conversion]
+        return list(filter(None, [*labels, data.weight, data.propensity, data.explored, data.explore_probability]))
 
     @classmethod
     def read(cls, rows: Rows, data: DataConfig, notes: Counter[str]) -> Self:
@@ -53,6 +64,8 @@ class Outcomes:
         if data.shown:
             shown, empty = _flag(rows, data.shown)
             require(rows, data.shown, ~empty, "is empty. Write 1 for a row that was shown and 0 otherwise.")
+        explore_probability = _explore_probability(rows, data)
+        shown = shown | (explore_probability > 0)
         label, no_label = _flag(rows, data.target.column)
         if data.target.is_rating:
             notes["have no label and count as not observed"] += int((shown & no_label).sum())
@@ -80,18 +93,29 @@ class Outcomes:
         propensity = np.full(len(rows), np.nan, np.float32)
         if data.propensity:
             propensity = numbers(rows, data.propensity)
-            valid = ((propensity > 0) & (propensity <= 1)) | ~observed
+            valid = ((propensity > 0) & (propensity <= 1)) | ~observed | (explore_probability > 0)
             require(rows, data.propensity, valid, "is not a propensity above 0 and up to 1.")
-        return cls(shown, observed, label & observed, weight, propensity, np.zeros(len(rows), bool), empty_label)
+        pending = np.zeros(len(rows), bool)
+        return cls(shown, observed, label & observed, weight, propensity, pending, empty_label, explore_probability)
 
     @classmethod
     def never_shown(cls, count: int) -> Self:
-        no = np.zeros(count, bool)
-        return cls(no, no, no, np.ones(count, np.float32), np.full(count, np.nan, np.float32), no, no)
+        no, zeros = np.zeros(count, bool), np.zeros(count, np.float32)
+        return cls(no, no, no, zeros + 1, zeros + np.nan, no, no, zeros)
 
     @classmethod
     def concatenate(cls, parts: Sequence[Self]) -> Self:
         return cls(*(np.concatenate([getattr(part, field.name) for part in parts]) for field in fields(cls)))
+
+
+def _explore_probability(rows: Rows, data: DataConfig) -> np.ndarray:
+    explored = _flag(rows, data.explored)[0] if data.explored else np.zeros(len(rows), bool)
+    if not data.explore_probability:
+        return explored.astype(np.float32)
+    chance = numbers(rows, data.explore_probability)
+    valid = ((chance > 0) & (chance <= 1)) | ~explored
+    require(rows, data.explore_probability, valid, "is not a chance above 0 and up to 1, which an explored row needs.")
+    return np.where(explored, chance, np.float32(0))
 
 
 def _flag(rows: Rows, name: str) -> tuple[np.ndarray, np.ndarray]:

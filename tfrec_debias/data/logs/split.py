@@ -24,7 +24,7 @@ def split(
         return np.where(position < logged_rows, position >= train_rows, draws < 1 - train_rows / logged_rows)
     if time is not None:
         # A cut between two distinct times, so that one moment is never on both sides.
-        moments, counts = np.unique(time[outcomes.labelled], return_counts=True)
+        moments, counts = np.unique(time[outcomes.labelled & ~outcomes.explored], return_counts=True)
         later = 1 - np.cumsum(counts)[:-1] / counts.sum()
         if len(later) and later.min() <= 0.5:
             nearest = np.abs(later - data.validation_share).argmin()
@@ -32,7 +32,8 @@ def split(
             # Candidates that were listed on a day of their own would all fall on one side.
             if count > logged_rows and not later[nearest] / 3 < validation[logged_rows:].mean() < 0.6:
                 validation[logged_rows:] = draws[logged_rows:] < later[nearest]
-            return validation
+            # An exploration often runs on the latest days alone.
+            return np.where(outcomes.explored, draws < data.validation_share, validation)
     # Ranking the draws within each outcome gives rare positives their exact share.
     validation = np.zeros(count, bool)
     for stratum in (outcomes.label, outcomes.observed & ~outcomes.label, ~outcomes.observed):
@@ -46,6 +47,11 @@ def require_both_labels(data: DataConfig, outcomes: Outcomes, validation: np.nda
     column, observed = data.target.column, outcomes.labelled & (outcomes.weight > 0)
     if data.target.needs_click and not outcomes.observed.any():
         raise InputError(f"{origin}: column {data.click!r} has no positive row. Check that it is the click label.")
+    if outcomes.explored[observed].all() and observed.any():
+        raise InputError(
+            f"Every {data.target.observed_rows} row of {origin} is marked in {data.explored!r}. Add the ordinary rows "
+            "of the log; or, if all rows were shown at random, leave out data.explored."
+        )
     if outcomes.pending.any() and not (observed & validation).any():
         shorter = ", or a shorter data.conversion_window" if data.window_seconds else ""
         raise InputError(

@@ -11,12 +11,12 @@ LEAST_KEPT = 300_000
 
 
 def thin(log: Log, target: Target, training: TrainingConfig, rate: float | None = None) -> Log:
-    """Keeps every click and candidate, and a random sample of the other rows.
+    """Keeps every click, candidate and explored row, and a random sample of the other rows.
 
     A warm start gives the earlier run's `rate`, since its networks have learned the odds of such a sample.
     """
     ratio, observed = training.unclicked_per_click, log.outcomes.observed
-    unclicked = ~observed & ~log.candidate
+    unclicked = ~observed & ~log.candidate & ~log.outcomes.explored
     # Frequency propensities count rows as they stand.
     if not target.needs_click or ratio is None or training.exposure:
         return log

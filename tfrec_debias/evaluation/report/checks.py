@@ -87,12 +87,16 @@ def _test_rate(metrics: dict[str, Any]) -> Iterator[str]:
 
 def _coverage(metrics: dict[str, Any]) -> Iterator[str]:
     overlap, rows = metrics["overlap"], Target.of_task(metrics["task"]).observed_rows
-    if overlap["region_share"] >= _LARGE_REGION:
+    explored = sum(each["labels"] for each in metrics.get("exploration", []) if each["rule"])
+    if overlap["region_share"] >= _LARGE_REGION and explored < _FEW_LABELS:
         bounded = "lower" in metrics["charts"]["sides"].get("inside", {})
-        yield f"No training label checks the {overlap['region_share']:.1%} of the population that is blocked. " + (
-            "The bounds there assume that nothing jumps at the region's edge. Test that before you lift a block."
-            if bounded
-            else f"{metrics['method']} gives no bounds there; extradebias does."
+        yield (
+            f"{f'Only {explored} labels check' if explored else 'No training label checks'} the {overlap['region_share']:.1%} of the population that is blocked. "
+            + (
+                "The bounds there assume that nothing jumps at the region's edge. Test that before you lift a block."
+                if bounded
+                else f"{metrics['method']} gives no bounds there; extradebias does."
+            )
         )
     if overlap["effective_sample_size"] < _LEAST_EFFECTIVE_SHARE * overlap["observed_rows"]:
         yield (

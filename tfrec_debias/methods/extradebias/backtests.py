@@ -1,7 +1,5 @@
 """Backtests each rule of the region, and turns the results into the error that the rule's rows share."""
 
-import json
-import zlib
 from collections.abc import Mapping
 from dataclasses import asdict, dataclass
 from typing import Any
@@ -10,14 +8,16 @@ import numpy as np
 import tensorflow as tf
 
 from tfrec_debias.extrapolation.backtest import Backtest, MovedEdge, backtest
+from tfrec_debias.extrapolation.correction import growth
 from tfrec_debias.extrapolation.trend import Trend
 from tfrec_debias.features.cache import spread_evenly
 from tfrec_debias.features.encoder import Encoder
+from tfrec_debias.features.numeric import STRETCH
 from tfrec_debias.framework.problem import Problem
 from tfrec_debias.methods.extradebias import verdicts
 from tfrec_debias.methods.extradebias.teacher import tempered_weight
 from tfrec_debias.propensity.region import rows_matching
-from tfrec_debias.propensity.rules import Rule, Threshold, describe, matches, to_json
+from tfrec_debias.propensity.rules import Rule, Threshold, describe, key_of, matches
 
 # These errors are standard deviations in logits, as seen on the development cuts of benchmarks/edges.py.
 _LEAST_ERROR = 0.12  # what a backtest cannot show
@@ -44,13 +44,13 @@ class RuleTest:
     depths: np.ndarray
     places: np.ndarray
 
-    def growth(self, features: Mapping[str, Any]) -> tf.Tensor | float:
-        """The error grows from half its mean at the edge to one and a half times it at the deepest row."""
+    def depth(self, features: Mapping[str, Any]) -> tf.Tensor | float:
+        """The share of the rule's rows that lie nearer to its edge, or a half if it has none."""
         if not self.edge or len(self.depths) < 2:
-            return 1.0
-        depth = features["dense"][:, self.edge.feature, None] * (1.0 if self.edge.above else -1.0)
-        ramps = tf.clip_by_value((depth - self.depths[:-1]) / np.diff(self.depths), 0, 1)
-        return 0.5 + float(self.places[0]) + tf.linalg.matvec(ramps, np.diff(self.places))
+            return 0.5
+        outwards = features["dense"][:, self.edge.feature, None] * (1.0 if self.edge.above else -1.0)
+        ramps = tf.clip_by_value((outwards - self.depths[:-1]) / np.diff(self.depths), 0, 1)
+        return float(self.places[0]) + tf.linalg.matvec(ramps, np.diff(self.places))
 
 
 @dataclass(frozen=True)
@@ -72,20 +72,51 @@ class Backtests:
     def click_forms(self) -> dict[tuple[int, int], str]:
         return {(int(t.edge.above), t.edge.feature): t.clicks.form for t in self.tests if t.edge and t.clicks}
 
+    @property
+    def errors(self) -> list[float]:
+        """The error of each part: of each rule, of the other extrapolated rows, and of the open ones."""
+        return [*(test.error for test in self.tests), self.other_error, 0.0]
+
+    @property
+    def click_errors(self) -> list[float]:
+        errors = [*(test.click_error for test in self.tests), _WITHOUT_AN_EDGE, 0.0]
+        return [error * self.models_clicks for error in errors]
+
+    @property
+    def rules(self) -> list[str]:
+        return [describe(test.rule, self.encoder) for test in self.tests]
+
     def error(self, features: Mapping[str, Any]) -> tf.Tensor:
         """The error of each row's first rule, or 0."""
-        return self._by_rule(features, [test.error * test.growth(features) for test in self.tests], 0.0)
+        return self._by_rule(features, [test.error * growth(test.depth(features)) for test in self.tests], 0.0)
 
-    def errors(self, features: Mapping[str, Any], extrapolated: tf.Tensor) -> dict[str, tf.Tensor]:
-        """Each row's first `rule`, in words, and the errors of its rate and of its click rate there."""
-        other, tests = tf.cast(extrapolated, tf.float32), self.tests
-        of_clicks = [test.click_error * test.growth(features) for test in tests]
+    def part(self, features: Mapping[str, Any], extrapolated: tf.Tensor) -> tf.Tensor:
+        """Each row's place in `errors`."""
+        count = len(self.tests)
+        return self._by_rule(features, [*range(count)], tf.where(extrapolated, count, count + 1))
+
+    def depth(self, features: Mapping[str, Any]) -> tf.Tensor:
+        return self._by_rule(features, [test.depth(features) for test in self.tests], 0.5)
+
+    def whereabouts(self, features: Mapping[str, Any]) -> dict[str, tf.Tensor]:
+        """Each row's first `rule` in words, its `depth` there, and that rule's numeric edge.
+
+        An edge has a feature's name, the side that is blocked as 1 or -1, and the row's value of that feature.
+        """
+        numbers, edges = self.encoder.statistics.numeric, [test.edge for test in self.tests]
+        names = [self.encoder.layout.numeric[edge.feature] if edge else "" for edge in edges]
+        values = [
+            numbers[name].center + numbers[name].spread * tf.sinh(features["dense"][:, edge.feature] / STRETCH)
+            if edge
+            else 0.0
+            for name, edge in zip(names, edges, strict=True)
+        ]
         return {
-            "rule": self._by_rule(features, [describe(test.rule, self.encoder) for test in tests], ""),
-            "rule_error": self._by_rule(
-                features, [t.error * t.growth(features) for t in tests], other * self.other_error
-            ),
-            "click_error": self._by_rule(features, of_clicks, other * _WITHOUT_AN_EDGE) * float(self.models_clicks),
+            "rule": self._by_rule(features, self.rules, ""),
+            "depth": self.depth(features),
+            "edge": self._by_rule(features, names, ""),
+            "edge_side": self._by_rule(features, [2.0 * edge.above - 1 if edge else 0.0 for edge in edges], 0.0),
+            "edge_value": self._by_rule(features, values, 0.0),
         }
 
     def describe(self, trend: Trend) -> list[dict[str, Any]]:
@@ -117,7 +148,7 @@ def backtest_rules(problem: Problem, information: float) -> Backtests:
             )
             return asdict(result) if result else None
 
-        key = zlib.crc32(json.dumps(to_json(rule, data.encoder.layout)).encode())
+        key = key_of(rule, data.encoder.layout)
         stored = problem.fitter.choose(f"{name} {key}", run) if rule in edges else None
         return Backtest(**stored) if stored else None
 

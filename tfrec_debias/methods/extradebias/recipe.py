@@ -6,13 +6,16 @@ import numpy as np
 
 from tfrec_debias.backbones.backbone import first_logit
 from tfrec_debias.config import ExtraDebiasConfig
-from tfrec_debias.evaluation.metrics import effective_sample_size
+from tfrec_debias.evaluation.metrics import LEAST_ERROR, effective_sample_size
+from tfrec_debias.extrapolation.ranges import Range
 from tfrec_debias.extrapolation.widening import Widening
 from tfrec_debias.features.cache import spread_evenly
 from tfrec_debias.framework.problem import Problem
 from tfrec_debias.methods.extradebias.backtests import backtest_rules
 from tfrec_debias.methods.extradebias.bounding import student_targets
 from tfrec_debias.methods.extradebias.clicks import click_student
+from tfrec_debias.methods.extradebias.corrections import Corrections
+from tfrec_debias.methods.extradebias.explored import explored_rows, rows_to_set_aside
 from tfrec_debias.methods.extradebias.level import Level
 from tfrec_debias.methods.extradebias.served import Extrapolator
 from tfrec_debias.methods.extradebias.student import Student, distil, student_stage
@@ -20,14 +23,22 @@ from tfrec_debias.methods.extradebias.teacher import Teacher, learn_teacher
 from tfrec_debias.propensity.continuation import learn_trend
 
 _LEVEL_ROWS = 500_000
-_LEAST_ERROR = 0.04  # in logits: no number of labels removes the error of learned propensities, or of distillation
 
 
 def extradebias(problem: Problem, options: ExtraDebiasConfig) -> Extrapolator:
+    """Explored rows are kept from the networks, so that they can show how far off the extrapolation is."""
+    aside = rows_to_set_aside(problem, options)
+    model = _extrapolator(problem.hiding(aside) if aside.any() else problem, options)
+    return model.corrected(*explored_rows(problem, aside))
+
+
+def _extrapolator(problem: Problem, options: ExtraDebiasConfig) -> Extrapolator:
     fitter, data, propensities = problem.fitter, problem.data, problem.propensities
     information = fitter.pooled("information", _information(problem))
     networks = problem.learn(options.teacher, "teacher")
     ranges = propensities.ranges.with_clocks_at(data.features, problem.visible & data.training & propensities.clickable)
+    if (explored := problem.observed & data.outcomes.explored).any():  # those that were not set aside
+        ranges = replace(ranges, known=ranges.known | Range.of(data.features, explored))
     inside = problem.on(data.clipped_to(*ranges.known.edges))
     teacher = learn_teacher(inside, networks, options.trees)
 
@@ -44,13 +55,16 @@ def extradebias(problem: Problem, options: ExtraDebiasConfig) -> Extrapolator:
         student=student,
         level=level,
         label_error=information**-0.5,
-        level_error=float(np.sqrt(1 / information + level.doubt + _LEAST_ERROR**2)),
+        level_error=float(np.sqrt(1 / information + level.doubt + LEAST_ERROR**2)),
         training_error=_training_error(inside, teacher),
         trend=trend,
         widening=widening,
         backtests=backtests,
         in_region=propensities.in_region,
         clicks=click_student(problem, options, backtests),
+        propensity=propensities.unblocked,
+        corrections=Corrections.expecting(backtests.errors),
+        click_corrections=Corrections.expecting(backtests.click_errors),
         teacher=teacher,
         diagnostics={
             **networks.diagnostics,

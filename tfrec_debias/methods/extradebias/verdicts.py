@@ -1,14 +1,16 @@
-"""Says what a rule's backtest found, and how far to trust the rate behind that rule."""
+"""Says what a rule's backtest and its explored rows found, and how far to trust the rate behind that rule."""
 
 from typing import Any
 
 import numpy as np
 
-from tfrec_debias.evaluation.metrics import Z_90
+from tfrec_debias.evaluation.metrics import LEAST_ERROR, Z_90
 from tfrec_debias.extrapolation.backtest import Backtest
+from tfrec_debias.extrapolation.correction import Correction
 from tfrec_debias.extrapolation.trend import Trend
 from tfrec_debias.features.encoder import Encoder
 from tfrec_debias.propensity import rules
+from tfrec_debias.propensity.thin import ENOUGH_LABELS
 
 
 def describe(
@@ -46,3 +48,22 @@ def describe(
         "bands": bands,
         "verdict": f"{verdict} A change that starts only past the edge cannot be foreseen." if edge else verdict,
     }
+
+
+def describe_exploration(names: list[str], parts: list[Correction]) -> list[dict[str, Any]]:
+    """An entry for each part with explored labels. `names` are the rules, which the first parts belong to."""
+    entries, places = [], [*["behind this rule"] * len(names), "among the other extrapolated rows", "in the open rows"]
+    for rule, place, part in zip([*names, None, None], places, parts, strict=True):
+        if not (found := part.evidence):
+            continue
+        verdict = (
+            f"Exploration has given {found.labels:,} labels {place}. They have a rate of {found.actual:.2%}, where the "
+            f"model had predicted {found.predicted:.2%}; it now predicts {found.corrected:.2%}. Expect the odds to be "
+            f"right within a factor of {np.exp(Z_90 * np.hypot(found.error, LEAST_ERROR)):.2f}."
+        )
+        if found.contradiction > 0.5:
+            verdict += " These labels contradict the model, so it follows them more than its own prediction."
+        if rule and found.labels >= ENOUGH_LABELS:
+            verdict += " With this many, its rows no longer count as extrapolated."
+        entries.append({"rule": rule, **found._asdict(), "verdict": verdict})
+    return entries

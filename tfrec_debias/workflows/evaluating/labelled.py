@@ -12,6 +12,7 @@ import tensorflow as tf
 from tfrec_debias.config import Config, DataConfig
 from tfrec_debias.data.cells.kinds import Kind
 from tfrec_debias.data.logs.delays import describe_pending, mark_pending
+from tfrec_debias.data.logs.frontier import hash_features
 from tfrec_debias.data.logs.outcomes import Outcomes
 from tfrec_debias.data.tables.columns import fingerprints, matches_rule, numbers, probabilities, seconds
 from tfrec_debias.data.tables.inputs import feature_kinds, read_features, to_arrays
@@ -72,12 +73,12 @@ def evaluate(config: Config, scoring: Scoring, table: Any, notes: list[str], aga
     target = config.data.target
     rivals = parse_rivals(target, scoring.graph.outputs, against)
     columns = list(dict.fromkeys(rival.column for rival in rivals))
-    outcomes, arrays, drift = [], [], scoring.drift()
+    outcomes, arrays, drift, counts = [], [], scoring.drift(), Counter[str]()
     for features, labels, groups in labelled_batches(config, scoring.reader, table, notes, columns):
         drift.add(features)
-        outcomes.append(labels)
+        outcomes.append(_without_learned_rows(labels, features, scoring.graph, counts))
         arrays.append(scoring.graph.score(features) | groups)
-    notes += drift.notes("the table")
+    notes += drift.notes("the table") + describe_counts(counts, "the table")
     labels, scores = _gather(config.data, outcomes, arrays, notes)
     groups = {name: scores[name] for name in scores if name in ("user", "blocked") or name.startswith(CONFOUNDER)}
     user, blocked = groups.get("user"), groups.get("blocked")
@@ -98,6 +99,16 @@ def evaluate(config: Config, scoring: Scoring, table: Any, notes: list[str], aga
         }
         estimates["pairs"] = [{"output": output, **pair} for output, each in pairs.items() for pair in each]
     return result
+
+
+def _without_learned_rows(outcomes: Outcomes, features: pa.Table, graph: Any, counts: Counter[str]) -> Outcomes:
+    """Explored rows that corrected the model would flatter it, so here they count as ordinary ones."""
+    if not outcomes.explored.any():
+        return outcomes
+    learned = outcomes.explored.copy()
+    learned[learned] = np.isin(hash_features(features.filter(learned)), graph.explored_rows)
+    counts["were explored and learned from, and are left out of the estimates from explored rows"] += int(learned.sum())
+    return replace(outcomes, explore_probability=outcomes.explore_probability * ~learned)
 
 
 def _gather(
@@ -136,7 +147,8 @@ def labelled_batches(
         return name if name and reader.can_compute(name, source.columns) else None
 
     # A test table, often from an experiment that showed everything, need not carry training's bookkeeping.
-    optional = {role: available(getattr(config.data, role)) for role in ("shown", "weight", "user")}
+    optional = {role: available(getattr(config.data, role)) for role in ("shown", "weight", "user", "explored")}
+    optional["explore_probability"] = optional["explored"] and config.data.explore_probability
     data = config.data.model_copy(update={**optional, "propensity": None})
     blocked, time = data.rule and available(BLOCKED), data.conversion and available(data.time)
     logged = available(config.data.propensity)  # unlike training's, it may have gaps

@@ -11,7 +11,7 @@ def check_rule(table: EncodedTable) -> list[str]:
             "data.blocked matches no row, so the region is searched for instead. Check the rule's values and "
             "units; if the log holds only shown rows, give data.candidates too."
         ]
-    if log.blocked is None or not (count := int((log.blocked & log.outcomes.observed).sum())):
+    if log.blocked is None or not (count := int((log.blocked & log.outcomes.observed & ~log.outcomes.explored).sum())):
         return []
     return [
         f"data.blocked matches {count:,} {target.observed_rows} rows, so it is not all blocked. They keep their labels."

@@ -4,6 +4,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, closing, contextmanager
 from pathlib import Path
 
+import numpy as np
 import pyarrow as pa
 import tensorflow as tf
 
@@ -18,6 +19,7 @@ from tfrec_debias.features.table import EncodedTable, encode_config
 from tfrec_debias.serving.export import export
 from tfrec_debias.serving.graph import Graph
 from tfrec_debias.serving.manifest import Manifest
+from tfrec_debias.serving.versions import EXPLORED_ROWS
 from tfrec_debias.storage import identity, run_folder
 from tfrec_debias.training.checkpoints import Checkpoints
 from tfrec_debias.training.cluster import open_cluster
@@ -128,7 +130,10 @@ def export_model(table: EncodedTable, trained: Trained, path: Path) -> Graph:
         list(feature_kinds(config.features, config.data.time))
     )
     errors = getattr(trained.scorer.predictor, "shared_errors", None)
-    return export(table.encoder, trained.scorer, to_arrays(rows), manifest, path, errors=errors)
+    graph = export(table.encoder, trained.scorer, to_arrays(rows), manifest, path, errors=errors)
+    if len(trained.explored_rows):
+        np.save(path / EXPLORED_ROWS, trained.explored_rows)
+    return graph
 
 
 def _check_test_table(config: Config, reader: Reader) -> None:

@@ -8,6 +8,7 @@ import numpy as np
 
 from tfrec_debias.config import Config, MethodConfig
 from tfrec_debias.config.methods import needs_catboost
+from tfrec_debias.data.logs.frontier import hash_features
 from tfrec_debias.data.tables.inputs import feature_kinds, read_features
 from tfrec_debias.errors import UnsuitableMethodError
 from tfrec_debias.evaluation.calibration import fit_platt
@@ -43,6 +44,7 @@ class Trained:
     scorer: Scorer
     metrics: dict[str, Any]
     held_out: HeldOut
+    explored_rows: np.ndarray  # the hashes of those that it has learned from
 
 
 class TrainingRun:
@@ -105,7 +107,8 @@ class TrainingRun:
             "cautions": cautions(self.table, strongest, validation[target.output][target.observed_rows]["auc"]),
             "notes": self.notes,
         }
-        return Trained(config, replace(scorer, predictor=predictor, observed=propensities.unblocked), metrics, held_out)
+        scorer = replace(scorer, predictor=predictor, observed=propensities.unblocked)
+        return Trained(config, scorer, metrics, held_out, self._explored_rows(problem))
 
     def score(self, trained: Trained, table: Any) -> Scores:
         """Scores a table without exporting."""
@@ -125,6 +128,19 @@ class TrainingRun:
             for rule in summary["rules"]:
                 self.monitor.say(f"    {rule['rule']}")
         return self._propensities[percentile][0]
+
+    def _explored_rows(self, problem: Problem) -> np.ndarray:
+        """Features that several rows share identify none of them, and are left out."""
+        config, slot = self.table.config, problem.fitter.next_slot("explored rows")
+        rows = np.flatnonzero(self.data.outcomes.explored & problem.data.training & problem.visible)
+        batches = self.table.log.batches(rows, list(feature_kinds(config.features, config.data.time)))
+        hashes, counts = np.unique(
+            np.concatenate([np.zeros(0, np.uint64), *map(hash_features, batches)]), return_counts=True
+        )
+        earlier = slot.read_earlier()
+        if len(hashes := np.concatenate([*(earlier["hashes"] if earlier else []), hashes[counts == 1]])):
+            slot.write({}, hashes=[hashes])
+        return hashes
 
     def _fitter(self, scope: str = "") -> Fitter:
         config = self.table.config
