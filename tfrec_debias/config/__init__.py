@@ -1,6 +1,7 @@
 """The config models. They import neither TensorFlow nor pandas, so that mistakes show at once."""
 
-from tfrec_debias.config.data import DataConfig, FeaturesConfig, Join
+from tfrec_debias.config.data import DataConfig, Join
+from tfrec_debias.config.features import FeaturesConfig
 from tfrec_debias.config.loading import Config
 from tfrec_debias.config.methods import METHODS, ExtraDebiasConfig, PaperConfig
 from tfrec_debias.config.model import BACKBONES, BackboneConfig, EvaluationConfig, TrainingConfig

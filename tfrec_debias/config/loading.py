@@ -9,7 +9,8 @@ from typing import Any, Self
 import yaml
 from pydantic import Field, ValidationError, ValidationInfo, field_validator, model_validator
 
-from tfrec_debias.config.data import DataConfig, FeaturesConfig
+from tfrec_debias.config.data import DataConfig
+from tfrec_debias.config.features import FeaturesConfig
 from tfrec_debias.config.methods import AnyMethod, StackConfig, method_options
 from tfrec_debias.config.model import (
     BACKBONES,

@@ -4,7 +4,8 @@ from collections.abc import Callable, Mapping, Sequence
 from os import PathLike
 from typing import TYPE_CHECKING, Any, Literal, TypedDict
 
-from tfrec_debias.config.data import DataConfig, FeaturesConfig, Join
+from tfrec_debias.config.data import DataConfig, Join
+from tfrec_debias.config.features import FeaturesConfig
 from tfrec_debias.config.model import BackboneConfig, EvaluationConfig, TrainingConfig
 from tfrec_debias.config.options import MethodConfig
 
