@@ -35,17 +35,19 @@ def demo(
     rows: Annotated[int, typer.Option(min=2_000, help="The size of the simulated log.")] = 120_000,
     seed: Annotated[int, typer.Option(min=0)] = 0,
 ) -> None:
-    """Compare four methods on a simulated delivery platform, and publish ExtraDebias's model."""
+    """Compare four methods on a simulated delivery platform, explore what it blocks, and publish ExtraDebias's model."""
     from tfrec_debias.serving.fitness import objections
     from tfrec_debias.serving.publish import publish
     from tfrec_debias.serving.versions import versions
     from tfrec_debias.storage import run_folder
     from tfrec_debias.workflows import demo
 
-    results, run = demo.demo(out, rows, seed)
+    results, steps, run = demo.demo(out, rows, seed)
     print("Conversion rates against the simulator's true ones, on new pairs:")
     printing.frame(results.rename_axis("method"))
-    print(f"Run: {run}\nReport: {run / run_folder.REPORT}")
+    print(f"The blocked region after a planned exploration, if it breaks even at {demo.BREAK_EVEN:.0%}:")
+    printing.frame(steps.rename_axis("impressions"))
+    print(f"Run: {run}\nReport: {run / run_folder.REPORT}\nPicture: {run / demo.PICTURE}")
     reasons = objections(run / run_folder.SAVED_MODEL, to)
     for reason in reasons:
         print(f"Caution: {reason}")

@@ -201,9 +201,9 @@ class _Search:
                 values = sign * self._everything["dense"][around, condition.feature]
                 if not is_step(values, self._event[around], sign * condition.cut):
                     return 0.0
-            elif isinstance(condition, OneOf) and not condition.negated:
-                if not stand_apart(*self._level_events(condition.field, around), SURPRISE):
-                    return 0.0
+            is_listed = isinstance(condition, OneOf) and not condition.negated
+            if is_listed and not stand_apart(*self._level_events(condition.field, around), SURPRISE):  # type: ignore[union-attr]
+                return 0.0
         return self._surprise(rule, THIN)
 
     def _around(self, rule: Rule, position: int) -> np.ndarray:

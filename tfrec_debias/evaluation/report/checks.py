@@ -89,9 +89,10 @@ def _coverage(metrics: dict[str, Any]) -> Iterator[str]:
     overlap, rows = metrics["overlap"], Target.of_task(metrics["task"]).observed_rows
     explored = sum(each["labels"] for each in metrics.get("exploration", []) if each["rule"])
     if overlap["region_share"] >= _LARGE_REGION and explored < _FEW_LABELS:
+        few = f"Only {explored} labels check" if explored else "No training label checks"
         bounded = "lower" in metrics["charts"]["sides"].get("inside", {})
         yield (
-            f"{f'Only {explored} labels check' if explored else 'No training label checks'} the {overlap['region_share']:.1%} of the population that is blocked. "
+            f"{few} the {overlap['region_share']:.1%} of the population that is blocked. "
             + (
                 "The bounds there assume that nothing jumps at the region's edge. Test that before you lift a block."
                 if bounded

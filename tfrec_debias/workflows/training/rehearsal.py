@@ -51,6 +51,9 @@ class Rehearsal:
             name: each.numpy() for name, each in (self.scorer(features) | self.model.shared_errors(features)).items()
         }
 
+    def rates(self, frame: pd.DataFrame) -> np.ndarray:
+        return self.scorer(tf.nest.map_structure(tf.constant, self._encoded(frame)))[self.scorer.target.output].numpy()
+
     def pairs(self, by: str | None = None, impressions: Amount = None) -> Pairs:
         config = self.table.config
         return Pairs(config, Scoring.for_config(config, self.table.reader, self), by, impressions)
@@ -58,11 +61,12 @@ class Rehearsal:
     def after(self, shown: pd.DataFrame, chance: np.ndarray, blocked: pd.DataFrame) -> Self:
         """The model once the rows `shown`, with their labels, have been drawn from the `blocked` pairs by `chance`."""
         data, features = self.table.config.data, self._encoded(shown)
-        clicked, converted = (shown[name].to_numpy(bool) for name in (data.click, data.conversion))
-        clicks = Explored(features["ids"], features["dense"], clicked, 1 / chance)
-        labelled = Explored(*(each[clicked] for each in replace(clicks, label=converted).arrays))
-        if self.model.propensity is None:
-            clicks = Explored(*(each[:0] for each in clicks.arrays))
+        observed = shown[data.click].to_numpy(bool) if data.target.needs_click else np.ones(len(shown), bool)
+        columns = features["ids"], features["dense"], shown[data.target.column].to_numpy(bool), 1 / chance
+        labelled = Explored(*(each[observed] for each in columns))
+        clicks = replace(Explored(*columns), label=observed)
+        if not self.model.backtests.models_clicks:
+            clicks = Explored(*(each[:0] for each in columns))
         population = self._encoded(blocked[:: len(blocked) // _POPULATION_ROWS + 1])
         return replace(self, scorer=replace(self.scorer, predictor=self.model.corrected(labelled, clicks, population)))
 
