@@ -48,12 +48,21 @@ class Backbone(keras.Model):
         raise NotImplementedError
 
     def copy_from(self, source: Self) -> None:
-        """Makes every tower a copy of the first tower of `source`, which must have the same options."""
+        """Copies `source`, which must have the same options.
+
+        If it has as many towers, they are copied one by one. Otherwise every tower becomes a copy of its first.
+        """
         raise NotImplementedError
 
     def _copy_linear_path(self, source: Self) -> None:
-        self.linear.assign(tf.broadcast_to(source.linear[:, :1], self.linear.shape))
-        self.bias.assign(tf.broadcast_to(source.bias[:1], self.bias.shape))
+        towers = source_towers(self.bias.shape[0], source.bias.shape[0])
+        self.linear.assign(tf.gather(source.linear, towers, axis=1))
+        self.bias.assign(tf.gather(source.bias, towers))
+
+
+def source_towers(towers: int, available: int) -> list[int]:
+    """Returns which of a source's `available` towers each of a network's `towers` copies."""
+    return list(range(towers)) if towers == available else [0] * towers
 
 
 def _as_column(logits: Any, label: Any) -> Any:

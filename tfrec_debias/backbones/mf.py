@@ -9,7 +9,7 @@ import numpy as np
 import tensorflow as tf
 
 from tfrec_debias._keras import serializable
-from tfrec_debias.backbones.backbone import Backbone
+from tfrec_debias.backbones.backbone import Backbone, source_towers
 from tfrec_debias.backbones.embedding import FeatureEmbedding
 from tfrec_debias.features.layout import Layout
 
@@ -70,9 +70,8 @@ class MF(Backbone):
         return logits if towers > 1 else tf.reshape(logits, [-1])
 
     def copy_from(self, source: Self) -> None:
-        towers = self.bias.shape[0]
-        first = source.embedding.table[:, : self.embedding.dim // towers]
-        self.embedding.table.assign(tf.tile(first, [1, towers]))
+        tables = tf.split(source.embedding.table, source.bias.shape[0], 1)
+        self.embedding.table.assign(tf.concat([tables[at] for at in source_towers(self.bias.shape[0], len(tables))], 1))
         self._copy_linear_path(source)
 
     def get_config(self) -> dict[str, Any]:

@@ -7,6 +7,7 @@ from typing import Any
 
 from tfrec_debias.backbones.backbone import Backbone
 from tfrec_debias.backbones.dcn import DCN
+from tfrec_debias.backbones.experts import PLE, MMoE
 from tfrec_debias.backbones.from_layer import FromLayer
 from tfrec_debias.backbones.mf import MF
 from tfrec_debias.backbones.ncf import NCF
@@ -15,7 +16,14 @@ from tfrec_debias.config.model import BUILT_IN_BACKBONES, refuse_layer_instance
 from tfrec_debias.errors import InputError
 from tfrec_debias.features.layout import Layout
 
-NETWORKS: dict[str, Callable[..., Backbone]] = {"dcn": DCN, "mf": MF, "ncf": NCF, "layer": FromLayer}
+NETWORKS: dict[str, Callable[..., Backbone]] = {
+    "dcn": DCN,
+    "mf": MF,
+    "ncf": NCF,
+    "mmoe": MMoE,
+    "ple": PLE,
+    "layer": FromLayer,
+}
 """Each is called as `(layout, towers=, seed=, **options)`, with the options of the config's `backbone` section."""
 
 

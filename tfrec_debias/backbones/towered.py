@@ -1,6 +1,6 @@
 """What the deep backbones share: the input, a linear path to the logit, and one or more towers."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import asdict
 from typing import Any, Self
 
@@ -8,7 +8,7 @@ import numpy as np
 import tensorflow as tf
 
 from tfrec_debias._keras import keras
-from tfrec_debias.backbones.backbone import Backbone
+from tfrec_debias.backbones.backbone import Backbone, source_towers
 from tfrec_debias.backbones.embedding import FeatureEmbedding
 from tfrec_debias.backbones.seeding import learned_weights
 from tfrec_debias.features.layout import Layout
@@ -18,7 +18,10 @@ Seeds = Callable[[], int]
 
 
 class Towered(Backbone):
-    """`body` builds a tower's last hidden layer from its input. `options` are the subclass's own arguments."""
+    """`body` builds a tower's last hidden layer from its input. `options` are the subclass's own arguments.
+
+    A subclass that puts layers below the towers overrides `_tower_inputs`, and gives their width as `tower_width`.
+    """
 
     def __init__(
         self,
@@ -29,6 +32,7 @@ class Towered(Backbone):
         embedding_dim: int,
         towers: int,
         seed: int | None,
+        tower_width: int | None = None,
         **kwargs: Any,
     ) -> None:
         super().__init__(**kwargs)
@@ -39,7 +43,7 @@ class Towered(Backbone):
         width = self.embedding.width + (self._ramps - 1) * len(layout.numeric)
 
         def tower() -> keras.Model:
-            inputs = keras.Input((width,))
+            inputs = keras.Input((tower_width or width,))
             top = body(inputs, lambda: int(random.integers(2**31)))
             # The last layer starts at zero, so that the base rate and the linear path are learned first.
             return keras.Model(inputs, keras.layers.Dense(1, use_bias=False, kernel_initializer="zeros")(top))
@@ -59,16 +63,18 @@ class Towered(Backbone):
 
     def logits_of_parts(self, fields: tf.Tensor, dense: tf.Tensor, training: bool | None = None) -> tf.Tensor:
         inputs = tf.concat([fields, self._expand_numbers(dense)], 1) if self.embedding.layout.dense_width else fields
-        logits = tf.concat([tower(inputs, training=training) for tower in self.towers], 1)
+        pairs = zip(self.towers, self._tower_inputs(inputs), strict=True)
+        logits = tf.concat([tower(values, training=training) for tower, values in pairs], 1)
         logits = logits + inputs @ self.linear + self.bias
         return logits if len(self.towers) > 1 else tf.reshape(logits, [-1])
 
     def copy_from(self, source: Self) -> None:
         self.embedding.table.assign(source.embedding.table)
-        for tower in self.towers:
-            for weight, value in zip(learned_weights(tower), learned_weights(source.towers[0]), strict=True):
-                weight.assign(value)
+        copy_towers(self.towers, source.towers)
         self._copy_linear_path(source)
+
+    def _tower_inputs(self, inputs: tf.Tensor) -> list[tf.Tensor]:
+        return [inputs] * len(self.towers)
 
     def _expand_numbers(self, dense: tf.Tensor) -> tf.Tensor:
         """Cuts each quantile rank into ramps, from which a ReLU can build a sharp threshold."""
@@ -86,6 +92,16 @@ class Towered(Backbone):
 
     def get_config(self) -> dict[str, Any]:
         return {"name": self.name, "layout": asdict(self.embedding.layout), **dict(self._options)}
+
+
+def copy_weights(layer: keras.layers.Layer, source: keras.layers.Layer) -> None:
+    for weight, value in zip(learned_weights(layer), learned_weights(source), strict=True):
+        weight.assign(value)
+
+
+def copy_towers(towers: Sequence[keras.layers.Layer], sources: Sequence[keras.layers.Layer]) -> None:
+    for tower, index in zip(towers, source_towers(len(towers), len(sources)), strict=True):
+        copy_weights(tower, sources[index])
 
 
 def relu_layer(units: int, seed: Seeds) -> keras.layers.Layer:

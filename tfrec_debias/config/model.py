@@ -32,7 +32,7 @@ class BackboneConfig(Section):
     epoch_steps: ClassVar[int] = 128
 
     name: str = "dcn"
-    """The network: `dcn`, `mf`, `ncf`, `layer` or a name that you have registered."""
+    """The network: `dcn`, `mf`, `ncf`, `mmoe`, `ple`, `layer` or a name that you have registered."""
     embedding_dim: PositiveInt = 8
     """The width of each feature's embedding."""
 
@@ -66,6 +66,24 @@ class NCFConfig(BackboneConfig):
     """The widths of the MLP."""
     dropout: float = Field(0.2, ge=0, lt=1)
     """The share of each of its layers that a training step drops."""
+
+
+class MMoEConfig(BackboneConfig):
+    experts: PositiveInt = 4
+    """The number of experts, which all targets share."""
+    expert_units: PositiveInt = 64
+    """The width of each expert."""
+    hidden_units: list[PositiveInt] = [32]
+    """The widths of each target's tower."""
+
+
+class PLEConfig(MMoEConfig):
+    experts: PositiveInt = 2
+    """The number of shared experts at each level."""
+    own_experts: PositiveInt = 1
+    """The number of each target's own experts at each level."""
+    levels: PositiveInt = 2
+    """The number of levels of experts."""
 
 
 def refuse_layer_instance(factory: Any) -> None:
@@ -106,7 +124,14 @@ class LayerConfig(BackboneConfig):
         return layer
 
 
-BACKBONES: dict[str, type[BackboneConfig]] = {"dcn": DCNConfig, "mf": MFConfig, "ncf": NCFConfig, "layer": LayerConfig}
+BACKBONES: dict[str, type[BackboneConfig]] = {
+    "dcn": DCNConfig,
+    "mf": MFConfig,
+    "ncf": NCFConfig,
+    "mmoe": MMoEConfig,
+    "ple": PLEConfig,
+    "layer": LayerConfig,
+}
 BUILT_IN_BACKBONES = tuple(BACKBONES)
 
 
