@@ -82,7 +82,7 @@ def plan_against_uniform(model: Rehearsal, blocked: pd.DataFrame, budget: int, t
 
 def on_cut(cut: Cut) -> dict[str, Any]:
     split = split_table(Trial(cut, 0, "all", None))
-    oracle = np.array(kept(OUT / "oracle", cut.table, lambda: oracle_rates(split.table)))[split.blocked]
+    oracle = np.array(kept(OUT / "oracle", (cut.table, None), lambda: oracle_rates(split.table)))[split.blocked]
     model = rehearse(to_config(split.log, {"click": "click", "conversion": "label", **features(split.table)}))
     blocked = split.table[split.blocked].assign(click=1, band=cut.bands(split.table[split.blocked]).astype(str))
     label, truth, rows = blocked["label"].to_numpy(), blocked.groupby("band")["label"].mean(), []

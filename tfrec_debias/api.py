@@ -17,6 +17,7 @@ from tfrec_debias.config.keywords import to_config
 from tfrec_debias.config.paths import local_path
 from tfrec_debias.config.settings import Roles, Settings
 from tfrec_debias.data.files.writing import copy_folder
+from tfrec_debias.data.logs.arrivals import Arrivals
 from tfrec_debias.data.tables.columns import column_names
 from tfrec_debias.data.tables.inputs import read_features
 from tfrec_debias.errors import InputError
@@ -60,6 +61,7 @@ class Model:
         self.config, reader = open_reader(manifest, stored.joins, reading)
         self._scoring = Scoring.for_config(self.config, reader, graph or Graph(stored.saved_model), manifest.profiles)
         self._validation = manifest.metrics.get("validation", {})
+        self._arrivals = Arrivals(**curve) if (curve := manifest.metrics.get("arrivals")) else None
         self.metrics: dict[str, Any] = run_folder.read_metrics(self.path) if stored.is_run else {}
 
     def __repr__(self) -> str:
@@ -119,7 +121,7 @@ class Model:
             )
         config, others = self.config.replace(evaluation=evaluation), column_names("against", against)
         with warned() as notes:
-            return evaluate(config, self._scoring, table, notes, others)
+            return evaluate(config, self._scoring, table, notes, others, self._arrivals)
 
     def whatif(
         self,
@@ -142,7 +144,8 @@ class Model:
             by: A column to group by. The last row of the result is always the total.
             by_rule: Whether to add a row for each rule of the region, named by the rule in parentheses.
             impressions: A column of expected impressions, which adds clicks and conversions.
-            value: The value of one conversion, as a column or a number. It adds revenue.
+            value: The value of one conversion, as a column or a number. It adds revenue. Without it, that comes
+                from the model's own `value`, if it has one.
             cost: The cost of one impression, as a column or a number.
             break_even: The rate above which the pairs are worth showing.
         """

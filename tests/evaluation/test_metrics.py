@@ -1,3 +1,5 @@
+from dataclasses import replace
+
 import numpy as np
 import pytest
 from scipy.special import expit
@@ -54,12 +56,12 @@ def test_calibration_recovers_a_known_distortion():
 
 def test_every_metric_names_its_population():
     clicked, label = np.array([1, 1, 1, 0, 0], bool), np.array([1, 0, 1, 0, 0], bool)
-    outcomes = Outcomes(np.ones(5, bool), clicked, label, np.ones(5), np.full(5, np.nan), *np.zeros((3, 5), bool))
+    outcomes = replace(Outcomes.never_shown(5), shown=np.ones(5, bool), observed=clicked, label=label)
     scores = {"cvr": np.full(5, 0.5), "ctr": np.full(5, 0.5), "extrapolated": np.array([0, 0, 1, 0, 1])}
     config = to_config("log.csv", {"click": "c", "conversion": "y", "numeric": ["x"]})
     rows = {
         (output, population): metrics["rows"]
-        for output, populations in report(config.data.target, config.evaluation, scores, outcomes).items()
+        for output, populations in report(config.data, config.evaluation, scores, outcomes).items()
         for population, metrics in populations.items()
     }
     assert rows == {

@@ -35,7 +35,7 @@ def demo(
     rows: Annotated[int, typer.Option(min=2_000, help="The size of the simulated log.")] = 120_000,
     seed: Annotated[int, typer.Option(min=0)] = 0,
 ) -> None:
-    """Compare four methods on a simulated delivery platform, explore what it blocks, and publish ExtraDebias's model."""
+    """Compare four methods on a simulated platform, explore what it blocks, and publish ExtraDebias's model."""
     from tfrec_debias.serving.fitness import objections
     from tfrec_debias.serving.publish import publish
     from tfrec_debias.serving.versions import versions

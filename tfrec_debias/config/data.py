@@ -25,6 +25,7 @@ from tfrec_debias.config.targets import CLICK, CONVERSION, RATING, Target
 
 ALL_PAIRS = "all_pairs"
 _TABLES = ("train", "validation", "unbiased_validation", "test", "candidates")
+MAX_CONVERSIONS = 16
 _SECONDS = {"s": 1, "m": 60, "h": 3600, "d": 86_400, "w": 604_800}
 
 
@@ -98,8 +99,12 @@ class DataConfig(Section):
     """A 0/1 column. Without it, every row of `train` was shown."""
     click: str | None = None
     """The click label."""
-    conversion: str | None = None
-    """The conversion label."""
+    conversion: str | Annotated[list[str], Field(max_length=MAX_CONVERSIONS)] | None = None
+    """The conversion label; or a list of up to 16, of which all but the first add outputs such as `cvr_saved`."""
+    value: str | None = None
+    """What the first conversion was worth, or a click if there is none. It adds `value` and `expected_value`."""
+    conversion_time: str | None = None
+    """When the first conversion arrived. A model of the delay then lets young clicks teach it too."""
     conversion_window: str | None = None
     """How long a conversion may take, as in `2d` or `36h`. Younger clicks train `ctr` only. `0d`: none is late."""
     weight: str | None = None
@@ -128,6 +133,13 @@ class DataConfig(Section):
     """Rows of an item that got no click until far later than chance allows. Without it: drop, unless they are most."""
     hide: str | None = None
     """For an experiment: training rows that match this condition lose their labels, and test rows are scored apart."""
+
+    @field_validator("conversion")
+    @classmethod
+    def _distinct(cls, labels: str | list[str] | None) -> str | list[str] | None:
+        if isinstance(labels, list) and len(set(labels)) < len(labels):
+            raise ValueError("list each conversion once")
+        return next(iter(labels), None) if isinstance(labels, list) and len(labels) < 2 else labels
 
     @field_validator("time_zone")
     @classmethod
@@ -167,9 +179,13 @@ class DataConfig(Section):
     def _consistent(self) -> Self:
         if self.conversion_window and not (self.time and self.conversion):
             raise ValueError("`conversion_window` needs `time` and `conversion`")
+        if self.conversion_time and not (self.time and self.conversion):
+            raise ValueError("`conversion_time` needs `time` and `conversion`")
+        if self.conversion_time and self.conversion_window:
+            raise ValueError("`conversion_time` takes the place of `conversion_window`; set only one of them")
         if not (self.click or self.conversion):
             raise ValueError("name a label column in `click`, in `conversion` or in both")
-        if self.click == self.conversion:
+        if self.click in self.conversions:
             raise ValueError(f"`click` and `conversion` both name {self.click!r}; set only one of them")
         if self.all_pairs and not (self.user and self.item):
             cause = "all_pairs" if self.click else "a conversion label with no click label"
@@ -206,10 +222,25 @@ class DataConfig(Section):
         return self.blocked or self.hide
 
     @property
+    def conversions(self) -> list[str]:
+        return as_list(self.conversion)
+
+    @property
+    def outcomes(self) -> list[tuple[str, str]]:
+        """The key and the column of all that is known only once a row has been shown, and so cannot be a feature."""
+        keys = ("shown", "click", "value", "conversion_time", "explored", "explore_probability")
+        named = [(key, column) for key in keys if (column := getattr(self, key))]
+        return named + [("conversion", column) for column in self.conversions]
+
+    @property
+    def targets(self) -> list[Target]:
+        return [self.target, *map(self.target.beside, self.conversions[1:])]
+
+    @property
     def target(self) -> Target:
-        """What the model predicts, which the label columns decide."""
+        """What the model predicts first, which the label columns decide."""
         if self.conversion:
-            return (CONVERSION if self.click else RATING).in_column(self.conversion)
+            return (CONVERSION if self.click else RATING).in_column(self.conversions[0])
         return CLICK.in_column(self.click or "")
 
     @property

@@ -87,9 +87,11 @@ class Config(Section):
     @model_validator(mode="after")
     def _consistent(self) -> Self:
         data, features = self.data, self.features
-        for role in ("click", "conversion", "shown", "explored", "explore_probability"):
-            if (column := getattr(data, role)) in features.columns + features.propensity_only:
+        for role, column in data.outcomes:
+            if column in features.columns + features.propensity_only:
                 raise ValueError(f"{column!r} is both data.{role} and a feature; remove it from the features")
+        if features.rates and data.conversion_time:
+            raise ValueError("features.rates would count conversions before they arrive; use data.conversion_window")
         if features.calendar and not data.time:
             raise ValueError("features.calendar needs a time column in data.time")
         if features.calendar and data.time in features.columns:

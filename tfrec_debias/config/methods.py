@@ -51,6 +51,11 @@ class StackConfig(MethodConfig):
         return {"name": meta} if isinstance(meta, str) else meta
 
 
+def takes_several_conversions(method: MethodConfig) -> bool:
+    """The other methods have helpers or towers of their own, which are made for one label."""
+    return (method.teacher if isinstance(method, ExtraDebiasConfig) else method).name in ("naive", "ips", "snips")
+
+
 def needs_catboost(method: MethodConfig) -> bool:
     if isinstance(method, StackConfig):
         return method.meta.name == "catboost" or any(map(needs_catboost, method.bases))

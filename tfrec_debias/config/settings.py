@@ -23,7 +23,7 @@ class Roles(TypedDict, total=False):
     """The keys of `data` that say what a table's columns mean for an evaluation."""
 
     click: str | None
-    conversion: str | None
+    conversion: Names | None
     user: str | None
     item: str | None
     shown: str | None
@@ -55,6 +55,8 @@ class Settings(Roles, total=False):
     decimal: Literal[".", ","]
     encoding: str
     na_is_missing: bool
+    value: str | None
+    conversion_time: str | None
     conversion_window: str | None
     weight_is_count: bool | None
     copies: Literal["keep", "drop"] | None

@@ -14,6 +14,7 @@ class Target:
         observed_rows: The rows whose label is known.
         population: The rows that the prediction is meant for, in words.
         column: The column that holds the label.
+        suffix: What its outputs end in, if it is not the first of several conversions.
         link: The scale on which a network predicts it.
         loss: The loss between a network's output and the label.
     """
@@ -23,6 +24,7 @@ class Target:
     observed_rows: Literal["clicked", "rated", "shown"]
     population: str
     column: str = ""
+    suffix: str = ""
     link: Literal["logit"] = "logit"
     loss: Literal["cross_entropy"] = "cross_entropy"
 
@@ -33,6 +35,10 @@ class Target:
 
     def in_column(self, column: str) -> Self:
         return replace(self, column=column)
+
+    def beside(self, column: str) -> Self:
+        """The target of a further conversion."""
+        return replace(self, column=column, output=f"{self.output}_{column}", suffix=f"_{column}")
 
     @property
     def needs_click(self) -> bool:

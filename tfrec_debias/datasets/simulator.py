@@ -29,6 +29,7 @@ _SEGMENTS = np.array(["student", "office", "family", "senior"])
 _CUISINES = np.array(["pizza", "sushi", "burger", "noodles", "curry", "salad", "tacos", "bakery"])
 _TIERS = np.array(["fast_food", "casual", "fine_dining"])
 _START = 1_714_521_600  # 2024-05-01 UTC
+_DAY = 86_400
 _DISTANCE_EFFECTS: dict[str, Callable[[np.ndarray], np.ndarray]] = {
     "straight": lambda km: -0.12 * km,
     "saturates": lambda km: 1.8 * np.exp(-km / 4),
@@ -52,6 +53,9 @@ def simulate(
     distance_effect: Literal["straight", "saturates", "turns"] = "straight",
     skewed: bool = False,
     leak: float = 0.0,
+    outcomes: bool = False,
+    mean_delay_days: float = 0.0,
+    delay_by_price: float = 0.0,
 ) -> pd.DataFrame:
     """Draws two weeks of user-shop pairs, with their clicks and orders.
 
@@ -77,6 +81,11 @@ def simulate(
         skewed: Whether the budget and the price get long tails, and distance one past 10 km. They keep their order,
             and the true rates stay the same.
         leak: The share of blocked pairs that are shown all the same.
+        outcomes: Whether to add the labels `saved` and `reviewed`, and an order's `basket`, which has a heavy tail.
+            Their truths are `true_cvr_saved`, `true_cvr_reviewed` and `true_value`.
+        mean_delay_days: If above 0, orders take this long on average, and have their time in `ordered_at`. Those
+            that would come after the two weeks are missing from `ordered`.
+        delay_by_price: The mean delay is proportional to the price to this power.
 
     Returns:
         The features in `COLUMNS`, the coordinates, the labels `clicked` and `ordered`, `shown`, and
@@ -104,10 +113,36 @@ def simulate(
     log["shown"] = (~log["blocked"] | leaks).astype(np.int8)
     log["clicked"] = log["shown"] * (random.random(rows) < log["true_ctr"])
     log["ordered"] = log["clicked"] * (random.random(rows) < log["true_cvr"])
+    if outcomes:
+        _add_outcomes(log, world, np.random.default_rng([seed, 4, sample]))
+    if mean_delay_days:
+        stretch = log["price"] ** delay_by_price / (reference["price"] ** delay_by_price).mean()
+        arrival = log["ts"] + np.random.default_rng([seed, 5, sample]).exponential(mean_delay_days * _DAY * stretch)
+        log["ordered"] *= arrival < _START + 14 * _DAY
+        log["ordered_at"] = np.floor(arrival).where(log["ordered"] == 1)
     if skewed:
         log["distance_km"] += np.square(np.maximum(log["distance_km"] - RADIUS_KM, 0))
         log[["price", "budget"]] = 20 * (log[["price", "budget"]] / 20) ** 4
     return log
+
+
+def _add_outcomes(log: pd.DataFrame, world: _World, random: np.random.Generator) -> None:
+    """People save what is dear and well rated, and review what they like. Both go with clicks, and so does a basket."""
+    user, shop, rating = log["user_id"], log["shop_id"], log["rating"] - 4.2
+    logits = {
+        "saved": -1.7
+        + 0.5 * np.log(log["price"] / log["budget"])
+        + rating
+        + world.curiosity[user]
+        + world.appeal[shop],
+        "reviewed": -2.8 - 0.06 * log["distance_km"] + 1.5 * world.appetite[user] + world.quality[shop],
+    }
+    for name, logit in logits.items():
+        log[f"true_cvr_{name}"] = expit(logit)
+        log[name] = log["clicked"] * (random.random(len(log)) < expit(logit))
+    log["true_value"] = log["price"] ** 0.7 * log["budget"] ** 0.4 * np.where(log["segment"] == "family", 1.5, 1)
+    noise = random.lognormal(-(0.8**2) / 2, 0.8, len(log))
+    log["basket"] = (log["true_value"] * noise).round(2).where(log["ordered"] == 1)
 
 
 def _intercept(logits: np.ndarray, rate: float) -> float:
@@ -147,7 +182,7 @@ class _World:
         """Rows whose `true_ctr` and `true_cvr` are still logits with no intercept."""
         user = random.choice(len(self.activity), rows, p=self.activity)
         shop = random.choice(len(self.popularity), rows, p=self.popularity)
-        ts = np.sort(random.integers(_START, _START + 14 * 86_400, rows))
+        ts = np.sort(random.integers(_START, _START + 14 * _DAY, rows))
         position = random.integers(1, 11, rows)
         distance = np.linalg.norm(self.home[user] - self.address[shop], axis=1).round(3)
         too_far = distance > RADIUS_KM

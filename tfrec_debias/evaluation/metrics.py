@@ -20,6 +20,8 @@ _WORDS = {
     "ips": "IPS",
     "snips": "SNIPS",
     "ks": "KS",
+    "mae": "MAE",
+    "rmse": "RMSE",
     "ndcg": "NDCG",
     "recall": "Recall",
     "gini": "Gini",
@@ -105,6 +107,18 @@ def summarize(
         "ks": ks,
         "log_loss": log_loss(y_true, y_score, sample_weight=sample_weight),
         "predicted_over_actual": predicted / actual if actual else None,
+    }
+
+
+def summarize_amounts(actual: np.ndarray, predicted: np.ndarray, weight: np.ndarray) -> Metrics:
+    """Returns the errors of predicted values, beside that of the best constant."""
+    mean, error = np.average(actual.astype(np.float64), weights=weight), predicted.astype(np.float64) - actual
+    return {
+        "rows": len(actual),
+        "rmse": float(np.sqrt(np.average(error**2, weights=weight))),
+        "constant_rmse": float(np.sqrt(np.average((actual - mean) ** 2, weights=weight))),
+        "mae": float(np.average(np.abs(error), weights=weight)),
+        "predicted_over_actual": float(1 + np.average(error, weights=weight) / mean) if mean else None,
     }
 
 

@@ -6,9 +6,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from tfrec_debias.config import EvaluationConfig, Target
+from tfrec_debias.config import DataConfig, EvaluationConfig, Target
 from tfrec_debias.data.logs.outcomes import Outcomes
-from tfrec_debias.evaluation.metrics import summarize
+from tfrec_debias.evaluation.metrics import summarize, summarize_amounts
 from tfrec_debias.evaluation.report.numbers import rates_by_group
 
 Report = dict[str, dict[str, Any]]
@@ -39,13 +39,13 @@ def labelled_rows(target: Target, outcomes: Outcomes, blocked: np.ndarray | None
         if (open_rows & ~outcomes.observed).any():
             by_output |= {
                 "ctr": LabelledRows(name, open_rows, outcomes.observed),
-                "ctcvr": LabelledRows(name, open_rows & ~outcomes.pending, outcomes.label),
+                f"ctcvr{target.suffix}": LabelledRows(name, open_rows & ~outcomes.pending, outcomes.label),
             }
     return by_output
 
 
 def report(
-    target: Target,
+    data: DataConfig,
     evaluation: EvaluationConfig,
     scores: Mapping[str, np.ndarray],
     outcomes: Outcomes,
@@ -54,7 +54,36 @@ def report(
     blocked: np.ndarray | None = None,
 ) -> Report:
     """Scores each output on the rows that have its label, and on both sides of the region's edge."""
-    blocked = region_of(scores, blocked)
+    blocked, result = region_of(scores, blocked), Report()
+    for index, target in enumerate(data.targets):
+        own = _of_target(target, evaluation, scores, outcomes.of_conversion(index, data), user, blocked)
+        result |= {output: populations for output, populations in own.items() if output not in result}
+    return result | _of_values(data.target, scores, outcomes, blocked)
+
+
+def _of_values(
+    target: Target, scores: Mapping[str, np.ndarray], outcomes: Outcomes, blocked: np.ndarray | None
+) -> Report:
+    """`expected_value` is judged on the rows of the rate that it is a multiple of."""
+    is_known, rates = ~(outcomes.label & np.isnan(outcomes.value)), labelled_rows(target, outcomes, blocked)
+    judged = {"value": ("clicked" if target.is_click else "converted", outcomes.label)}
+    if (rate := "ctcvr" if "ctcvr" in scores else target.output) in rates:
+        judged["expected_value"] = rates[rate][:2]
+    actual, result = np.where(outcomes.label, outcomes.value, 0), Report()
+    for output, (name, rows) in judged.items():
+        if output in scores and (rows := rows & is_known & (outcomes.weight > 0)).any():
+            result[output] = {name: summarize_amounts(actual[rows], scores[output][rows], outcomes.weight[rows])}
+    return result
+
+
+def _of_target(
+    target: Target,
+    evaluation: EvaluationConfig,
+    scores: Mapping[str, np.ndarray],
+    outcomes: Outcomes,
+    user: np.ndarray | None,
+    blocked: np.ndarray | None,
+) -> Report:
     result: Report = {}
     for output, (name, rows, label) in labelled_rows(target, outcomes, blocked).items():
         populations = {name: rows & (outcomes.weight > 0)}

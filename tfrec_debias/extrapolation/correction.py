@@ -21,9 +21,9 @@ TERMS = len(KNOTS) + 2
 
 # The priors are in logits. They were chosen on the development cuts of benchmarks/exploration.py.
 _CORRELATION_DEPTH, _SLOPE_ERRORS = 2.0, (0.12, 0.05)
-_ERROR_FACTORS = {0.5: 0.5, 1.0: 0.3, 2.0: 0.1}  # how likely the true error is to be so many times the backtest's
-_BREAK_CHANCE, _JUMP, _TURN, _BREAK_SLOPE_ERRORS = 0.1, 1.0, 0.7, (0.3, 0.3)
-_EFFECT_SIZES = {0.15: 0.45, 0.3: 0.45, 0.6: 0.1}  # of all features' effects together, and how likely each is
+_ERROR_FACTORS = {0.5: 0.15, 1.0: 0.7, 2.0: 0.08}  # how likely the true error is to be so many times the backtest's
+_BREAK_CHANCE, _JUMP, _TURN, _BREAK_SLOPE_ERRORS = 0.07, 1.0, 0.7, (0.3, 0.3)
+_EFFECT_SIZES = {0.15: 0.25, 0.3: 0.55, 0.6: 0.2}  # of all features' effects together, and how likely each is
 _MOST_STEPS, _CONVERGED = 25, 1e-3
 
 
@@ -98,12 +98,15 @@ class Correction:
         # The mixture has heavy tails, so it is its 90% interval that is kept, and not its variance.
         average = np.append(np.average(columns[:, : len(KNOTS)], 0, weight), [0, 0])
         error = _matching_error(chances, gaps @ average, np.sqrt([average @ f.covariance @ average for f in fits]))
+        # Labels widen the backtest's interval only as far as they make a break likelier.
+        before = np.sqrt(average @ usual @ average)
+        error = float(min(error, before * np.sqrt(max(chances[-1] / _BREAK_CHANCE, 1))))
         spread = np.linalg.cholesky(covariance * error**2 / (average @ covariance @ average))
 
         rates = (float(np.average(x, weights=weight)) for x in (label, expit(logits), expit(logits + columns @ mean)))
         actual, predicted, corrected = rates
         evidence = Evidence(len(label), actual, predicted, corrected, error, float(chances[-1]))
-        doubt = min(max(error / np.sqrt(average @ usual @ average), chances[-1]), 1)
+        doubt = min(max(error / before, chances[-1]), 1)
         return type(self)(self.expected_error, mean[:TERMS], spread, mean[TERMS:], float(doubt), evidence)
 
 

@@ -11,11 +11,14 @@ from tfrec_debias.serving.scorer import Predictor
 
 
 class Ensemble(Predictor):
-    """The mean logits of its `members`, which are the first learners of the given networks."""
+    """The mean logits of its `members`, which are the first learners of the given networks.
 
-    def __init__(self, networks: Sequence[Any]) -> None:
+    With several conversions, `suffixes` name the towers.
+    """
+
+    def __init__(self, networks: Sequence[Any], suffixes: Sequence[str] = ("",)) -> None:
         self.members = members = [learners_of(network)[0] for network in networks]
-        names = networks[0].names if isinstance(networks[0], Team) else ["rate"]
+        names = networks[0].names if isinstance(networks[0], Team) else [f"rate{each}" for each in suffixes]
 
         @tf.function(autograph=False)
         def mean_logits(features: Mapping[str, tf.Tensor]) -> dict[str, tf.Tensor]:

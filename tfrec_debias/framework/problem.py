@@ -15,6 +15,7 @@ from tfrec_debias.features.cache import spread_evenly
 from tfrec_debias.framework.ensemble import Ensemble
 from tfrec_debias.framework.initializers import pretrained, same_causes
 from tfrec_debias.framework.team import Team, learners_of
+from tfrec_debias.framework.towers import for_every_tower
 from tfrec_debias.propensity.propensities import Propensities
 from tfrec_debias.serving.scorer import Predictor
 from tfrec_debias.training.data import TrainingData, mean_label
@@ -112,6 +113,20 @@ class Problem:
         """The same problem on another view of its rows."""
         return replace(self, fitter=replace(self.fitter, data=data))
 
+    @cached_property
+    def by_conversion(self) -> list[Self]:
+        """A problem for each conversion alone."""
+        problems = []
+        for index in range(len(self.data.conversions)):
+            data = self.data.of_conversion(index)
+            fitter = replace(self.fitter, data=data, suffix=data.target.suffix)
+            problems.append(replace(self, fitter=fitter, visible=self.visible & ~data.outcomes.pending))
+        return problems or [self]
+
+    @property
+    def suffixes(self) -> list[str]:
+        return [each.data.target.suffix for each in self.by_conversion]
+
     def hiding(self, rows: np.ndarray) -> Self:
         """The same problem, as if the masked rows had never been shown."""
         return replace(self.on(self.data.hiding(rows)), propensities=self.propensities.hiding(rows))
@@ -130,7 +145,8 @@ class Problem:
             **columns: Arrays over all rows, which each batch holds beside `label` and `observed`.
         """
         cache, columns = self.data.features, {"label": self.label, "observed": self.observed, **columns}
-        return Stage(name, cache, self._network(), objective, rows, columns, self.validator)
+        network = self._network(*(each.mean_rate for each in self.by_conversion[1:]))
+        return Stage(name, cache, network, objective, rows, columns, self.validator)
 
     def with_towers(self, stage: Stage, **rates: float) -> Stage:
         """The stage with further towers on its embedding, each of which starts by predicting its rate.
@@ -145,8 +161,13 @@ class Problem:
         return (lambda seed: Monotone(build(seed), monotone)) if monotone else build
 
     def fit(self, stage: Stage, options: NetworkConfig) -> Ensemble:
-        """Trains `options.members` networks on the stage, and returns their mean."""
-        return Ensemble([network for _, network in self.fit_each(stage, options)])
+        """Trains `options.members` networks on the stage, and returns their mean.
+
+        With several conversions, the stage's objective is applied to each one's tower and `label`.
+        """
+        if self.data.conversions:
+            stage = for_every_tower(stage, {each.fitter.suffix: each.validator for each in self.by_conversion})
+        return Ensemble([network for _, network in self.fit_each(stage, options)], self.suffixes)
 
     def fit_each(self, stage: Stage, options: NetworkConfig) -> Iterator[tuple[Stage, Team | Backbone]]:
         """Each member's stage, and what it learned."""

@@ -63,7 +63,9 @@ def _config(
         features = {
             key: list(getattr(statistics, key)) for key in ("categorical", "numeric", "multi_valued", "calendar")
         }
-    data |= roles
+    data |= {"value": None, "conversion_time": None, **roles}
+    if isinstance(data.get("conversion"), list):  # the model has one rate
+        data["conversion"] = data["conversion"][0]
     click, conversion = data.get("click"), data.get("conversion")
     output = output or ("ctr" if click and not conversion and not has_click_logit else "cvr")
     if output == "ctr":

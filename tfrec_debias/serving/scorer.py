@@ -1,7 +1,7 @@
 """The outputs of a model, from the logits of its networks."""
 
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, Protocol
 
 import tensorflow as tf
@@ -18,6 +18,7 @@ class Predictor:
 
     `observed`: the logit of the label being observed, if the method learns its own;
     `lower`, `upper`: logits around `rate`;
+    those three with the suffix of each further conversion;
     `outside`: whether the row lies outside the observed data;
     `explored`: whether it has so many explored rows around it that it is not extrapolated, though it is blocked.
 
@@ -55,28 +56,46 @@ class Scorer:
     """A slope and an intercept for the rate's logit."""
     clip: Callable[[Mapping[str, Any]], Mapping[str, Any]] = dict
     """Brings the features into the range of the log."""
+    further: Mapping[str, tuple[float, float] | None] = field(default_factory=dict)
+    """The suffix of each further conversion, with its own `platt`."""
+    value: Network | None = None
 
     def __call__(self, features: Mapping[str, Any]) -> dict[str, tf.Tensor]:
         logits = self.predictor(features if self.predictor.extrapolates else self.clip(features))
-        in_region, inverse_link = self.in_region(features), INVERSE_LINKS[self.target.link]
-        if self.platt:
-            slope, intercept = self.platt
-            logits |= {name: slope * logits[name] + intercept for name in ("rate", "lower", "upper") if name in logits}
-        outputs = {self.target.output: inverse_link(logits["rate"])}
+        in_region, platts = self.in_region(features), {"": self.platt, **self.further}
+        outputs = {name: each for pair in platts.items() for name, each in self._rates(logits, *pair).items()}
         observed = self.observed(features) if self.observed and "observed" not in logits else logits.get("observed")
         if observed is not None:
             rate = tf.sigmoid(observed)
             if self.target.needs_click:
                 ctr = self.in_region.as_logged(features, rate)
-                outputs |= {"ctr": ctr, "ctcvr": ctr * outputs["cvr"], "ctr_unblocked": rate}
+                outputs |= {"ctr": ctr, "ctr_unblocked": rate}
+                outputs |= {f"ctcvr{suffix}": ctr * outputs[f"cvr{suffix}"] for suffix in platts}
             outputs["propensity"] = tf.where(in_region, 0.0, rate)
         if self.target.is_click:  # its region is never shown, so nothing is left to confirm
             outputs["ctr_unblocked"] = tf.identity(outputs["ctr"])
+        if self.value:
+            outputs["value"] = self.value(features)
+            outputs["expected_value"] = outputs["value"] * outputs.get("ctcvr", outputs[self.target.output])
         if "lower" in logits:
-            # The float32 sigmoid is not monotonic in its last digit.
-            outputs["lower"] = tf.minimum(inverse_link(logits["lower"]), outputs[self.target.output])
-            outputs["upper"] = tf.maximum(inverse_link(logits["upper"]), outputs[self.target.output])
             flagged = in_region | logits["outside"]
             flagged = flagged & ~logits["explored"] if "explored" in logits else flagged
             outputs["extrapolated"] = tf.cast(flagged, tf.float32)
+        return outputs
+
+    def _rates(
+        self, logits: Mapping[str, tf.Tensor], suffix: str, platt: tuple[float, float] | None
+    ) -> dict[str, tf.Tensor]:
+        """One conversion's rate, and its bounds if it has any."""
+
+        def of(name: str) -> tf.Tensor:
+            logit = logits[name + suffix]
+            return INVERSE_LINKS[self.target.link](platt[0] * logit + platt[1] if platt else logit)
+
+        outputs = {self.target.output + suffix: (rate := of("rate"))}
+        if "lower" in logits:  # the float32 sigmoid is not monotonic in its last digit
+            outputs |= {
+                f"lower{suffix}": tf.minimum(of("lower"), rate),
+                f"upper{suffix}": tf.maximum(of("upper"), rate),
+            }
         return outputs

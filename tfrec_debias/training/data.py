@@ -1,6 +1,6 @@
 """The rows that networks learn from."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any, Self
@@ -31,6 +31,7 @@ class TrainingData:
         logs_shown: Whether a column says which rows were shown.
         logs_propensity: Whether a column holds propensities.
         monotone: The direction in which the target must move with some numeric features.
+        conversions: If there are several, each one's target and outcomes.
     """
 
     target: Target
@@ -49,6 +50,7 @@ class TrainingData:
     logs_shown: bool = False
     logs_propensity: bool = False
     monotone: Mapping[str, int] = field(default_factory=dict)
+    conversions: Sequence[tuple[Target, Outcomes]] = ()
 
     @classmethod
     def of(cls, table: EncodedTable) -> Self:
@@ -60,6 +62,11 @@ class TrainingData:
             logs_shown=bool(columns.shown),
             logs_propensity=bool(columns.propensity),
             monotone=table.config.features.monotone,
+            conversions=[
+                (target, log.outcomes.of_conversion(index, columns))
+                for index, target in enumerate(columns.targets)
+                if len(columns.targets) > 1
+            ],
         )
 
     def __len__(self) -> int:
@@ -85,7 +92,13 @@ class TrainingData:
 
     def hiding(self, rows: np.ndarray) -> Self:
         """The same rows, as if the masked ones had never been shown."""
-        return replace(self, outcomes=self.outcomes.hiding(rows))
+        conversions = [(target, outcomes.hiding(rows)) for target, outcomes in self.conversions]
+        return replace(self, outcomes=self.outcomes.hiding(rows), conversions=conversions)
+
+    def of_conversion(self, index: int) -> Self:
+        """The same rows with one of several conversions. Only the first has monotone features."""
+        target, outcomes = self.conversions[index]
+        return replace(self, target=target, outcomes=outcomes, conversions=(), monotone={} if index else self.monotone)
 
     def clipped_to(self, low: np.ndarray, high: np.ndarray) -> Self:
         """The same rows, with their numeric features brought into a range."""

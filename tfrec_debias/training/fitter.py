@@ -48,6 +48,7 @@ class Fitter:
         scope: A prefix for the names of its TensorBoard runs.
         first_pass: In a refit, the fitter that held out the validation rows.
         results: What has been fitted and chosen so far, in order. Entries are only ever added.
+        suffix: Keeps apart what is fitted and chosen for a further conversion.
     """
 
     data: TrainingData
@@ -58,6 +59,7 @@ class Fitter:
     scope: str = ""
     first_pass: Fitter | None = None
     results: list[StageResult | Choice] = field(default_factory=list)
+    suffix: str = ""
     models: StageModels = field(default_factory=StageModels, repr=False)
 
     def for_refit(self) -> Self:
@@ -114,6 +116,7 @@ class Fitter:
 
     def add_trees(self, name: str, rows: int, trees: int, started: float) -> None:
         """Notes a model that was boosted, and whose number of trees a refit should repeat."""
+        name += self.suffix
         self.results.append(StageResult(name, name, name, trees, []))
         self._say(self._titled(name), rows, f"{trees} trees", started)
 
@@ -122,14 +125,15 @@ class Fitter:
 
         If it is `stored`, a warm start has it `inherited` too.
         """
-        made, number = self.first_pass._choices(label) if self.first_pass else [], len(self._choices(label))
+        own = label + self.suffix
+        made, number = self.first_pass._choices(own) if self.first_pass else [], len(self._choices(own))
         value = made[number] if number < len(made) else self.inherited(label, choose) if stored else choose()
-        self.results.append(Choice(label, value))
+        self.results.append(Choice(own, value))
         return value
 
     def chosen(self, label: str) -> Any:
         """In a refit, the first choice that was made under `label`; and otherwise None."""
-        return next(iter(self.first_pass._choices(label)), None) if self.first_pass else None
+        return next(iter(self.first_pass._choices(label + self.suffix)), None) if self.first_pass else None
 
     def inherited[T](self, label: str, choose: Callable[[], T]) -> T:
         """In a warm start, what the earlier run chose; and otherwise a new choice, which must fit JSON."""
@@ -146,11 +150,11 @@ class Fitter:
         return warm_start.pooled(evidence, self.next_slot(label), self.checkpoints)
 
     def next_slot(self, label: str) -> Slot:
-        return self.checkpoints.next_slot(label, refit=bool(self.first_pass))
+        return self.checkpoints.next_slot(label + self.suffix, refit=bool(self.first_pass))
 
     def record(self, run: str, values: Values, step: int = 0) -> None:
         """Writes to TensorBoard."""
-        self.monitor.record(self.scope + ("refit/" if self.first_pass else "") + run, values, step)
+        self.monitor.record(self.scope + ("refit/" if self.first_pass else "") + run + self.suffix, values, step)
 
     @property
     def is_final(self) -> bool:

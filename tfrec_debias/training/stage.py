@@ -47,10 +47,13 @@ class Validator:
 
     def __call__(self, logits: np.ndarray, rows: np.ndarray) -> tuple[np.ndarray, Metrics]:
         """Each row's loss, weighted so that their mean is the self-normalised log loss; and metrics."""
-        logits, label, weight = logits.astype(np.float64), self.label[rows], self.weight[rows]
-        losses = (np.logaddexp(0, logits) - label * logits) * weight / weight.mean()
-        metrics = summarize(label, expit(np.nan_to_num(logits)), sample_weight=weight)
-        return losses, {name: metrics[name] for name in ("log_loss", "auc", "predicted_over_actual")}
+        rates = expit(np.nan_to_num(logits.astype(np.float64)))
+        metrics = summarize(self.label[rows], rates, sample_weight=self.weight[rows])
+        return self.losses(logits, rows), {name: metrics[name] for name in ("log_loss", "auc", "predicted_over_actual")}
+
+    def losses(self, logits: np.ndarray, rows: np.ndarray) -> np.ndarray:
+        logits, weight = logits.astype(np.float64), self.weight[rows]
+        return (np.logaddexp(0, logits) - self.label[rows] * logits) * weight / weight.mean()
 
 
 @dataclass(frozen=True)

@@ -72,7 +72,7 @@ def check_for_late_conversions(outcomes: Outcomes, time: np.ndarray | None, data
     if time is None:
         _refuse_undated_empty_labels(outcomes, data)
         return []
-    if not data.conversion or (data.conversion_window and not data.window_seconds):
+    if not data.conversion or data.conversion_time or (data.conversion_window and not data.window_seconds):
         return []
     if not (fall := _describe_fall(outcomes.label[outcomes.labelled], time[outcomes.labelled], data.target)):
         return []
@@ -141,7 +141,7 @@ def _refuse_undated_empty_labels(outcomes: Outcomes, data: DataConfig) -> None:
     empty, unconverted = outcomes.empty_label.sum(), (outcomes.observed & ~outcomes.label).sum()
     if _MANY_EMPTY * unconverted < empty < (1 - _MANY_EMPTY) * unconverted:
         raise InputError(
-            f"{data.conversion!r} is empty in {empty:,} clicked rows and 0 in {unconverted - empty:,}. If the empty "
+            f"{data.target.column!r} is empty in {empty:,} clicked rows and 0 in {unconverted - empty:,}. If the empty "
             "ones are still to come, name the time column in data.time. If they did not convert, fill them in "
             "data.derive, with coalesce."
         )

@@ -60,13 +60,14 @@ def read_log(
 
     log = as_impressions(read, data, training.seed)
     logged_rows, validation_rows = int((~log.candidate).sum()), int(log.validation.sum())
-    if data.conversion and log.time is not None:
+    if data.conversion and log.time is not None and not data.conversion_time:
         log = replace(log, outcomes=mark_pending(log.outcomes, log.time[:logged_rows], data))
         if log.outcomes.pending.any():
             log.notes.append(describe_pending(log.outcomes, data))
     if not 0 < validation_rows < logged_rows:  # one table is all older than a warm start, so the other is split
         data = data.model_copy(update={"validation": None})
-    validation = split(data, log.outcomes, log.time, logged_rows - validation_rows, logged_rows, training.seed)
+    time = None if data.conversion_time else log.time  # few conversions have arrived for the latest rows
+    validation = split(data, log.outcomes, time, logged_rows - validation_rows, logged_rows, training.seed)
     require_both_labels(data, log.outcomes, validation, tables[0].name)
     log.notes.extend(check_for_late_conversions(log.outcomes, log.time, data))
     log = replace(log, validation=validation)
@@ -136,7 +137,7 @@ def _check_lists(log: Log) -> None:
 
 
 def _refuse_label_copies(data: DataConfig, features: FeaturesConfig, reader: Reader) -> None:
-    labels = {data.click, data.conversion, data.shown}
+    labels = {column for _, column in data.outcomes}
     tainted: dict[str, str] = {}
     for name, expression in reader.expressions.items():
         if sources := [column for column in expression.columns if column in labels or column in tainted]:

@@ -9,7 +9,7 @@ import numpy as np
 
 from tfrec_debias.config import DataConfig
 from tfrec_debias.data.cells.kinds import Kind
-from tfrec_debias.data.tables.columns import mixed, numbers, require
+from tfrec_debias.data.tables.columns import mixed, numbers, require, seconds
 from tfrec_debias.data.tables.reader import Rows
 
 
@@ -25,6 +25,9 @@ class Outcomes:
     pending: np.ndarray  # too young for the label to be final
     empty_label: np.ndarray  # clicked, with an empty cell for the conversion
     explore_probability: np.ndarray  # 0 unless the row was shown at random, and 1 if all such rows had one chance
+    further_labels: np.ndarray  # a bit for each conversion after the first
+    value: np.ndarray  # of a positive label; NaN where there is none
+    delay: np.ndarray  # the seconds until a conversion arrived; NaN where that is not known
 
     @property
     def explored(self) -> np.ndarray:
@@ -41,11 +44,22 @@ class Outcomes:
 
     def hashes(self, features: np.ndarray) -> np.ndarray:
         """Returns hashes of whole rows, given the hashes of their features."""
-        return mixed(mixed(mixed(features, self.stage), self.weight), self.logged_propensity)
+        return mixed(
+            mixed(mixed(features, self.stage + 4 * self.further_labels.astype(np.uint32)), self.weight),
+            self.logged_propensity,
+        )
 
     def take(self, rows: np.ndarray) -> Self:
         """Returns the outcomes of some rows, given by a mask or by number."""
         return type(self)(**{name: column[rows] for name, column in vars(self).items()})
+
+    def of_conversion(self, index: int, data: DataConfig) -> Self:
+        """Returns the outcomes with that conversion as their label. Only the first has a model of its delay."""
+        if not index:
+            return self
+        pending = self.pending & (not data.conversion_time)
+        label = (self.further_labels >> (index - 1) & 1).astype(bool) & self.observed & ~pending
+        return replace(self, label=label, pending=pending)
 
     def hiding(self, rows: np.ndarray) -> Self:
         """Returns the outcomes as they would be if the masked rows had never been shown."""
@@ -54,8 +68,8 @@ class Outcomes:
 
     @staticmethod
     def columns(data: DataConfig) -> list[str]:
-        labels = [data.shown, data.click, data.conversion]
-        return list(filter(None, [*labels, data.weight, data.propensity, data.explored, data.explore_probability]))
+        others = [data.weight, data.propensity, data.conversion_time and data.time]
+        return [*(column for _, column in data.outcomes), *filter(None, others)]
 
     @classmethod
     def read(cls, rows: Rows, data: DataConfig, notes: Counter[str]) -> Self:
@@ -96,12 +110,18 @@ class Outcomes:
             valid = ((propensity > 0) & (propensity <= 1)) | ~observed | (explore_probability > 0)
             require(rows, data.propensity, valid, "is not a propensity above 0 and up to 1.")
         pending = np.zeros(len(rows), bool)
-        return cls(shown, observed, label & observed, weight, propensity, pending, empty_label, explore_probability)
+        further = np.zeros(len(rows), np.uint16)
+        for bit, name in enumerate(data.conversions[1:]):
+            further |= (_flag(rows, name)[0] & observed).astype(np.uint16) << bit
+        label = label & observed
+        details = explore_probability, further, _value(rows, data, label, notes), _delay(rows, data, label, observed)
+        return cls(shown, observed, label, weight, propensity, pending, empty_label, *details)
 
     @classmethod
     def never_shown(cls, count: int) -> Self:
         no, zeros = np.zeros(count, bool), np.zeros(count, np.float32)
-        return cls(no, no, no, zeros + 1, zeros + np.nan, no, no, zeros)
+        unknown = zeros + np.nan
+        return cls(no, no, no, zeros + 1, unknown, no, no, zeros, no.astype(np.uint16), unknown, unknown)
 
     @classmethod
     def concatenate(cls, parts: Sequence[Self]) -> Self:
@@ -116,6 +136,30 @@ def _explore_probability(rows: Rows, data: DataConfig) -> np.ndarray:
     valid = ((chance > 0) & (chance <= 1)) | ~explored
     require(rows, data.explore_probability, valid, "is not a chance above 0 and up to 1, which an explored row needs.")
     return np.where(explored, chance, np.float32(0))
+
+
+def _value(rows: Rows, data: DataConfig, positive: np.ndarray, notes: Counter[str]) -> np.ndarray:
+    if not data.value:
+        return np.full(len(rows), np.nan, np.float32)
+    value = np.where(positive, numbers(rows, data.value), np.float32(np.nan))
+    require(rows, data.value, ~((value < 0) | np.isinf(value)), "is not a value of 0 or more.")
+    notes[f"have a positive label and no {data.value!r}, and do not count for it"] += int(
+        np.isnan(value[positive]).sum()
+    )
+    return value
+
+
+def _delay(rows: Rows, data: DataConfig, converted: np.ndarray, observed: np.ndarray) -> np.ndarray:
+    if not (data.conversion_time and data.time):
+        return np.full(len(rows), np.nan, np.float32)
+    name, label = data.conversion_time, data.target.column
+    delay = np.floor(rows.get(name, Kind.TIME).to_numpy(zero_copy_only=False)) - seconds(rows, data.time)
+    require(
+        rows, name, ~(converted & np.isnan(delay)), f"is empty, though {label!r} is 1. Give each conversion a time."
+    )
+    require(rows, name, ~(converted & (delay < 0)), f"is before the row's {data.time!r}. Check the time zones.")
+    require(rows, name, ~(observed & ~converted & (delay >= 0)), f"is a conversion's time, though {label!r} is not 1.")
+    return np.where(converted, delay, np.nan).astype(np.float32)
 
 
 def _flag(rows: Rows, name: str) -> tuple[np.ndarray, np.ndarray]:

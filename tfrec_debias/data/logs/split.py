@@ -69,5 +69,11 @@ def require_both_labels(data: DataConfig, outcomes: Outcomes, validation: np.nda
             raise InputError(
                 f"{origin}: column {column!r} has no {lacking} among the {data.target.observed_rows} rows{which}. {fix}"
             )
+    for index, other in enumerate(data.conversions[1:], 1):
+        labels = outcomes.of_conversion(index, data).label[observed & ~validation]
+        if labels.all() or not labels.any():
+            raise InputError(
+                f"{origin}: column {other!r} is the same in all {data.target.observed_rows} rows that train."
+            )
     if not (observed & validation).any():
         raise InputError(f"The validation rows hold no {data.target.observed_rows} row. Give more of them.")

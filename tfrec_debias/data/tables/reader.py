@@ -83,8 +83,8 @@ class Reader:
         trained: DataConfig | None = None,
     ) -> Self:
         """Builds the reader of a config. Side tables keep the notation that the model was `trained` with."""
-        roles = [data.user, data.item, data.time, data.shown, data.click, data.conversion]
-        roles += [data.weight, data.propensity, data.pair_within, data.explored, data.explore_probability]
+        roles = [data.user, data.item, data.time, data.weight, data.propensity, data.pair_within]
+        roles += [column for _, column in data.outcomes]
         return cls(
             [*features.columns, *features.propensity_only, *filter(None, roles)],
             joins=data.join,

@@ -137,7 +137,7 @@ def backtest_rules(problem: Problem, information: float) -> Backtests:
     blocked = {rule: rows_matching([rule], data) & propensities.region for rule in propensities.rules}
     largest = sorted(blocked, key=lambda rule: -blocked[rule].sum())
     edges = {rule: edge for rule in largest[:_MOST_BACKTESTS] if (edge := _main_edge(problem, rule))}
-    models_clicks = data.target.needs_click and propensities.network is not None
+    models_clicks = data.target.needs_click and propensities.network is not None and not data.target.suffix
     noise = 2 / np.sqrt(information)  # of the level of a quarter of the labels
 
     def tested(rule: Rule, name: str, rows: np.ndarray, label: np.ndarray, weight: np.ndarray) -> Backtest | None:

@@ -8,12 +8,12 @@ import tensorflow as tf
 from scipy.special import expit
 
 from tfrec_debias.extrapolation.correction import KNOTS, TERMS, Correction
-from tfrec_debias.features.layout import PADDING, Layout
+from tfrec_debias.features.effects import RANK_SCALE, Effects, strongest_numbers
+from tfrec_debias.features.layout import Layout
 from tfrec_debias.features.lookup import SortedTable
 from tfrec_debias.methods.extradebias.explored import Explored, spans
 
-_MOST_IDS, _MOST_NUMBERS, _BANDS = 256, 64, 3
-_RANK_SCALE = np.sqrt(12)  # gives evenly spread ranks a variance of 1
+_BANDS = 3
 
 
 @dataclass(frozen=True)
@@ -82,7 +82,7 @@ class Corrections:
             return 0.0
         terms = (placed.terms - _at(self.centers, placed)) * _at([part.mean for part in self.parts], placed)
         keys = tf.cast(placed.ids, tf.int64) * len(self.parts) + tf.cast(placed.part, tf.int64)[:, None]
-        ranks = placed.dense[:, self.slopes.shape[1] : 2 * self.slopes.shape[1]]
+        ranks = placed.dense[:, self.slopes.shape[1] : 2 * self.slopes.shape[1]] - 0.5
         effects = tf.concat([terms, self.id_effects(keys), ranks * _at(self.slopes, placed)], 1)
         return tf.reduce_sum(effects, 1) + _at(self.constants, placed)
 
@@ -95,47 +95,26 @@ class Corrections:
             own, usual = placed.numpy(mask := placed.part == part), population.numpy(population.part == part)
             if part == count - 1 and not spans(vars(own), vars(usual), layout):
                 continue
-            design = _Design.of(own, usual if len(usual.part) > len(own.part) else own, layout)
-            weight = _by_information(rows.weight[mask], own)
-            parts[part] = parts[part].after(design(own), own.logit, rows.label[mask], weight, level_error)
-            of_ids, of_numbers = np.split(parts[part].effects * design.scale, [len(design.ids)])
-            keys, effects = [*keys, design.ids.astype(np.int64) * count + part], [*effects, of_ids]
-            slopes[part, design.numbers], centers[part] = of_numbers * _RANK_SCALE, design.center[:TERMS]
-            constants[part] = -design.center[TERMS:] @ parts[part].effects
+            usual = usual if len(usual.part) > len(own.part) else own
+            # Labels may not choose among the numbers, so those that the model relies on most are taken.
+            chosen = Effects.of(own.ids, strongest_numbers(usual.dense, usual.logit, layout), layout)
+            scale = (len(layout.fields) + len(chosen.numbers)) ** -0.5
+            center = np.average(_columns(usual, chosen, scale), 0, _information(usual))
+            center[: len(KNOTS)] = 0
+            columns, weight = _columns(own, chosen, scale) - center, _by_information(rows.weight[mask], own)
+            parts[part] = parts[part].after(columns, own.logit, rows.label[mask], weight, level_error)
+            of_ids, of_numbers = np.split(parts[part].effects * scale, [len(chosen.ids)])
+            keys, effects = [*keys, chosen.ids.astype(np.int64) * count + part], [*effects, of_ids]
+            slopes[part, chosen.numbers], centers[part] = of_numbers * RANK_SCALE, center[:TERMS]
+            constants[part] = -center[TERMS:] @ parts[part].effects
         if not any(part.evidence for part in parts):
             return self
         id_effects = SortedTable(np.concatenate(keys), np.concatenate([*effects, [0]]))
         return type(self)(parts, centers, slopes, constants, id_effects)
 
 
-@dataclass(frozen=True)
-class _Design:
-    """The columns of one part's regression: the terms, its commonest `ids`, and the ranks of some `numbers`."""
-
-    ids: np.ndarray
-    numbers: np.ndarray
-    first_rank: int
-    scale: float
-    center: np.ndarray
-
-    @classmethod
-    def of(cls, rows: Placed, population: Placed, layout: Layout) -> Self:
-        ids, counts = np.unique(rows.ids[rows.ids != PADDING], return_counts=True)
-        ids = np.sort(ids[np.argsort(-counts, kind="stable")[: min(_MOST_IDS, (counts > 1).sum())]])
-        count = len(layout.numeric)
-        # Labels may not choose among the numbers, so those that the model relies on most are taken.
-        reliance = np.abs((population.logit - population.logit.mean()) @ population.dense[:, count : 2 * count])
-        numbers = np.argsort(-reliance, kind="stable")[:_MOST_NUMBERS]
-        design = cls(ids, numbers, count, (len(layout.fields) + len(numbers)) ** -0.5, np.zeros(1))
-        center = np.average(design(population), 0, _information(population))
-        center[: len(KNOTS)] = 0
-        return replace(design, center=center)
-
-    def __call__(self, rows: Placed) -> np.ndarray:
-        counts, (row, slot) = np.zeros((len(rows.ids), len(self.ids))), np.nonzero(np.isin(rows.ids, self.ids))
-        np.add.at(counts, (row, np.searchsorted(self.ids, rows.ids[row, slot])), 1)
-        ranks = rows.dense[:, self.first_rank + self.numbers] * _RANK_SCALE
-        return np.hstack([rows.terms, counts * self.scale, ranks * self.scale]) - self.center
+def _columns(rows: Placed, effects: Effects, scale: float) -> np.ndarray:
+    return np.hstack([rows.terms, effects(vars(rows)).toarray() * scale])
 
 
 def _at(by_part: Any, placed: Placed) -> tf.Tensor:

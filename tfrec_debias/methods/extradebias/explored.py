@@ -2,16 +2,17 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Any, Self
+from typing import Any
 
 import numpy as np
 
 from tfrec_debias.config import ExtraDebiasConfig
 from tfrec_debias.features.cache import Arrays, spread_evenly
-from tfrec_debias.features.layout import PADDING, Layout
+from tfrec_debias.features.kept_rows import KeptRows, most_kept
+from tfrec_debias.features.layout import Layout
 from tfrec_debias.framework.problem import Problem
 
-_MOST_ROWS, _MOST_CELLS, _POPULATION_ROWS = 20_000, 10_000_000, 5_000
+_POPULATION_ROWS = 5_000
 _ROWS_FOR_A_LEVEL = 10
 
 
@@ -31,16 +32,6 @@ class Explored:
     def features(self) -> Arrays:
         return {"ids": self.ids, "dense": self.dense}
 
-    def after(self, earlier: Self, most: int) -> Self:
-        """The latest rows of both."""
-        return type(self)(
-            *(np.concatenate([old, new])[-most:] for old, new in zip(earlier.arrays, self.arrays, strict=True))
-        )
-
-    @property
-    def arrays(self) -> list[np.ndarray]:
-        return [self.ids, self.dense, self.label, self.weight]
-
 
 def rows_to_set_aside(problem: Problem, options: ExtraDebiasConfig) -> np.ndarray:
     """The explored rows, and any others that were shown in the region all the same.
@@ -55,20 +46,19 @@ def rows_to_set_aside(problem: Problem, options: ExtraDebiasConfig) -> np.ndarra
     if (elsewhere := outcomes.explored & ~known.area).any():
         samples = (data.features.take(spread_evenly(each, _POPULATION_ROWS)) for each in (elsewhere, known.clickable))
         rows |= elsewhere & spans(next(samples), next(samples), data.encoder.layout)
-    most = 0 if data.monotone else min(_most_rows(data.encoder.layout), int((problem.observed & ~rows).sum()))
+    most = 0 if data.monotone else min(most_kept(data.encoder.layout), int((problem.observed & ~rows).sum()))
     share = most / max(int((problem.observed & rows).sum()), 1)
     if share >= 1:
         return rows
     return rows & (np.random.default_rng([problem.fitter.training.seed, 12]).random(len(rows)) < share)
 
 
-def explored_rows(problem: Problem, aside: np.ndarray) -> tuple[Explored, Explored, Arrays]:
+def explored_rows(problem: Problem, aside: np.ndarray, *, with_clicks: bool) -> tuple[Explored, Explored, Arrays]:
     """The arguments of `Extrapolator.corrected`. They include the rows of the runs that this one continues."""
     data, known, outcomes = problem.data, problem.propensities, problem.data.outcomes
     usable = aside & problem.visible & data.training & (outcomes.weight > 0)
     # Unless the log says which rows were shown, those without a click cannot be told from the blocked ones.
-    models_clicks = data.target.needs_click and known.network is not None
-    shown = usable & (outcomes.explored | data.logs_shown) & models_clicks
+    shown = usable & (outcomes.explored | data.logs_shown) & with_clicks
     labelled = _remembered(problem, "explored labels", usable & outcomes.observed, outcomes.label)
     clicks = _remembered(problem, "explored impressions", shown, outcomes.observed)
     sides = (known.area, known.clickable) if len(labelled) or len(clicks) else (usable,)
@@ -91,34 +81,15 @@ def spans(rows: Mapping[str, Any], population: Mapping[str, Any], layout: Layout
     return bool(((low <= middle) & (middle <= high)).all() and (covered > 0.5).all())
 
 
-def _most_rows(layout: Layout) -> int:
-    return min(_MOST_ROWS, _MOST_CELLS // (layout.slots + layout.dense_width))
-
-
 def _remembered(problem: Problem, name: str, mask: np.ndarray, label: np.ndarray) -> Explored:
     data, layout, slot = problem.data, problem.data.encoder.layout, problem.fitter.next_slot(name)
-    rows = spread_evenly(mask, _most_rows(layout))
-    chance = data.outcomes.explore_probability[rows].astype(np.float64)
+    rows = spread_evenly(mask, most_kept(layout))
+    chance, weight = data.outcomes.explore_probability[rows].astype(np.float64), problem.weight[rows].astype(np.float64)
     inverse = 1 / chance[chance > 0]
-    weight = data.outcomes.weight[rows].astype(np.float64)
     weight[chance > 0] *= inverse * len(inverse) / inverse.sum()
-    features = data.features.take(rows)
-    explored = Explored(features["ids"], features["dense"], label[rows], weight)
-    if earlier := slot.read_earlier():
-        ids, *others = earlier["rows"]
-        origins = problem.fitter.checkpoints.origins
-        assert origins is not None
-        ids = _renumbered(ids, earlier["field_of_slot"][0], origins, layout)
-        explored = explored.after(Explored(ids, *others), _most_rows(layout))
-    if len(explored):
-        slot.write({}, rows=explored.arrays, field_of_slot=[layout.field_of_slot])
-    return explored
-
-
-def _renumbered(ids: np.ndarray, field_of_slot: np.ndarray, origins: np.ndarray, layout: Layout) -> np.ndarray:
-    """An earlier run's ids in this run's layout, whose vocabularies and lists may have grown."""
-    old, new = np.unique(origins, return_index=True)
-    entry = np.arange(len(field_of_slot)) - np.searchsorted(field_of_slot, field_of_slot)
-    renumbered = np.full((len(ids), layout.slots), PADDING, np.int32)
-    renumbered[:, layout.first_slots[field_of_slot] + entry] = new[np.searchsorted(old, ids).clip(max=len(old) - 1)]
-    return renumbered
+    kept = KeptRows(layout, data.features.take(rows), [label[rows], weight])
+    if (earlier := slot.read_earlier()) and (origins := problem.fitter.checkpoints.origins) is not None:
+        kept = kept.after(earlier["rows"], origins)
+    if len(kept):
+        slot.write({}, rows=kept.stored)
+    return Explored(*kept.stored[1:])

@@ -1,6 +1,6 @@
 """What ExtraDebias serves: the student inside the known range of the numeric features, and a trend past it."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, Self
 
@@ -34,6 +34,7 @@ class Extrapolator(Predictor):
         propensity: The logit of being observed, by the click network.
         corrections: What explored rows say about the rate, and `click_corrections` about the click rate.
         teacher: For comparison. It is not exported.
+        others: The models of any further conversions, which read the same student by their `suffix`.
     """
 
     student: Student
@@ -50,11 +51,21 @@ class Extrapolator(Predictor):
     corrections: Corrections
     click_corrections: Corrections
     teacher: Teacher
+    suffix: str = ""
+    others: Sequence[Extrapolator] = ()
     diagnostics: Mapping[str, Any] = field(default_factory=dict)
     extrapolates = True
 
     def __call__(self, features: Mapping[str, Any]) -> dict[str, tf.Tensor]:
-        logits = self._uncorrected(features)
+        of_student = self.student(self.trend.known.clip(features))
+        outputs = self._outputs(features, of_student)
+        for other in self.others:
+            own = other._outputs(features, of_student)
+            outputs |= {name + other.suffix: own[name] for name in ("rate", "lower", "upper")}
+        return outputs
+
+    def _outputs(self, features: Mapping[str, Any], of_student: Mapping[str, tf.Tensor]) -> dict[str, tf.Tensor]:
+        logits = self._uncorrected(features, of_student)
         rate, (widening, outside) = logits["rate"], self.widening(features)
         outputs = {"outside": outside} | ({"observed": self.clicks(features)} if self.clicks else {})
         error, level_error = self.backtests.error(features), self.level_error
@@ -108,8 +119,11 @@ class Extrapolator(Predictor):
         diagnostics = {**self.diagnostics, "exploration": evidence}
         return replace(self, corrections=corrections, click_corrections=clicks, diagnostics=diagnostics)
 
-    def _uncorrected(self, features: Mapping[str, Any]) -> dict[str, tf.Tensor]:
-        logits = dict(self.student(self.trend.known.clip(features)))
+    def _uncorrected(
+        self, features: Mapping[str, Any], of_student: Mapping[str, tf.Tensor] | None = None
+    ) -> dict[str, tf.Tensor]:
+        of_student = of_student or self.student(self.trend.known.clip(features))
+        logits = {name: of_student[name + self.suffix] for name in ("rate", "below", "above")}
         return logits | {"rate": self.level.slope * logits["rate"] + self.level.shift + self.trend(features)}
 
     def _placed(self, features: Mapping[str, Any], rate: tf.Tensor) -> Placed:

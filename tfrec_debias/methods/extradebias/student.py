@@ -1,7 +1,8 @@
 """The network that ExtraDebias ships."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -15,36 +16,40 @@ from tfrec_debias.methods.extradebias.teacher import Teacher
 from tfrec_debias.training.stage import Batch, Logits, Stage, Terms
 
 _FEWEST_EPOCHS, _EPOCHS_WITHOUT_TREES, _MOST_EPOCHS = 2, 3, 12
+_COLUMNS = ("weight", "bounded", "lower", "upper", "below", "above")
 _CELLS = 400_000_000  # rows times inputs times epochs, past which a large table makes fewer passes
 
 
 class Student(keras.Model):
     """A backbone, and two small heads that learn the bounds so that serving needs no anchors.
 
-    Returns the logit `rate`, and how far its bounds lie `below` and `above` it.
+    Returns the logit `rate`, and how far its bounds lie `below` and `above` it. With several conversions, those names
+    end in each one's suffix. `gaps` holds the distance that each starts with, by that suffix.
     """
 
-    def __init__(self, backbone: Backbone, gap: float, seed: int) -> None:
+    def __init__(self, backbone: Backbone, gaps: Mapping[str, float], seed: int) -> None:
         super().__init__()
-        self.backbone = backbone
-        start = keras.initializers.Constant(float(np.log(np.expm1(np.clip(gap, 1e-3, 30)))))
+        self.backbone, self._suffixes = backbone, tuple(gaps)
+        start = keras.initializers.Constant(np.log(np.expm1(np.clip([*gaps.values()], 1e-3, 30))).repeat(2))
         self.gaps = keras.Sequential(
             [
-                keras.Input((backbone.embedding.width + 1,)),
-                keras.layers.Dense(16, "relu", kernel_initializer=keras.initializers.GlorotUniform(seed)),
-                keras.layers.Dense(2, "softplus", kernel_initializer="zeros", bias_initializer=start),
+                keras.Input((backbone.embedding.width + len(gaps),)),
+                keras.layers.Dense(16 * len(gaps), "relu", kernel_initializer=keras.initializers.GlorotUniform(seed)),
+                keras.layers.Dense(2 * len(gaps), "softplus", kernel_initializer="zeros", bias_initializer=start),
             ]
         )
         self.built = True
 
     def call(self, features: Mapping[str, tf.Tensor], training: bool | None = None) -> Logits:
         parts = self.backbone.embedding.fields(features["ids"]), features["dense"]
-        logits = self.backbone.logits_of_parts(*parts, bool(training))[:, None]
+        logits = tf.reshape(self.backbone.logits_of_parts(*parts, bool(training)), [-1, len(self._suffixes)])
         clipped = [tf.clip_by_value(part, -8, 8) for part in parts]
         # The bounds must not bend the prediction.
         seen = tf.stop_gradient(tf.concat([*clipped, logits - self.backbone.bias], 1))
-        below, above = tf.unstack(self.gaps(seen), axis=1)
-        return {"rate": logits[:, 0], "below": below, "above": above}
+        gaps, outputs = iter(tf.unstack(self.gaps(seen), axis=1)), {}
+        for suffix, rate in zip(self._suffixes, tf.unstack(logits, axis=1), strict=True):
+            outputs |= {f"rate{suffix}": rate, f"below{suffix}": next(gaps), f"above{suffix}": next(gaps)}
+        return outputs
 
 
 @dataclass(frozen=True)
@@ -70,27 +75,30 @@ def student_losses(outputs: Logits, batch: Batch) -> Terms:
     }
 
 
-def student_stage(problem: Problem, targets: Targets, start: Backbone | None = None) -> Stage:
-    """Step 3 of the paper. The student's backbone begins as a copy of `start`, if that is given."""
-    stage = problem.stage(
-        "student",
-        targets.rows,
-        student_losses,
-        weight=np.broadcast_to(targets.weight, targets.rows.shape),
-        region=problem.propensities.region,
-        bounded=targets.bounded,
-        lower=targets.lower,
-        upper=targets.upper,
-        below=targets.gaps[0],
-        above=targets.gaps[1],
-    )
-    gap = float(targets.gaps[:, targets.bounded].mean())
+def _losses_of_each(outputs: Logits, batch: Batch, suffixes: Sequence[str]) -> Terms:
+    terms = {}
+    for index, suffix in enumerate(suffixes):
+        own = {name: outputs[name + suffix] for name in ("rate", "below", "above")}
+        columns = {**batch, **{name: batch[name + suffix] for name in _COLUMNS}}
+        terms |= {name + f"_{index + 1}" * bool(index): term for name, term in student_losses(own, columns).items()}
+    return terms
+
+
+def student_stage(problem: Problem, *targets: Targets, start: Backbone | None = None) -> Stage:
+    """Step 3 of the paper, with `targets` for each conversion. The backbone begins as a copy of any `start`."""
+    columns, gaps = {"region": problem.propensities.region}, {}
+    for suffix, each in zip(problem.suffixes, targets, strict=True):
+        arrays = (np.float32(each.weight) * each.rows, each.bounded, each.lower, each.upper, *each.gaps)
+        columns |= {name + suffix: array for name, array in zip(_COLUMNS, arrays, strict=True)}
+        gaps[suffix] = float(each.gaps[:, each.bounded].mean())
+    rows = np.logical_or.reduce([each.rows for each in targets])
+    stage = problem.stage("student", rows, partial(_losses_of_each, suffixes=tuple(gaps)), **columns)
 
     def network(seed: int) -> Student:
         backbone = stage.network(seed)
         if start is not None:
             backbone.copy_from(start)
-        return Student(backbone, gap, seed)
+        return Student(backbone, gaps, seed)
 
     def borrowed(student: Student) -> list[tf.Variable]:
         return [] if start is None else [student.backbone.embedding.table]

@@ -40,9 +40,9 @@ class Teacher:
         return np.concatenate([self(batch) for batch in cache.batches(rows, _BATCH_ROWS)])
 
 
-def learn_teacher(problem: Problem, method: Predictor, share: float | None) -> Teacher:
-    """Adds trees to what the teacher's `method` has learned. Without a `share`, the validation rows choose one."""
-    fitter, networks, weight = problem.fitter, _as_networks(problem, method), tempered_weight(problem)
+def learn_teacher(problem: Problem, networks: Ensemble, share: float | None) -> Teacher:
+    """Adds trees to the teacher's `networks`. Without a `share`, the validation rows choose one."""
+    fitter, weight = problem.fitter, tempered_weight(problem)
     if share == 0 or fitter.chosen("tree share") == 0:
         return Teacher(networks)
     rows = problem.observed & (weight > 0)
@@ -72,7 +72,7 @@ def boost(
     fitter: Fitter, name: str, rows: np.ndarray, label: np.ndarray, weight: np.ndarray, monotone: Mapping[str, int]
 ) -> Forest:
     """Boosts trees on the training rows among `rows`, and stops by a tenth of them. A refit takes as many trees."""
-    data, count, started = fitter.data, fitter.epochs.get(name), time.perf_counter()
+    data, count, started = fitter.data, fitter.epochs.get(name + fitter.suffix), time.perf_counter()
     rows = sample(data, rows & data.training)
     length = {"max_iter": count, "early_stopping": False} if count else {"early_stopping": True}
     forest = fit_forest(data.features, rows, label, weight, seed=fitter.training.seed, monotone=monotone, **length)
@@ -99,7 +99,7 @@ def best_share(networks: np.ndarray, trees: np.ndarray, label: np.ndarray, weigh
     return float(_SHARES[np.argmin(losses)])
 
 
-def _as_networks(problem: Problem, method: Predictor) -> Ensemble:
+def as_networks(problem: Problem, method: Predictor) -> Ensemble:
     """Distances need an embedding, so a teacher without one is first distilled into the backbone."""
     if isinstance(method, Ensemble):
         return method

@@ -11,6 +11,7 @@ import tensorflow as tf
 
 from tfrec_debias.config import Config, DataConfig
 from tfrec_debias.data.cells.kinds import Kind
+from tfrec_debias.data.logs.arrivals import Arrivals, ages, without_young_negatives
 from tfrec_debias.data.logs.delays import describe_pending, mark_pending
 from tfrec_debias.data.logs.frontier import hash_features
 from tfrec_debias.data.logs.outcomes import Outcomes
@@ -48,14 +49,16 @@ class Labelled:
         notes: list[str] = []
         features, outcomes, groups = zip(*labelled_batches(training.config, training.reader, table, notes), strict=True)
         batches = [batch for part in features for batch in encoded_batches(training, part)]
-        return cls(training.config, batches, *_gather(training.config.data, outcomes, groups, notes), notes)
+        return cls(
+            training.config, batches, *_gather(training.config.data, outcomes, groups, notes, training.arrivals), notes
+        )
 
     def score(self, scorer: Scorer, in_region: Network) -> tuple[Scores, Report]:
         """Returns the scores and their metrics. `in_region` marks the region, unless the config has a rule for it."""
         scores = stack([scorer(batch) for batch in self.batches])
         groups = self._with_region(in_region)
-        target, evaluation, user = self.config.data.target, self.config.evaluation, groups.get("user")
-        return scores, report(target, evaluation, scores, self.outcomes, user=user, blocked=groups["blocked"])
+        data, evaluation, user = self.config.data, self.config.evaluation, groups.get("user")
+        return scores, report(data, evaluation, scores, self.outcomes, user=user, blocked=groups["blocked"])
 
     def selection(self, in_region: Network, observed: Network | None) -> Scores:
         """Returns each row's groups, and its propensity if there is a network for the logit of being `observed`."""
@@ -68,7 +71,14 @@ class Labelled:
         return self.groups | stack([{"blocked": in_region(batch)} for batch in self.batches])
 
 
-def evaluate(config: Config, scoring: Scoring, table: Any, notes: list[str], against: Sequence[str] = ()) -> Report:
+def evaluate(
+    config: Config,
+    scoring: Scoring,
+    table: Any,
+    notes: list[str],
+    against: Sequence[str] = (),
+    arrivals: Arrivals | None = None,
+) -> Report:
     """Scores a table and returns its metrics. `against` names other models' columns, bare or as `OUTPUT=COLUMN`."""
     target = config.data.target
     rivals = parse_rivals(target, scoring.graph.outputs, against)
@@ -79,14 +89,14 @@ def evaluate(config: Config, scoring: Scoring, table: Any, notes: list[str], aga
         outcomes.append(_without_learned_rows(labels, features, scoring.graph, counts))
         arrays.append(scoring.graph.score(features) | groups)
     notes += drift.notes("the table") + describe_counts(counts, "the table")
-    labels, scores = _gather(config.data, outcomes, arrays, notes)
+    labels, scores = _gather(config.data, outcomes, arrays, notes, arrivals)
     groups = {name: scores[name] for name in scores if name in ("user", "blocked") or name.startswith(CONFOUNDER)}
     user, blocked = groups.get("user"), groups.get("blocked")
     by_output, others = labelled_rows(target, labels, region_of(scores, blocked)), dict[str, Scores]()
     for rival in rivals:
         check_rival(rival, scores[_AGAINST + rival.column], by_output, labels.weight)
         others.setdefault(rival.output, {})[rival.column] = scores[_AGAINST + rival.column]
-    result = Evaluation(report(target, config.evaluation, scores, labels, user=user, blocked=blocked))
+    result = Evaluation(report(config.data, config.evaluation, scores, labels, user=user, blocked=blocked))
     try:
         estimates = result[DEBIASED] = estimate_model(config, labels, scores, groups, others.pop(target.output, {}))
     except NoLabelsError as error:
@@ -112,12 +122,22 @@ def _without_learned_rows(outcomes: Outcomes, features: pa.Table, graph: Any, co
 
 
 def _gather(
-    data: DataConfig, outcomes: Sequence[Outcomes], arrays: Sequence[Scores], notes: list[str]
+    data: DataConfig,
+    outcomes: Sequence[Outcomes],
+    arrays: Sequence[Scores],
+    notes: list[str],
+    arrivals: Arrivals | None,
 ) -> tuple[Outcomes, Scores]:
     """Joins the batches of a table. Only the whole of it shows which rows are too young to count."""
     labels, columns = Outcomes.concatenate(outcomes), stack(arrays)
     time = columns.pop("time", None)
-    if time is not None and (marked := mark_pending(labels, time, data)).labelled.any():
+    if arrivals and time is not None and not np.isnan(labels.delay).all():
+        arrived = arrivals(ages(labels, time))
+        rate = columns.get("cvr", labels.label.sum() / max(arrived[labels.observed].sum(), 1e-9))
+        labels = without_young_negatives(labels, arrived, np.minimum(rate, 0.99), 0)
+    elif arrivals:
+        notes.append(f"The table has no times in {data.conversion_time!r}, so its conversions are taken as final.")
+    elif time is not None and (marked := mark_pending(labels, time, data)).labelled.any():
         labels = marked
         if labels.pending.any():
             notes.append(describe_pending(labels, data))
@@ -147,7 +167,10 @@ def labelled_batches(
         return name if name and reader.can_compute(name, source.columns) else None
 
     # A test table, often from an experiment that showed everything, need not carry training's bookkeeping.
-    optional = {role: available(getattr(config.data, role)) for role in ("shown", "weight", "user", "explored")}
+    optional = {
+        role: available(getattr(config.data, role)) for role in ("shown", "weight", "user", "explored", "value")
+    }
+    optional["conversion_time"] = available(config.data.time) and available(config.data.conversion_time)
     optional["explore_probability"] = optional["explored"] and config.data.explore_probability
     data = config.data.model_copy(update={**optional, "propensity": None})
     blocked, time = data.rule and available(BLOCKED), data.conversion and available(data.time)

@@ -51,6 +51,10 @@ class Pairs:
     def has_errors(self) -> bool:
         return signatures.WITH_ERRORS in getattr(self.scoring.graph, "signatures", ())
 
+    @property
+    def has_value(self) -> bool:
+        return self.value is not None or "value" in self.scoring.graph.outputs
+
     def require_errors(self) -> None:
         if not self.has_errors:
             raise InputError("This model does not know its rules and their errors. Train it anew, with extradebias.")
@@ -79,7 +83,8 @@ class Pairs:
                 "outwards": scores.get("edge_side", zeros) * scores.get("edge_value", zeros),
             }
             terms |= {f"events{end}": trials * scores[output] for end, output in ends.items()}
-            terms |= {f"revenue{end}": terms[f"events{end}"] * _amounts(rows, self.value) for end in ends}
+            value = scores.get("value", 1) if self.value is None else _amounts(rows, self.value)
+            terms |= {f"revenue{end}": terms[f"events{end}"] * value for end in ends}
             terms |= error_sums(scores, terms["events"]) if self.has_errors else {}
             keys = {
                 "group": rows.get(self.by, Kind.CATEGORY).to_numpy(zero_copy_only=False) if self.by else zeros,

@@ -39,7 +39,7 @@ def whatif(
 def _check(pairs: Pairs, break_even: float | None) -> bool:
     """Whether a decision is asked for."""
     has_value, has_cost = pairs.value is not None, pairs.cost is not None
-    if has_cost and not has_value:
+    if has_cost and not pairs.has_value:
         raise InputError("A cost needs the value of a conversion beside it. Without one, give the break-even rate.")
     if has_value and not (pairs.impressions or has_cost):
         raise InputError("Revenue needs a column of expected impressions as well as one of value.")
@@ -74,6 +74,6 @@ def _columns(pairs: Pairs, totals: pd.DataFrame) -> pd.DataFrame:
     if pairs.impressions or pairs.cost is not None:
         columns |= {"impressions": "impressions"} | ({"clicks": "trials"} if target.needs_click else {})
         columns |= {f"{'clicks' if target.is_click else 'conversions'}{end}": f"events{end}" for end in _ENDS}
-    columns |= {f"revenue{end}": f"revenue{end}" for end in _ENDS if pairs.value is not None}
+        columns |= {f"revenue{end}": f"revenue{end}" for end in _ENDS if pairs.has_value}
     columns |= {"cost": "cost"} if pairs.cost is not None else {}
     return result.assign(**{name: totals[source] for name, source in columns.items()})

@@ -28,7 +28,7 @@ from tfrec_debias.workflows.evaluating.labelled import evaluate, labelled_batche
 from tfrec_debias.workflows.scoring.tables import Scoring
 from tfrec_debias.workflows.training.migrations import migrated_records
 from tfrec_debias.workflows.training.reporting import chart_numbers, describe_run, hyperparameters, key_figures
-from tfrec_debias.workflows.training.training_run import Trained, TrainingRun, check_installed
+from tfrec_debias.workflows.training.training_run import Trained, TrainingRun, check_suitable
 from tfrec_debias.workflows.training.warm_start import can_be_continued, read_history
 
 _SAMPLE_ROWS = 64
@@ -45,7 +45,7 @@ def train(
     callbacks: Sequence[keras.callbacks.Callback] = (),
 ) -> Graph | None:
     """Returns the exported graph, which the export's check has already loaded, if this process made one."""
-    check_installed(config.method)
+    check_suitable(config.method, config.data)
     _check_callbacks(callbacks)
     cluster, graph = open_cluster(config.training.distribute), None
     settings, earlier = identity.describe(config), None
@@ -109,7 +109,11 @@ def save_run(training: TrainingRun, trained: Trained, run: Path) -> Graph:
             Scoring.for_config(config, table.reader, graph, table.encoder.statistics.profiles()),
             [*metrics["notes"]],
         )
-        metrics = {**metrics, "test": evaluate(config, scoring, config.data.test, notes), "notes": notes}
+        metrics = {
+            **metrics,
+            "test": evaluate(config, scoring, config.data.test, notes, (), table.arrivals),
+            "notes": notes,
+        }
     metrics = metrics | {"setup": describe_run(config, table)}
     metrics["charts"] = chart_numbers(table, trained.scorer, trained.held_out)
     (run / run_folder.REPORT).write_text(render_run(metrics), "utf-8")
@@ -123,7 +127,10 @@ def save_run(training: TrainingRun, trained: Trained, run: Path) -> Graph:
 
 
 def export_model(table: EncodedTable, trained: Trained, path: Path) -> Graph:
-    config, metrics = trained.config, {name: trained.metrics[name] for name in ("validation", "baseline")}
+    config, metrics = (
+        trained.config,
+        {name: trained.metrics[name] for name in ("validation", "baseline", "arrivals") if name in trained.metrics},
+    )
     kinds, profiles = table.reader.expression_kinds, table.encoder.statistics.profiles()
     manifest = Manifest.describing(config, kinds, profiles, {"tensorflow": tf.__version__}, metrics)
     rows = pa.table(next(table.log.batches()).slice(0, _SAMPLE_ROWS)).select(

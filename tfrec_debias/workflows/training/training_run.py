@@ -6,8 +6,8 @@ from typing import Any, Self
 
 import numpy as np
 
-from tfrec_debias.config import Config, MethodConfig
-from tfrec_debias.config.methods import needs_catboost
+from tfrec_debias.config import Config, DataConfig, MethodConfig
+from tfrec_debias.config.methods import needs_catboost, takes_several_conversions
 from tfrec_debias.data.logs.frontier import hash_features
 from tfrec_debias.data.tables.inputs import feature_kinds, read_features
 from tfrec_debias.errors import UnsuitableMethodError
@@ -19,6 +19,7 @@ from tfrec_debias.features.table import EncodedTable
 from tfrec_debias.framework.model_cache import ModelCache
 from tfrec_debias.framework.problem import Problem
 from tfrec_debias.methods.registry import run_method
+from tfrec_debias.methods.value import learn_value
 from tfrec_debias.propensity.overlap import for_tensorboard, summarize_overlap
 from tfrec_debias.propensity.propensities import Propensities, estimate_propensities
 from tfrec_debias.serving.scorer import Predictor, Scorer
@@ -33,7 +34,12 @@ from tfrec_debias.workflows.training.leaks import StrongestFeature, cautions, ch
 from tfrec_debias.workflows.training.reporting import HeldOut
 
 
-def check_installed(method: MethodConfig) -> None:
+def check_suitable(method: MethodConfig, data: DataConfig) -> None:
+    if len(data.conversions) > 1 and not takes_several_conversions(method):
+        raise UnsuitableMethodError(
+            f"{method.name} learns one conversion. For several, use naive, ips or snips, alone or as the teacher of "
+            "extradebias."
+        )
     if needs_catboost(method) and not find_spec("catboost"):
         raise UnsuitableMethodError(f'{method.name} needs CatBoost. In your clone, run: pip install ".[stacking]"')
 
@@ -74,23 +80,27 @@ class TrainingRun:
 
         `scope` prefixes the names of its TensorBoard runs.
         """
-        check_installed(method)
+        check_suitable(method, self.table.config.data)
         config = self.table.config.replace(method=method, backbone=self.table.config.backbone)
         percentile, target = getattr(method, "percentile", None), config.data.target
         propensities = self.propensities(percentile)
         self.monitor.say(f"Training {method.name}")
         self._models.begin_method()
-        problem = Problem(self._fitter(scope), propensities, ~self.data.outcomes.pending, self._models)
+        pending = self.data.outcomes.of_conversion(len(config.data.targets) - 1, config.data).pending
+        problem = Problem(self._fitter(scope), propensities, ~pending, self._models)
         predictor = problem.learn(method)
-        platt = _fit_platt(problem, predictor) if config.training.calibrate else None
+        platts = {each.fitter.suffix: _fit_platt(each, predictor) for each in problem.by_conversion}
+        platt, first = platts.pop(""), problem.by_conversion[0]
         scorer = Scorer(target, predictor, propensities.in_region, None, platt, propensities.ranges.logged.clip)
+        scorer = replace(scorer, further=platts, value=learn_value(first) if config.data.value else None)
         validation, held_out = self._validate(problem, scorer)
         outcomes, strongest = self.data.outcomes.take(held_out.rows), self._strongest_feature
-        baseline = measure_baseline(outcomes.label, held_out.rate, outcomes.weight, held_out.inverse, problem.mean_rate)
+        baseline = measure_baseline(outcomes.label, held_out.rate, outcomes.weight, held_out.inverse, first.mean_rate)
         baseline["predictable"] = bool(strongest and strongest.is_beyond_chance)
         if config.training.refit:
             problem = replace(problem, fitter=problem.fitter.for_refit())
             predictor = problem.learn(method)
+            scorer = replace(scorer, value=scorer.value and learn_value(problem.by_conversion[0]))
         metrics = {
             "task": target.task,
             "method": method.name,
@@ -102,6 +112,7 @@ class TrainingRun:
             "epochs": problem.fitter.epochs,
             "curves": problem.fitter.curves,
             **predictor.diagnostics,
+            **({"arrivals": self.table.arrivals._asdict()} if self.table.arrivals else {}),
             **({"platt": platt} if platt else {}),
             **({"screened_crosses": self.table.screening} if config.features.screened_crosses else {}),
             "cautions": cautions(self.table, strongest, validation[target.output][target.observed_rows]["auc"]),
@@ -147,21 +158,32 @@ class TrainingRun:
         return Fitter(self.data, config.training, config.backbone, self.monitor, self._checkpoints, scope)
 
     def _validate(self, problem: Problem, scorer: Scorer) -> tuple[Report, HeldOut]:
-        data, target = self.data, scorer.target
+        data, target, columns = self.data, scorer.target, self.table.config.data
         rows = np.flatnonzero(data.held_out & problem.observed)
         predicted = stack([scorer(batch) for batch in data.features.batches(rows)])
-        scores = {name: column for name, column in predicted.items() if name in (target.output, "extrapolated")}
-        outcomes = data.outcomes.take(rows)
+        judged = ("value", "extrapolated", *(each.output for each in columns.targets))
+        scores, outcomes = (
+            {name: column for name, column in predicted.items() if name in judged},
+            data.outcomes.take(rows),
+        )
         user, blocked = (None if column is None else column[rows] for column in (data.user, data.blocked))
-        result = report(target, self.table.config.evaluation, scores, outcomes, user=user, blocked=blocked)
+        result = report(columns, self.table.config.evaluation, scores, outcomes, user=user, blocked=blocked)
         # Methods that share a run are validated under the same weights, whatever region each has chosen.
         inverse = (self.propensities() if None in self._propensities else problem.propensities).inverse[rows]
-        weighted = summarize(outcomes.label, scores[target.output], sample_weight=outcomes.weight * inverse)
-        result[target.output][f"{target.observed_rows}_propensity_weighted"] = weighted
-        return result, HeldOut(problem.propensities, rows, scores[target.output], inverse)
+        for index, each in enumerate(columns.targets):
+            own = outcomes.of_conversion(index, columns)
+            label, rate, weight = (x[own.labelled] for x in (own.label, scores[each.output], own.weight * inverse))
+            result[each.output][f"{each.observed_rows}_propensity_weighted"] = summarize(
+                label, rate, sample_weight=weight
+            )
+        final = outcomes.labelled
+        return result, HeldOut(problem.propensities, rows[final], scores[target.output][final], inverse[final])
 
 
-def _fit_platt(problem: Problem, predictor: Predictor) -> tuple[float, float]:
+def _fit_platt(problem: Problem, predictor: Predictor) -> tuple[float, float] | None:
+    if not problem.fitter.training.calibrate:
+        return None
     rows = np.flatnonzero(problem.data.held_out & problem.observed)
     weight = unit_mean(problem.validator.weight, rows)[rows]
-    return fit_platt(problem.label[rows], problem.data.scores(predictor.rate, rows), sample_weight=weight)
+    logits = problem.data.scores(predictor, rows)[f"rate{problem.fitter.suffix}"]
+    return fit_platt(problem.label[rows], logits, sample_weight=weight)

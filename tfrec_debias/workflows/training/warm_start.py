@@ -11,7 +11,7 @@ from tfrec_debias.training.checkpoints import require_all_stages
 
 _SHAPE_THE_WEIGHTS = (
     *("features.", "backbone.", "method.", "training.optimizer", "training.propensity_model"),
-    *(f"data.{key}" for key in ("derive", "user", "item", "time_zone", "shown", "click")),
+    *(f"data.{key}" for key in ("derive", "user", "item", "time_zone", "shown", "click", "value", "conversion_time")),
 )
 _BY_WHOLE_NAME = ("data.conversion", "data.time")  # as prefixes they would take in conversion_window and time_format
 _MAY_CHANGE = (
