@@ -87,8 +87,8 @@ def on_cut(cut: Cut) -> dict[str, Any]:
     blocked = split.table[split.blocked].assign(click=1, band=cut.bands(split.table[split.blocked]).astype(str))
     label, truth, rows = blocked["label"].to_numpy(), blocked.groupby("band")["label"].mean(), []
     for draw in range(DRAWS):
-        order = np.random.default_rng(draw).permutation(len(blocked))
-        unseen = order[max(LABELS) :]
+        order = np.random.default_rng(draw).integers(len(blocked), size=max(LABELS))
+        unseen = np.setdiff1d(np.arange(len(blocked)), order)
         for count in LABELS if draw else (0, *LABELS):
             corrected = model.after(blocked.iloc[order[:count]], np.ones(count), blocked) if count else model
             bands, rates = intervals(corrected, blocked), corrected.rates(blocked)
