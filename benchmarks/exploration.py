@@ -11,13 +11,15 @@ explored rows. The tables are read from $TFREC_DEBIAS_DATA.
 
 import argparse
 import os
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 from unittest.mock import patch
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
 from edge_cuts import CUTS, Cut
 from edges import Trial, features, kept, oracle_rates, split_table
 from sklearn.metrics import roc_auc_score
@@ -44,9 +46,39 @@ def start(config: td.Config) -> TrainingRun:
     return TrainingRun.start(encode_config(config), Monitor(verbose=False))
 
 
+def remembering(function: Callable[[Any], Any], key: Callable[[Any], Any]) -> Callable[[Any], Any]:
+    """Each draw scores the same blocked rows again, with the same networks."""
+    results = {}
+
+    def call(rows: Any) -> Any:
+        if (found := key(rows)) not in results:
+            results[found] = function(rows)
+        return results[found]
+
+    return call
+
+
 def rehearse(config: td.Config) -> Rehearsal:
     run = start(config)
-    return Rehearsal(run.table, run.train(config.method).scorer)
+    plain = Rehearsal(run.table, run.train(config.method).scorer)
+
+    def of_features(features: Any) -> int:
+        return hash(np.asarray(features["ids"]).tobytes() + np.asarray(features["dense"]).tobytes())
+
+    def of_table(table: pa.Table) -> int:
+        return hash(
+            (len(table), *(bytes(part) for column in table.columns for part in column.chunk(0).buffers() if part))
+        )
+
+    class Remembering(Rehearsal):
+        encoded = staticmethod(remembering(plain.encoded, of_table))
+
+    networks = {name: getattr(plain.model, name) for name in ("student", "clicks", "propensity")}
+    networks = {name: remembering(network, of_features) for name, network in networks.items() if network}
+    return Remembering(
+        run.table,
+        replace(plain.scorer, predictor=replace(plain.model, **networks), observed=networks.get("propensity")),
+    )
 
 
 def intervals(model: Rehearsal, blocked: pd.DataFrame) -> pd.DataFrame:
@@ -160,7 +192,7 @@ def coat() -> Iterator[Row]:
         for seed in range(2):
             model = rehearse(ratings.config(side_features=side_features, seed=seed, test=None))
             for draw in range(DRAWS // 2):
-                random = ratings.test.sample(frac=1, random_state=[seed, draw])
+                random = ratings.test.sample(frac=1, random_state=DRAWS * seed + draw)
                 shown, test = random[: len(random) // 20], random[len(random) // 10 :]
                 label, user = test["liked"].to_numpy(), test["user_id"].to_numpy()
                 for has_slice in (False, True):

@@ -63,6 +63,27 @@ def test_a_few_stray_clicks_do_not_hide_a_rule(rows):
     assert [describe(rule, table.encoder) for rule in propose_rules(table.cache, event, range(3))] == ["km > 8.0"]
 
 
+@pytest.mark.parametrize("leak", [0.01, 0.05])
+@pytest.mark.parametrize("blocked", ["km > 7", "city == 'f'", "age < 35 and kind == 'wine'", "km > 8 or city == 'f'"])
+def test_a_thin_region_is_found(rows, blocked, leak):
+    frame, table = rows
+    truth = frame.eval(blocked).to_numpy()
+    event = frame["c"].to_numpy() & (~truth | (np.random.default_rng(1).random(ROWS) < leak))
+    rules = propose_rules(table.cache, event, range(3), thin=True)
+    found = matches(rules, table.cache.take(np.arange(ROWS)), table.cache.layout)
+    assert len(rules) == 1 + blocked.count(" or ")
+    assert (found != truth).sum() <= 0.02 * truth.sum()
+
+
+def test_rates_that_fade_or_spread_widely_make_no_thin_region(rows):
+    frame, table = rows
+    draws = np.random.default_rng(2).random(ROWS)
+    by_city = frame["city"].map(dict(zip("abcdef", [0.9, 0.5, 0.15, 0.08, 0.06, 0.02], strict=True)))
+    for rate in (expit(2 - 0.7 * frame["km"]), by_city):
+        event = draws < rate.to_numpy()
+        assert propose_rules(table.cache, event, range(3), thin=True) == propose_rules(table.cache, event, range(3))
+
+
 def test_a_box_is_confirmed_only_if_clicks_were_expected_from_many_users():
     inside, event, users = np.arange(2_000) < 500, np.arange(2_000) > 1_900, np.arange(2_000)
     assert confirm(inside, event, np.full(2_000, 0.1), users)

@@ -1,7 +1,7 @@
 """A model of how long a conversion takes to arrive, which depends on the features (after Chapelle, KDD 2014).
 
-The delay is a mixture of exponentials, stretched by exp(w . x). It is fitted to the conversions that have arrived,
-given that each had to arrive within its click's age. So a trend in the conversion rate cannot pass for a delay.
+The delay is a mixture of Weibull distributions, stretched by exp(w . x). It is fitted to the conversions that have
+arrived, given that each had to within its click's age. So a trend in the conversion rate cannot pass for a delay.
 """
 
 from dataclasses import dataclass, replace
@@ -21,45 +21,54 @@ from tfrec_debias.features.effects import Effects, strongest_numbers
 from tfrec_debias.features.kept_rows import KeptRows, most_kept
 
 _PARTS, _FEWEST_CONVERSIONS, _RATE_ROWS, _BATCH_ROWS = 3, 30, 100_000, 65_536
-_ID_ERROR, _NUMBER_ERROR, _SHAPE_ERROR = 0.07, 0.3, 2.0  # of the Gaussian priors, in the logarithm of a delay
+# The Gaussian priors, on logarithms: of an effect on the delay, and of a part's share, scale and shape.
+_ID_ERROR, _NUMBER_ERROR, _MIXTURE_ERRORS = 0.07, 0.3, (2.0, 2.0, 0.25)
 _LEAST_ARRIVED = 0.5  # by the oldest click's age; with less, the conversion rate would be mostly a guess
 
 
 @dataclass(frozen=True)
 class Delays:
-    """Each part of the mixture has a share, and a mean in seconds."""
+    """Each part of the mixture has a share, a scale in seconds, and a shape, which is 1 for an exponential."""
 
     shares: np.ndarray
-    means: np.ndarray
+    scales: np.ndarray
+    shapes: np.ndarray
     weights: np.ndarray
 
     @classmethod
     def fit(cls, columns: sparse.csr_array, errors: np.ndarray, delay: np.ndarray, age: np.ndarray) -> Self:
         """`errors` are the prior's for the columns. A delay stands for all up to the next that the log could show."""
-        step = _resolution(delay)
-        start = np.r_[np.zeros(_PARTS), np.log(np.quantile(delay + step / 2, [0.2, 0.6, 0.8])), np.zeros(len(errors))]
-        errors = np.r_[np.full(2 * _PARTS, _SHAPE_ERROR), errors]
+        step, cuts = _resolution(delay), np.arange(1, 4) * _PARTS
+        log_times = np.log([delay + 1e-3 * step, delay + step, age + step])[:, :, None]
+        start = np.zeros(cuts[-1] + len(errors))
+        start[_PARTS : 2 * _PARTS] = np.log(np.quantile(delay + step / 2, [0.2, 0.6, 0.8]))
+        errors = np.r_[np.repeat(_MIXTURE_ERRORS, _PARTS), errors]
 
         def loss(values: np.ndarray) -> tuple[float, np.ndarray]:
-            scores, log_means, weights = np.split(start + values * errors, [_PARTS, 2 * _PARTS])
-            rate = np.exp(-(log_means + (columns @ weights)[:, None]).clip(-20, 40))
-            waited, (last, of_last), (ever, of_ever) = (
-                rate * delay[:, None],
-                *map(_within, (rate * step, rate * (age[:, None] + step))),
-            )
-            seen, possible = scores + last - waited, scores + ever
+            scores, log_scales, log_shapes, weights = np.split(start + values * errors, cuts)
+            shapes = np.exp(log_shapes)
+            logs = shapes * (log_times - log_scales - (columns @ weights)[:, None])
+            hazards = np.exp(logs.clip(-300, 300))  # added up to the delay, to the step after it, and to the age
+            last, ever = hazards[1] - hazards[0] + 1e-300, hazards[2]
+            seen, possible = scores - hazards[0] + np.log(-np.expm1(-last)), scores + np.log(-np.expm1(-ever))
             of_seen, of_possible = softmax(seen, 1), softmax(possible, 1)
-            by_mean = of_seen * (of_last - waited) - of_possible * of_ever
-            gradient = np.r_[(of_possible - of_seen).sum(0), by_mean.sum(0), by_mean.sum(1) @ columns]
+            by_last, by_ever = (1 / np.expm1(np.minimum(each, 500)) for each in (last, ever))
+            by_log = hazards * [of_seen * (1 + by_last), -of_seen * by_last, of_possible * by_ever]
+            by_scale = -shapes * by_log.sum(0)
+            parts = (of_possible - of_seen).sum(0), by_scale.sum(0), (by_log * logs).sum((0, 1))
             total = (logsumexp(possible, 1) - logsumexp(seen, 1)).sum() + values @ values / 2
-            return total, gradient * errors + values
+            return total, np.r_[*parts, by_scale.sum(1) @ columns] * errors + values
 
-        best = start + minimize(loss, np.zeros(len(start)), jac=True, method="L-BFGS-B").x * errors
-        return cls(softmax(best[:_PARTS]), np.exp(best[_PARTS : 2 * _PARTS]), best[2 * _PARTS :])
+        # A shape below 1 would add a tail that the log is too short to show. The mixture covers such delays.
+        bounds = [(0, 10) if cuts[1] <= place < cuts[2] else (-10, 10) for place in range(len(start))]
+        best = minimize(loss, np.zeros(len(start)), jac=True, method="L-BFGS-B", bounds=bounds).x
+        scores, log_scales, log_shapes, weights = np.split(start + best * errors, cuts)
+        return cls(softmax(scores), np.exp(log_scales), np.exp(log_shapes), weights)
 
     def arrived(self, columns: sparse.csr_array, age: np.ndarray | float) -> np.ndarray:
         """The chance that each row's conversion, if it has one, arrives within that many seconds."""
-        return -np.expm1(-(age * np.exp(-(columns @ self.weights)))[:, None] / self.means) @ self.shares
+        waited = (age * np.exp(-(columns @ self.weights)))[:, None] / self.scales
+        return -np.expm1(-(waited**self.shapes)) @ self.shares
 
 
 def with_delays(
@@ -128,8 +137,3 @@ def _rough_rates(log: Log, cache: Cache, arrived: np.ndarray) -> np.ndarray:
 def _resolution(delay: np.ndarray) -> float:
     """In seconds: a day if the times are dates."""
     return float(np.clip(np.gcd.reduce(delay.astype(np.int64)), 1, 86_400))
-
-
-def _within(x: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """The logarithm of 1 - exp(-x), and its derivative by the logarithm of x."""
-    return np.log(-np.expm1(-x)), x / np.expm1(np.minimum(x, 500))

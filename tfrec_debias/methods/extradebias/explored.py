@@ -11,6 +11,7 @@ from tfrec_debias.features.cache import Arrays, spread_evenly
 from tfrec_debias.features.kept_rows import KeptRows, most_kept
 from tfrec_debias.features.layout import Layout
 from tfrec_debias.framework.problem import Problem
+from tfrec_debias.propensity.region import rows_matching
 
 _POPULATION_ROWS = 5_000
 _ROWS_FOR_A_LEVEL = 10
@@ -34,7 +35,7 @@ class Explored:
 
 
 def rows_to_set_aside(problem: Problem, options: ExtraDebiasConfig) -> np.ndarray:
-    """The explored rows, and any others that were shown in the region all the same.
+    """The explored rows, and any others that were shown behind a rule all the same.
 
     There may be more than a regression can use, and then the networks learn from the rest. They learn from all if a
     feature is `monotone`, since a correction could turn its effect.
@@ -42,7 +43,9 @@ def rows_to_set_aside(problem: Problem, options: ExtraDebiasConfig) -> np.ndarra
     data, known, outcomes = problem.data, problem.propensities, problem.data.outcomes
     # A percentile takes in ordinary rows. And behind a rule, a click log shows only the rows that were clicked.
     is_fair = not (options.percentile or (data.target.is_click and data.blocked is not None and not data.logs_shown))
-    rows = known.area & (outcomes.explored | (is_fair & (outcomes.shown if data.logs_shown else outcomes.observed)))
+    # Where a network draws the edge, the rows that slip through lie next to it, and speak for no others.
+    leaked = is_fair & rows_matching(known.rules, data) & (outcomes.shown if data.logs_shown else outcomes.observed)
+    rows = known.area & (outcomes.explored | leaked)
     if (elsewhere := outcomes.explored & ~known.area).any():
         samples = (data.features.take(spread_evenly(each, _POPULATION_ROWS)) for each in (elsewhere, known.clickable))
         rows |= elsewhere & spans(next(samples), next(samples), data.encoder.layout)

@@ -69,7 +69,7 @@ class Extrapolator(Predictor):
         rate, (widening, outside) = logits["rate"], self.widening(features)
         outputs = {"outside": outside} | ({"observed": self.clicks(features)} if self.clicks else {})
         error, level_error = self.backtests.error(features), self.level_error
-        if self.corrections.has_labels or self.click_corrections.has_labels:
+        if self._is_corrected:
             placed = self._placed(features, rate)
             rate += self.corrections.shift(placed)
             if self.click_corrections.has_labels:
@@ -91,7 +91,7 @@ class Extrapolator(Predictor):
 
         A rule's errors have a column for each independent cause.
         """
-        placed = self._placed(features, self._uncorrected(features)["rate"])
+        placed = self._placed(features, self._uncorrected(features)["rate"] if self._is_corrected else None)
         # A backtest speaks for rows as far out as those that were logged, and for no others.
         past_the_log = self._past_the_log(features)[:, None] / Z_90
         return self.backtests.whereabouts(features) | {
@@ -126,11 +126,16 @@ class Extrapolator(Predictor):
         logits = {name: of_student[name + self.suffix] for name in ("rate", "below", "above")}
         return logits | {"rate": self.level.slope * logits["rate"] + self.level.shift + self.trend(features)}
 
-    def _placed(self, features: Mapping[str, Any], rate: tf.Tensor) -> Placed:
+    def _placed(self, features: Mapping[str, Any], rate: tf.Tensor | None) -> Placed:
+        """Without explored rows the logits do not matter, and None spares tracing the networks."""
         part = self.backtests.part(features, self.in_region(features) | self.widening(features)[1])
-        propensity = self.clicks or self.propensity
-        other = propensity(features) if propensity else tf.zeros_like(rate)
-        return Placed(features["ids"], features["dense"], part, self.backtests.depth(features), rate, other)
+        depth, propensity = self.backtests.depth(features), self.clicks or self.propensity
+        other = propensity(features) if propensity and rate is not None else tf.zeros_like(depth)
+        return Placed(features["ids"], features["dense"], part, depth, other if rate is None else rate, other)
+
+    @property
+    def _is_corrected(self) -> bool:
+        return self.corrections.has_labels or self.click_corrections.has_labels
 
     def _level_error(self, placed: Placed) -> tf.Tensor:
         """Where there are explored labels, their correction takes over most of it."""

@@ -46,13 +46,16 @@ class Rehearsal:
         return self
 
     def score(self, table: pa.Table) -> Scores:
-        features = tf.nest.map_structure(tf.constant, stack(list(encoded_batches(self.table, table))))
+        features = tf.nest.map_structure(tf.constant, self.encoded(table))
         return {
             name: each.numpy() for name, each in (self.scorer(features) | self.model.shared_errors(features)).items()
         }
 
     def rates(self, frame: pd.DataFrame) -> np.ndarray:
-        return self.scorer(tf.nest.map_structure(tf.constant, self._encoded(frame)))[self.scorer.target.output].numpy()
+        return self.scorer(tf.nest.map_structure(tf.constant, self._read(frame)))[self.scorer.target.output].numpy()
+
+    def encoded(self, table: pa.Table) -> Arrays:
+        return stack(list(encoded_batches(self.table, table)))
 
     def pairs(self, by: str | None = None, impressions: Amount = None) -> Pairs:
         config = self.table.config
@@ -60,17 +63,16 @@ class Rehearsal:
 
     def after(self, shown: pd.DataFrame, chance: np.ndarray, blocked: pd.DataFrame) -> Self:
         """The model once the rows `shown`, with their labels, have been drawn from the `blocked` pairs by `chance`."""
-        data, features = self.table.config.data, self._encoded(shown)
+        data, features = self.table.config.data, self._read(shown)
         observed = shown[data.click].to_numpy(bool) if data.target.needs_click else np.ones(len(shown), bool)
         columns = features["ids"], features["dense"], shown[data.target.column].to_numpy(bool), 1 / chance
         labelled = Explored(*(each[observed] for each in columns))
         clicks = replace(Explored(*columns), label=observed)
         if not self.model.backtests.models_clicks:
             clicks = Explored(*(each[:0] for each in columns))
-        population = self._encoded(blocked[:: len(blocked) // _POPULATION_ROWS + 1])
+        population = self._read(blocked[:: len(blocked) // _POPULATION_ROWS + 1])
         return replace(self, scorer=replace(self.scorer, predictor=self.model.corrected(labelled, clicks, population)))
 
-    def _encoded(self, frame: pd.DataFrame) -> Arrays:
+    def _read(self, frame: pd.DataFrame) -> Arrays:
         reader, kinds = self.table.reader, feature_kinds(self.table.config.features, self.table.config.data.time)
-        parts = (read_features(rows, kinds) for rows in reader.scan(reader.open(frame), kinds))
-        return stack([batch for part in parts for batch in encoded_batches(self.table, part)])
+        return stack([self.encoded(read_features(rows, kinds)) for rows in reader.scan(reader.open(frame), kinds)])
