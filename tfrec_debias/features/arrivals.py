@@ -57,11 +57,12 @@ class Delays:
             by_scale = -shapes * by_log.sum(0)
             parts = (of_possible - of_seen).sum(0), by_scale.sum(0), (by_log * logs).sum((0, 1))
             total = (logsumexp(possible, 1) - logsumexp(seen, 1)).sum() + values @ values / 2
-            return total, np.r_[*parts, by_scale.sum(1) @ columns] * errors + values
+            # As means, or the first step would be as long as the rows are many.
+            return total / len(delay), (np.r_[*parts, by_scale.sum(1) @ columns] * errors + values) / len(delay)
 
         # A shape below 1 would add a tail that the log is too short to show. The mixture covers such delays.
         bounds = [(0, 10) if cuts[1] <= place < cuts[2] else (-10, 10) for place in range(len(start))]
-        best = minimize(loss, np.zeros(len(start)), jac=True, method="L-BFGS-B", bounds=bounds).x
+        best = minimize(loss, np.zeros(len(start)), jac=True, method="L-BFGS-B", bounds=bounds, tol=1e-9).x
         scores, log_scales, log_shapes, weights = np.split(start + best * errors, cuts)
         return cls(softmax(scores), np.exp(log_scales), np.exp(log_shapes), weights)
 

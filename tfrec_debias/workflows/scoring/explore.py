@@ -21,6 +21,7 @@ from tfrec_debias.workflows.scoring.pairs import SLICES, Pairs, add_up, in_order
 from tfrec_debias.workflows.scoring.tables import Scores
 
 _BANDS = ("near", "middle", "far")
+_OF_A_BAND = 0.5  # of its variance: a trend may turn, so a plan must not learn one band from the others alone
 
 
 @dataclass(frozen=True)
@@ -116,10 +117,14 @@ class _Groups:
         self._now, self._lasting, _ = np.transpose(errors)
         # Each rule has causes of its own, and all share the level's.
         rule = pd.factorize(strata.index.get_level_values("rule"))[0]
-        own = np.eye(rule.max() + 1)[rule][:, :, None] * strata.filter(like="rule_error").to_numpy()[:, None]
+        band = rule * len(_BANDS) + strata.index.get_level_values("slice")
+        of_rule = strata.filter(like="rule_error").to_numpy()
+        shared = (np.eye(rule.max() + 1)[rule][:, :, None] * of_rule[:, None]).reshape(len(rule), -1)
+        alone = np.eye(band.max() + 1)[band] * np.linalg.norm(of_rule, axis=1)[:, None]
+        own = np.hstack([np.sqrt(1 - _OF_A_BAND) * shared, np.sqrt(_OF_A_BAND) * alone])
         events = strata["events"].to_numpy() + 1e-300
         level = np.sqrt(np.maximum((strata["level_error"].to_numpy() / events) ** 2 - LEAST_ERROR**2, 1e-6))
-        sums = np.column_stack([own.reshape(len(rule), -1), level * events])
+        sums = np.column_stack([own, level * events])
         self.stratum_errors = sums / events[:, None]
         self.errors = pd.DataFrame(sums).groupby(self.of_stratum).sum().to_numpy()
         self.errors = self.errors / np.bincount(self.of_stratum, events)[:, None]
