@@ -30,6 +30,7 @@ class History:
     frontier: Frontier | None
     waiting_until: int | None  # the time of the run's latest row, if some were too young
     unobserved_rate: float
+    conversions: list[np.ndarray]  # the rows that the model of their delay rests on
     tallies_have_scale: bool = False  # format 1 added up the weights as the table had them
 
     def check_sequel(self, log: Log) -> list[str]:
@@ -64,7 +65,10 @@ class History:
         }
         others = {name: getattr(self, name) for name in ("kinds", "expression_kinds", *_PLAIN)}
         write_text(folder / _FEATURES, json.dumps(statistics | others))
-        write_arrays(folder / _LAST_ROWS, {"hashes": [self.frontier.rows] if self.frontier else []})
+        write_arrays(
+            folder / _LAST_ROWS,
+            {"hashes": [self.frontier.rows] if self.frontier else [], "conversions": self.conversions},
+        )
         write_arrays(
             folder / _TALLIES, {"keys": [keys for keys, _ in self.tallies], "counts": [c for _, c in self.tallies]}
         )
@@ -81,6 +85,7 @@ class History:
             frontier = Frontier(stored["until"], rows)
         return cls(
             frontier=frontier,
+            conversions=[] if is_format_1 else read_arrays(folder / _LAST_ROWS).get("conversions", []),
             tallies_have_scale=is_format_1,
             served=Statistics.from_json(stored["served"]),
             confounders=stored["confounders"] and Statistics.from_json(stored["confounders"]),

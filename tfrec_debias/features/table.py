@@ -14,6 +14,7 @@ from tfrec_debias._threads import in_threads
 from tfrec_debias.config import Config, FeaturesConfig
 from tfrec_debias.config.keywords import to_config
 from tfrec_debias.config.settings import Settings
+from tfrec_debias.data.logs.arrivals import Arrivals
 from tfrec_debias.data.logs.delays import end_of
 from tfrec_debias.data.logs.launches import without_rows_before_launch
 from tfrec_debias.data.logs.loading import read_log
@@ -22,6 +23,7 @@ from tfrec_debias.data.logs.thinning import thin
 from tfrec_debias.data.tables.inputs import feature_kinds
 from tfrec_debias.data.tables.reader import Reader, notation_of
 from tfrec_debias.errors import InputError
+from tfrec_debias.features.arrivals import with_delays
 from tfrec_debias.features.cache import Cache
 from tfrec_debias.features.columns import Columns, fit_statistics
 from tfrec_debias.features.encoder import Encoder
@@ -47,6 +49,7 @@ class EncodedTable:
     screening: list[Screened]  # the ranking of crosses, if the config asks for one
     history: History
     origins: np.ndarray | None  # in a warm start: for each row of the cache's table, the earlier run's row
+    arrivals: Arrivals | None  # how soon conversions come, if the log says when they did
     _folder: TemporaryDirectory[str] = field(repr=False)
 
     def dataset(
@@ -111,6 +114,11 @@ def _encode(config: Config, folder: TemporaryDirectory[str], earlier: History | 
     encoder, tallies = _with_target_encodings(encoder, log, config, cache, tallies)
 
     is_waiting = log.outcomes.pending.any()
+    conversions, arrivals = [], None
+    if config.data.conversion_time:
+        served, stored = cache.restricted(encoder.layout), earlier.conversions if earlier else []
+        log, kept, arrivals = with_delays(log, served, config.training.seed, stored, origins)
+        conversions = kept.stored
     history = History(
         served=encoder.for_warm_start(),
         confounders=confounders.statistics if confounders else None,
@@ -120,8 +128,9 @@ def _encode(config: Config, folder: TemporaryDirectory[str], earlier: History | 
         frontier=log.frontier,
         waiting_until=end_of(log.time[~log.candidate]) if log.time is not None and is_waiting else None,
         unobserved_rate=log.unobserved_rate,
+        conversions=conversions,
     )
-    return EncodedTable(config, reader, log, encoder, cache, screening, history, origins, folder)
+    return EncodedTable(config, reader, log, encoder, cache, screening, history, origins, arrivals, folder)
 
 
 def _fit_encoders(log: Log, config: Config, earlier: History | None) -> tuple[Encoder, Encoder | None]:

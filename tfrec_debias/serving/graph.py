@@ -35,6 +35,7 @@ class Graph:
             raise InputError(f"{saved_model} is damaged and cannot be loaded: {first_line(error)}") from None
         self._scoring = signatures.DEFAULT
         self.outputs = [name for name in signatures.OUTPUTS if name in self.signatures[signatures.DEFAULT].outputs]
+        self.outputs += sorted({*self.signatures[signatures.DEFAULT].outputs} - {*self.outputs})
 
     def __call__(self, inputs: Mapping[str, np.ndarray], signature: str = signatures.DEFAULT) -> dict[str, np.ndarray]:
         """Runs one signature on one batch, and returns its outputs by name."""
