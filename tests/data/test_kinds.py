@@ -84,3 +84,19 @@ def test_whole_numbers_may_have_a_short_exponent_but_no_fraction_and_no_dropped_
 
 def test_a_floats_nan_is_a_missing_category():
     assert convert(pa.array([1.0, float("nan"), None]), Kind.CATEGORY).to_pylist() == ["1", "", ""]
+
+
+@pytest.mark.parametrize(
+    ("value", "setting"), [(45443.5, "spreadsheet"), ("45443.5", "spreadsheet"), (24053112, "%y%m%d%H")]
+)
+def test_numbers_that_look_like_other_dates_are_not_taken_for_1970(value, setting):
+    with pytest.raises(BadValueError, match=f'time_format to "{setting}"'):
+        convert(pa.array([value, None]), Kind.TIME)
+    in_shanghai = Notation("Asia/Shanghai", setting)
+    assert convert(pa.array([value, None]), Kind.TIME, in_shanghai).to_pylist() == [NOON - 8 * 3600, None]
+    assert convert(pa.array([NOON]), Kind.TIME, in_shanghai).to_pylist() == [NOON]
+    assert convert(pa.array([value]), Kind.TIME, Notation(time_format="epoch")).to_pylist() == [float(value)]
+
+
+def test_seconds_from_the_start_of_a_log_need_no_setting():
+    assert convert(pa.array([0, 45_443, 90_000]), Kind.TIME).to_pylist() == [0, 45_443, 90_000]

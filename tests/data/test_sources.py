@@ -1,6 +1,8 @@
 import gzip
 
+import duckdb
 import pandas as pd
+import pyarrow as pa
 import pytest
 
 from tfrec_debias import InputError
@@ -23,6 +25,8 @@ def assert_clean(log):
         CLEAN,
         "\ufeff" + CLEAN.replace("\n", "\r\n"),
         CLEAN.replace(",", ";"),
+        CLEAN.replace(",", "\x01"),
+        CLEAN.replace(",", "::").rstrip(),
         CLEAN.replace(",", "\t"),
         "Export of May,,\n\n" + CLEAN + ",,\n\n  \n",
         CLEAN.replace("id,price,c", " ID , Price ,C"),
@@ -40,6 +44,16 @@ def test_text_as_people_save_it(read, tmp_path, text):
     ("name", "write"),
     [
         ("log.parquet", FRAME.to_parquet),
+        ("log.parquet.gzip", lambda path: FRAME.to_parquet(path, compression="gzip")),
+        ("log.orc", FRAME.to_orc),
+        ("log.feather", FRAME.to_feather),
+        *((f"log.csv{ending}", FRAME.to_csv) for ending in (".zip", ".xz", ".bz2", ".1")),
+        ("log.csv.zst", lambda path: path.write_bytes(pa.compress(CLEAN.encode(), "zstd", asbytes=True))),
+        ("log.jsonl.bz2", lambda path: FRAME.to_json(path, orient="records", lines=True)),
+        ("000000_0", FRAME.to_parquet),
+        ("000000_0", FRAME.to_orc),
+        ("000000_0", FRAME.to_csv),
+        ("part-0", lambda path: FRAME.to_json(path, orient="records", lines=True)),
         ("log[1].jsonl", lambda path: FRAME.to_json(path, orient="records", lines=True)),
         ("log.jsonl.gz", lambda path: FRAME.to_json(path, orient="records", lines=True)),
         ("log.csv.gz", lambda path: path.write_bytes(gzip.compress(CLEAN.encode()))),
@@ -145,7 +159,7 @@ def test_a_folder_gives_compressed_files_and_linked_folders_and_skips_markers(re
     assert len(read(tmp_path / "log/*", **SETTINGS)) == 12
 
 
-@pytest.mark.parametrize("name", ["log.csv.1", "000000_0", "day=2/log.orc"])
+@pytest.mark.parametrize("name", ["log.xlsx", "notes.md", "day=2/log.avro"])
 def test_a_folder_names_a_file_that_it_cannot_read(read, tmp_path, name):
     (tmp_path / "log/day=2").mkdir(parents=True)
     for each in ("log.csv", name):
@@ -163,7 +177,89 @@ def test_a_parquet_page_must_match_its_checksum(read, tmp_path):
         read(path, **SETTINGS)
 
 
-@pytest.mark.parametrize("url", ["gs://bucket/log.csv", "s3://bucket/logs/*.parquet"])
-def test_a_url_is_no_table(url):
+@pytest.mark.parametrize("url", ["ftp://127.0.0.1/log.csv", "ftp://127.0.0.1/logs/*.parquet"])
+def test_a_url_of_no_store_is_no_table(url):
     with pytest.raises(InputError, match="is a URL"):
         Source(url)
+
+
+def as_polars(table):
+    """The types that Polars hands over."""
+    views = table["id"].cast(pa.string_view()).combine_chunks()
+    return table.set_column(0, "id", pa.DictionaryArray.from_arrays(pa.array(range(4), pa.uint32()), views))
+
+
+@pytest.mark.parametrize("kind", [pa.table, pa.Table.to_reader, duckdb.from_arrow, as_polars])
+def test_any_arrow_table(read, kind):
+    assert_clean(read(kind(pa.table(FRAME)), **SETTINGS))
+
+
+@pytest.mark.parametrize("table", ["log", "log/*", "log/id=*/*/part-0*"])
+def test_a_hive_folder_is_one_table_with_its_partitions(read, tmp_path, table):
+    for row, folder in enumerate(["id=7/n=0", "id=007/n=1", "id=%C3%A9/n=2", "id=__HIVE_DEFAULT_PARTITION__/n=3"]):
+        (part := tmp_path / "log" / folder).mkdir(parents=True)
+        FRAME.drop(columns="id")[row : row + 1].to_parquet(part / "part-0.snappy.parquet")
+        FRAME.drop(columns="id")[:0].to_parquet(part / "part-01.parquet")
+        for empty in ("_SUCCESS", ".part-0.crc", "part-02.parquet", "000000_0"):
+            (part / empty).touch()
+    log = read(tmp_path / table, click="c", categorical=["id"], numeric=["n"])
+    rows = zip(log.column("n").to_pylist(), log.column("id").to_pylist(), log.outcomes.label, strict=True)
+    assert sorted(rows) == [(0, "7", True), (1, "007", False), (2, "é", True), (3, "", False)]
+
+
+def test_a_delta_table_is_not_read_as_its_files(read, tmp_path):
+    (tmp_path / "log/_delta_log").mkdir(parents=True)
+    FRAME.to_parquet(tmp_path / "log/part-0.parquet")
+    with pytest.raises(InputError, match="is a Delta Lake table"):
+        read(tmp_path / "log", **SETTINGS)
+
+
+@pytest.mark.parametrize("mark", [",", "\t", "\x01", "::"])
+def test_a_file_without_a_header_needs_its_columns(read, tmp_path, mark):
+    (path := tmp_path / "log.dat").write_text(CLEAN.partition("\n")[2].replace(",", mark).replace("é", "9"))
+    with pytest.raises(InputError, match=r"log\.dat has no header.*3 columns in data\.columns"):
+        read(path, **SETTINGS)
+    with pytest.raises(InputError, match=r"3 cells in a row where data\.columns names 4"):
+        read(path, columns=[*FRAME, "more"], **SETTINGS)
+    path.write_text(CLEAN.partition("\n")[2].replace(",", mark))
+    assert_clean(read(path, columns=[*FRAME], **SETTINGS))
+
+
+def test_a_header_is_not_read_as_a_row_under_data_columns(read, tmp_path):
+    FRAME[["c", "price", "id"]].to_csv(tmp_path / "log.csv")
+    assert_clean(read(tmp_path / "log.csv", columns=[*FRAME], delimiter="\x01", **SETTINGS))
+
+
+@pytest.mark.parametrize("mark", [" ", "~|~", "§"])
+def test_another_delimiter_needs_its_setting(read, tmp_path, mark):
+    (tmp_path / "log.txt").write_text(CLEAN.replace(",", mark))
+    with pytest.raises(InputError, match=r"data\.delimiter" if "|" not in mark else "has no column"):
+        read(tmp_path / "log.txt", **SETTINGS)
+    assert_clean(read(tmp_path / "log.txt", delimiter=mark, **SETTINGS))
+
+
+def test_a_long_delimiter_may_lie_across_two_blocks(tmp_path):
+    (tmp_path / "log.dat").write_text("a::b\n" + '1234567::"2\n' * 1_500_000)
+    table = pa.concat_tables(batch.table for batch in Source(tmp_path / "log.dat").batches(["a", "b"]))
+    assert (len(table), table["a"].unique().tolist(), table["b"].unique().tolist()) == (1_500_000, ["1234567"], ['"2'])
+
+
+def test_a_side_table_has_columns_of_its_own(read, tmp_path):
+    (tmp_path / "side.dat").write_text("7::1.5\né::3\n8::4\n")
+    join = {"table": tmp_path / "side.dat", "key": "id", "columns": ["id", "price"]}
+    assert_clean(read(FRAME.drop(columns="price"), join=[join], **SETTINGS))
+
+
+def test_a_row_of_totals_is_named_but_a_brand_called_total_is_read(read, tmp_path):
+    (tmp_path / "log.csv").write_text(CLEAN + "Total,8.5,\n")
+    with pytest.raises(InputError, match="row 5 holds the totals"):
+        read(tmp_path / "log.csv", **SETTINGS)
+    (tmp_path / "log.csv").write_text(CLEAN + "Total,5,1\n")
+    assert len(read(tmp_path / "log.csv", **SETTINGS)) == 5
+
+
+def test_microseconds_can_be_subtracted(read, tmp_path):
+    start = 1_717_156_800_000_001
+    FRAME.assign(a=start, b=[start + gap for gap in (1, 2, 3, 5)]).to_csv(tmp_path / "log.csv")
+    log = read(tmp_path / "log.csv", click="c", derive={"gap": "b - a"}, numeric=["gap"])
+    assert log.column("gap").to_pylist() == [1, 2, 3, 5]

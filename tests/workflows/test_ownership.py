@@ -129,7 +129,7 @@ def test_a_setting_that_an_earlier_release_lacked_counts_as_its_default():
     assert identity.changes(earlier, now | {"data.decimal": ","}) == ["data.decimal (from '.' to ',')"]
 
 
-URL = "gs://bucket/x.csv"
+URL = "ftp://127.0.0.1/x.csv"
 
 
 @pytest.mark.parametrize(
@@ -164,5 +164,5 @@ def test_so_does_every_function(run, tmp_path, monkeypatch):
         lambda url: td.Client("http://127.0.0.1:1/v1/models/m", run=url),
     ):
         with pytest.raises(td.InputError, match="is a URL"):
-            call("s3://bucket/x.csv")
+            call("ftp://127.0.0.1/x.csv")
     assert not list(tmp_path.iterdir())

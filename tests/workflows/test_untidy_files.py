@@ -80,6 +80,9 @@ AMBIGUOUS = [
     (csv(sep=";", decimal=","), "decimal", ","),
     (csv(date_format="%d/%m/%Y"), "time_format", "%d/%m/%Y"),
     (csv(date_format="%m/%d/%y %H:%M"), "time_format", "%m/%d/%y %H:%M"),
+    (csv(CLEAN.assign(day=SECONDS // 86_400 + 25_569)), "time_format", "spreadsheet"),
+    (csv(date_format="%y%m%d%H"), "time_format", "%y%m%d%H"),
+    (csv(header=False, sep="\x01"), "columns", [*CLEAN]),
     (csv(encoding="cp1252"), "encoding", "cp1252"),
     (csv(encoding="utf-16", sep="\t"), "encoding", "utf-16"),
 ]

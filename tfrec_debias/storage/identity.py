@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any
 
 import pandas as pd
+import pyarrow as pa
 from pydantic import BaseModel
 from pydantic_core import to_jsonable_python
 
@@ -33,7 +34,7 @@ def describe(config: Config, *, without: tuple[str, ...] = ()) -> Identity:
 
 
 def input_files(config: Config) -> list[Path]:
-    return [file for table in _tables(config).values() if isinstance(table, Path) for file in list_files(table)]
+    return [file for table in _tables(config).values() for file in list_files(table)]
 
 
 def _tables(config: Config) -> dict[str, Any]:
@@ -84,9 +85,12 @@ def _defaults(section: type[BaseModel] | None) -> Identity:
     }
 
 
-def _digest(table: pd.DataFrame | Path) -> str:
+def _digest(table: Any) -> str:
     digest = hashlib.sha256()
-    if isinstance(table, pd.DataFrame):
+    if isinstance(table, pa.Table):
+        for name, cells in zip(table.column_names, table.columns, strict=True):
+            digest.update(_digest(pd.DataFrame({name: cells.to_pandas(integer_object_nulls=True)})).encode())
+    elif isinstance(table, pd.DataFrame):
         in_index = {
             name: table.index.get_level_values(at).to_series() for at, name in enumerate(table.index.names) if name
         }

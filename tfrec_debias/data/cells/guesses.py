@@ -11,7 +11,8 @@ import pyarrow.compute as pc
 from tfrec_debias.data.cells import kinds
 from tfrec_debias.data.cells.kinds import STANDARD, Kind, Notation
 
-_ID_DIGITS = r"^-?(0\d|\d{16,}$)"  # leading zeros, or more digits than a double holds
+# Leading zeros, or about as many digits as a double holds. Epoch microseconds have 16, begin with 1 or 2, and fit.
+_ID_DIGITS = r"^-?(0\d|(\d{17,}|[3-9]\d{15})$)"
 MAX_CONFOUNDER_LEVELS = 64
 """A `propensity_only` column with more distinct numbers than this is taken as numeric."""
 
@@ -31,7 +32,7 @@ def evident_kind(column: pa.Array | pa.ChunkedArray, notation: Notation = STANDA
         return Kind.NUMBER
     if pa.types.is_nested(column.type):
         return Kind.LIST
-    if not notation.time_format and _plainly_numbers(column):
+    if not notation.time_pattern and _plainly_numbers(column):
         return Kind.NUMBER
     if not len(values := kinds.text_or_null(kinds.convert(column, Kind.CATEGORY).unique()).drop_null()):
         return None
@@ -39,7 +40,7 @@ def evident_kind(column: pa.Array | pa.ChunkedArray, notation: Notation = STANDA
     def all_match(pattern: str) -> bool:
         return pc.all(pc.match_substring_regex(values, pattern), min_count=0).as_py()
 
-    if notation.time_format and not np.isnan(kinds.formatted_seconds(values, notation)).any():
+    if notation.time_pattern and not np.isnan(kinds.formatted_seconds(values, notation)).any():
         return Kind.TIME
     is_number = all_match(kinds.NUMBER_PATTERN.replace(r"\.", f"[.{notation.decimal}]"))
     if is_number and not pc.match_substring_regex(values, _ID_DIGITS).true_count:
@@ -58,7 +59,7 @@ def _plainly_numbers(column: pa.Array) -> bool:
         largest = pc.max(pc.abs((kinds.blank_to_null(column) if is_text else column).cast(pa.float64()))).as_py()
     except pa.ArrowInvalid:
         return False
-    if largest is None or not largest < 1e15:
+    if largest is None or not largest < 3e15:
         return False
     if not is_text:
         return True

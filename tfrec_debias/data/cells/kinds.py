@@ -1,6 +1,6 @@
 """Strict conversion of a column, however it was stored, to the kind that its role needs."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from enum import StrEnum
@@ -9,6 +9,8 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
+
+from tfrec_debias.data.cells.times import EPOCH, SPREADSHEET, lookalike, serial_seconds
 
 _NULL_MARKERS = r"NULL|NaN|nan|NaT|<NA>|\\N"  # only programs write these
 _MISSING_WORDS = r"(?i:null|nan|none|na|n/a|#n/a|<na>|nat|\\n)"
@@ -49,6 +51,13 @@ class Notation:
     decimal: str = "."
     encoding: str = "utf-8"
     na_is_missing: bool = False
+    columns: Sequence[str] | None = None
+    delimiter: str | None = None
+
+    @property
+    def time_pattern(self) -> str | None:
+        """The `time_format`, unless it is a word that says what plain numbers mean."""
+        return None if self.time_format in (EPOCH, SPREADSHEET) else self.time_format
 
 
 STANDARD = Notation()
@@ -247,6 +256,8 @@ def _to_time(column: pa.Array, notation: Notation) -> pa.Array:
         return pa.array(_epoch_seconds(pd.to_datetime(column.to_pandas()), time_zone), from_pandas=True)
     encoded = column.dictionary_encode()
     text = text_or_null(encoded.dictionary)
+    if notation.decimal == ",":  # a serial date has a fraction
+        text = pc.replace_substring_regex(text, r"^(\d+),(\d+)$", r"\1.\2")
     is_date = pc.match_substring_regex(text, _DIGIT_DATE)
     is_epoch = pc.match_substring_regex(text, NUMBER_PATTERN)
     # Digits are YYYYMMDD and on to seconds only if every number reads so.
@@ -267,9 +278,17 @@ def _to_time(column: pa.Array, notation: Notation) -> pa.Array:
         if rows.true_count:
             parsed = pd.to_datetime(written.filter(rows).to_pandas(), format="ISO8601", errors="coerce", utc=utc)
             seconds[rows.fill_null(False).to_numpy(zero_copy_only=False)] = _epoch_seconds(parsed, time_zone)
-    if notation.time_format:
-        formatted = formatted_seconds(text, notation)
-        seconds = np.where(np.isnan(formatted), seconds, formatted)
+    is_epoch = is_epoch.fill_null(False).to_numpy(zero_copy_only=False)
+    if notation.time_format not in (None, EPOCH):
+        if notation.time_pattern:
+            stated = formatted_seconds(text, notation)
+        else:
+            clock = pd.to_datetime(pd.Series(serial_seconds(np.where(is_epoch, seconds, np.nan))), unit="s")
+            stated = _epoch_seconds(clock, time_zone)
+        seconds, is_epoch = np.where(np.isnan(stated), seconds, stated), is_epoch & np.isnan(stated)
+    if notation.time_format != EPOCH and (likely := lookalike(text.filter(is_epoch))):
+        problem = f'would be a time in 1970. Set data.time_format to "{likely}"; or to "{EPOCH}", if it counts seconds.'
+        refuse(column, pa.array(is_epoch).take(encoded.indices), problem)
     # Years end with 9999, which is within ten times the limit.
     unread = pc.and_(text.is_valid(), pa.array(~(np.abs(seconds) < 10 * EPOCH_LIMIT)))
     problem = (
@@ -282,7 +301,7 @@ def _to_time(column: pa.Array, notation: Notation) -> pa.Array:
 
 def formatted_seconds(text: pa.Array, notation: Notation) -> np.ndarray:
     """Returns epoch seconds, or NaN where the text does not follow `time_format`."""
-    written = notation.time_format or ""
+    written = notation.time_pattern or ""
     parsed = pd.to_datetime(text.to_pandas(), format=written, errors="coerce", utc="%z" in written)
     return _epoch_seconds(parsed, notation.time_zone)
 

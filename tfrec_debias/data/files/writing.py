@@ -1,10 +1,12 @@
 """Writes files that appear only once they are whole."""
 
+import fcntl
 import os
+import re
 import shutil
 import stat
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
@@ -15,11 +17,13 @@ import pyarrow as pa
 import pyarrow.csv
 import pyarrow.parquet
 
+from tfrec_debias.config.paths import Place, location
 from tfrec_debias.errors import InputError
 
 
-def check_destination(path: Path) -> None:
-    if path.suffix.lower() not in (".csv", ".parquet") or path.is_dir():
+def check_destination(place: Place) -> None:
+    path = location(place)
+    if path.suffix.lower() not in (".csv", ".parquet") or (isinstance(path, Path) and path.is_dir()):
         raise InputError(f"{path} must be a file whose name ends in .csv or .parquet.")
 
 
@@ -79,6 +83,31 @@ def copy_folder(source: Path, target: Path) -> None:
         for file in filter(Path.is_file, copy.rglob("*")):
             restrict(file, [source / file.relative_to(copy)])
         copy.rename(target)
+
+
+@contextmanager
+def export_folder(parent: Path) -> Iterator[Path]:
+    """Yields a hidden folder for an unfinished export, and deletes those whose exports were killed.
+
+    A living export holds the lock on a file in its folder, which the system releases when the process ends.
+    """
+    for folder in parent.glob(".export-" + "?" * 8):
+        with suppress(OSError):
+            if all(re.fullmatch(r"lock|model|\d+", entry.name) for entry in folder.iterdir()):
+                with (folder / "lock").open("w") as lock:
+                    fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+                    shutil.rmtree(folder)
+    while True:
+        with TemporaryDirectory(prefix=".export-", dir=parent) as name:
+            try:
+                lock = Path(name, "lock").open("w")  # noqa: SIM115
+            except FileNotFoundError:
+                continue
+            with lock:
+                fcntl.flock(lock, fcntl.LOCK_EX)
+                if Path(name, "lock").exists():  # else another export took it for dead before it was locked
+                    yield Path(name)
+                    return
 
 
 def sync(path: Path) -> None:

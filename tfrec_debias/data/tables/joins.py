@@ -1,6 +1,7 @@
 """Side tables, joined by lookup so that the rows of the log keep their number and order."""
 
 from collections.abc import Collection, Sequence
+from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
 
@@ -26,9 +27,9 @@ class SideTable:
     """A side table, held in memory. For dated snapshots, `time` is the log's column that `as_of` is compared with."""
 
     def __init__(self, join: Join, expected: Collection[str], notation: Notation, time: str | None) -> None:
-        source = Source(join.table, expected, notation.encoding)
+        source = Source(join.table, expected, replace(notation, columns=join.columns, delimiter=join.delimiter))
         self.name = "the side DataFrame" if isinstance(join.table, pd.DataFrame) else source.name
-        self.files = [] if isinstance(join.table, pd.DataFrame) else list_files(Path(join.table))
+        self.files = list_files(join.table)
         self.key, self.time = join.key, join.as_of and (time or join.as_of)
         self.needs = [*self.key, *filter(None, [self.time])]  # from the log
         self._as_of, self._notation = join.as_of, notation
