@@ -20,14 +20,14 @@ def refuse_other_separators(samples: Mapping[str, pa.Array]) -> None:
     marks = {name: mark for name, cells in samples.items() if (mark := _other_separator(cells))}
     if marks:
         found = " and ".join(f"in {name!r} by {mark!r}" for name, mark in marks.items())
-        derive = json.dumps({name: _with_commas(name, mark) for name, mark in marks.items()}, ensure_ascii=False)
+        derive = json.dumps({name: with_commas(name, mark) for name, mark in marks.items()}, ensure_ascii=False)
         raise InputError(
             f"Lists are split at commas, and the entries are separated {found}. Add this to data.derive: {derive}. "
             "If the mark belongs to the entries, replace it with '_' instead."
         )
 
 
-def _with_commas(name: str, mark: str) -> str:
+def with_commas(name: str, mark: str) -> str:
     literal = f"'{mark}'" if mark.isprintable() else f"chr({ord(mark)})"
     return f"replace({as_written(name)}, {literal}, ',')"
 
