@@ -1,4 +1,6 @@
 import shutil
+import subprocess
+import sys
 
 import numpy as np
 import pandas as pd
@@ -9,6 +11,7 @@ from typer.testing import CliRunner
 
 import tfrec_debias as td
 from tfrec_debias.cli import app
+from tfrec_debias.data.files.writing import export_folder
 from tfrec_debias.serving.fitness import objections
 
 
@@ -60,3 +63,17 @@ def test_keep_deletes_no_version_that_holds_anothers_file(model, tmp_path):
     with pytest.warns(td.DataWarning, match="is kept"):
         model.export(tmp_path, keep=2)
     assert {path.name for path in tmp_path.iterdir()} == {"1", "2", "3", "5", "6"}
+
+
+def test_an_export_clears_up_after_a_killed_one_and_leaves_a_living_one_alone(model, tmp_path):
+    script = (
+        "import os, pathlib, sys; from tfrec_debias.data.files.writing import export_folder\n"
+        "with export_folder(pathlib.Path(sys.argv[1])) as folder: (folder / 'model').mkdir(); os.kill(os.getpid(), 9)"
+    )
+    (users := tmp_path / ".export-my_notes").mkdir()
+    (users / "notes.txt").touch()
+    with export_folder(tmp_path) as living:
+        subprocess.run([sys.executable, "-c", script, tmp_path], check=False)
+        assert len(list(tmp_path.iterdir())) == 3
+        model.export(tmp_path)
+        assert {*tmp_path.iterdir()} == {tmp_path / "1", living, users}

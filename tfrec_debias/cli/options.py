@@ -10,17 +10,27 @@ if TYPE_CHECKING:
 
 
 def local(path: Path | None) -> Path | None:
-    """The callback of every path argument."""
+    """The callback of a path argument that no object store can stand in for."""
     from tfrec_debias.config.paths import local_path
 
     return path and local_path(path)
 
 
-ModelPath = Annotated[Path, typer.Argument(callback=local, help="A run folder or a SavedModel.")]
+def anywhere(place: str | None) -> str | None:
+    """The callback of the others. They stay text, since a Path would merge the slashes of an address."""
+    from tfrec_debias.config.paths import location
+
+    return place and str(location(place))
+
+
+ModelPath = Annotated[str, typer.Argument(callback=anywhere, help="A run folder or a SavedModel.")]
 TablePath = Annotated[
-    Path, typer.Argument(callback=local, help="A CSV, TSV, Parquet, JSON Lines or TFRecord file, a glob or a folder.")
+    str,
+    typer.Argument(
+        callback=anywhere, help="A CSV, TSV, Parquet, ORC, JSON Lines or TFRecord file, a glob or a folder."
+    ),
 ]
-ConfigPath = Annotated[Path, typer.Argument(callback=local, help="A YAML config.")]
+ConfigPath = Annotated[str, typer.Argument(callback=anywhere, help="A YAML config.")]
 Overrides = Annotated[
     list[str] | None, typer.Option("--set", metavar="KEY=VALUE", help="Change a setting, as in method.name=ips.")
 ]
@@ -41,14 +51,14 @@ Reading = Annotated[
 ]
 
 
-def config_to_train(path: Path, overrides: list[str] | None, modules: list[str] | None) -> Config:
+def config_to_train(path: str, overrides: list[str] | None, modules: list[str] | None) -> Config:
     """Imports the modules first, since the config may name what they register."""
     from tfrec_debias.cli.modules import import_modules
-    from tfrec_debias.config import Config
+    from tfrec_debias.storage.remote_runs import load_config
     from tfrec_debias.workflows.own_code import ready_to_train
 
     import_modules(modules or ())
-    return ready_to_train(Config.load(path, overrides or ()))
+    return ready_to_train(load_config(path, overrides or ()))
 
 
 def reading_settings(overrides: list[str] | None) -> dict[str, Any]:

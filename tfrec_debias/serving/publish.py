@@ -6,36 +6,56 @@ import shutil
 import warnings
 from contextlib import suppress
 from pathlib import Path
-from tempfile import TemporaryDirectory
 
-from tfrec_debias.data.files.writing import sync
+from tfrec_debias.config.paths import Location, Place, StorePath, location
+from tfrec_debias.data.files import stores
+from tfrec_debias.data.files.writing import export_folder, sync
 from tfrec_debias.errors import DataWarning, InputError, TrainingError
-from tfrec_debias.serving import signatures, warmup
+from tfrec_debias.serving import remote_versions, signatures, warmup
 from tfrec_debias.serving.fitness import objections
 from tfrec_debias.serving.graph import Graph
 from tfrec_debias.serving.manifest import Manifest
 from tfrec_debias.serving.versions import MODEL_FILES, versions
 
 
-def publish(saved_model: Path, base: Path, *, keep: int | None = None, force: bool = False) -> Path:
-    """The server loads any folder named by a number, so the copy gets that name only once it is whole and checked.
-
-    With `keep`, this package's versions are then deleted, except among that many of the newest.
-    """
-    if (base / "saved_model.pb").exists() or base.resolve().is_relative_to(saved_model.resolve()):
-        raise InputError(
-            f"{base} is part of a SavedModel. Give the folder that holds the versions, such as saved_models/orders."
-        )
+def publish(saved_model: Path, base: Place, *, keep: int | None = None, force: bool = False) -> Location:
+    """With `keep`, this package's versions are then deleted, except among that many of the newest."""
     if keep is not None and keep < 2:
         raise InputError("keep must be 2 or more, so that a running server has a version until it loads the new one.")
+    if isinstance(base := location(base), Path):
+        return _publish_on_disk(saved_model, base, keep, force)
+    return _publish_in_store(saved_model, base, keep, force)
+
+
+def _publish_in_store(saved_model: Path, base: StorePath, keep: int | None, force: bool) -> StorePath:
+    """Publishes beside a local copy of the live version first, so that the same checks apply."""
+    if any(stores.exists(folder / remote_versions.GRAPH) for folder in (base, base.parent)):
+        raise _no_base_path(base)
+    copy = stores.scratch_folder()
+    try:
+        remote_versions.download_newest(base, copy)
+        with stores.named(copy, base):
+            published = remote_versions.add_version(_publish_on_disk(saved_model, copy, None, force), base)
+    finally:
+        shutil.rmtree(copy)
+    for old in remote_versions.whole_versions(base)[:-keep] if keep else ():
+        if _may_delete(old, list(stores.files(old))):
+            remote_versions.remove_version(old)
+    return published
+
+
+def _publish_on_disk(saved_model: Path, base: Path, keep: int | None, force: bool) -> Path:
+    """The server loads any folder named by a number, so the copy gets that name only once it is whole and checked."""
+    if (base / "saved_model.pb").exists() or base.resolve().is_relative_to(saved_model.resolve()):
+        raise _no_base_path(base)
     if not force and (reasons := objections(saved_model, base)):
         raise TrainingError(f"Nothing was published. {' '.join(reasons)} To publish it anyway, pass --force.")
     if not force and not Manifest.read(saved_model).metrics:
         note = "The model has no validation metrics, since it was trained outside td.fit, so its skill is not checked."
-        warnings.warn(note, DataWarning, stacklevel=3)
+        warnings.warn(note, DataWarning, stacklevel=4)
     base.mkdir(parents=True, exist_ok=True)
-    with TemporaryDirectory(prefix=".export-", dir=base) as staging:
-        copy = shutil.copytree(saved_model, Path(staging) / "model")
+    with export_folder(base) as staging:
+        copy = shutil.copytree(saved_model, staging / "model")
         try:
             graph = Graph(copy)
             warmup.write(copy, graph.signatures[signatures.DEFAULT].inputs)  # those of format 1 hold real rows
@@ -47,19 +67,28 @@ def publish(saved_model: Path, base: Path, *, keep: int | None = None, force: bo
         whole = [folder for folder in versions(base).values() if (folder / "saved_model.pb").exists()]
         for old in whole[:-keep] if keep else ():
             with suppress(FileNotFoundError):  # another export was first
-                if reason := _why_not_ours(old):
-                    warnings.warn(f"{old} is kept, since {reason}.", DataWarning, stacklevel=3)
-                else:
-                    old.rename(Path(staging) / old.name)
+                files = (
+                    [] if old.is_symlink() else [each for each in old.rglob("*") if each.is_symlink() or each.is_file()]
+                )
+                if _may_delete(old, [file.relative_to(old).as_posix() for file in files]):
+                    old.rename(staging / old.name)
     return published
 
 
-def _why_not_ours(version: Path) -> str | None:
-    names = [path.relative_to(version).as_posix() for path in version.rglob("*") if path.is_symlink() or path.is_file()]
-    if version.is_symlink() or not any(name.endswith("/tfrec_debias.json") for name in names):
-        return "tfrec-debias did not write it"
-    others = [name for name in names if not re.fullmatch(MODEL_FILES, name)]
-    return f"tfrec-debias did not write its {others[0]}" if others else None
+def _no_base_path(base: Location) -> InputError:
+    return InputError(
+        f"{base} is part of a SavedModel. Give the folder that holds the versions, such as saved_models/orders."
+    )
+
+
+def _may_delete(version: Location, names: list[str]) -> bool:
+    """Whether this package wrote all the files of these `names`. If not, it says so."""
+    others = [f"its {name}" for name in names if not re.fullmatch(MODEL_FILES, name)]
+    if not any(name.endswith("/tfrec_debias.json") for name in names):
+        others = ["it"]
+    if others:
+        warnings.warn(f"{version} is kept, since tfrec-debias did not write {others[0]}.", DataWarning, stacklevel=5)
+    return not others
 
 
 def _take_next_number(copy: Path, base: Path) -> Path:

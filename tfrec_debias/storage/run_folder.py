@@ -9,7 +9,9 @@ from typing import Any
 
 import yaml
 
+from tfrec_debias.config.paths import StorePath, location
 from tfrec_debias.data.files.sources import list_files
+from tfrec_debias.data.files.stores import mirror
 from tfrec_debias.data.files.writing import sync, write_text
 from tfrec_debias.errors import InputError, TrainingError
 from tfrec_debias.serving.manifest import FORMAT, Versioned
@@ -65,9 +67,11 @@ def input_files(run: Path) -> list[Path]:
     with suppress(OSError, yaml.YAMLError, LookupError, TypeError):
         data = yaml.safe_load((run / CONFIG).read_bytes())["data"]
         for value in [*data.values(), *(join["table"] for join in data["join"])]:
-            if isinstance(value, str) and Path(value).is_absolute():
-                with suppress(InputError, OSError):
-                    files += list_files(Path(value))
+            with suppress(InputError, OSError):
+                place = location(value) if isinstance(value, str) else Path()
+                # Of a table in a store, only the file that is about to be replaced matters, and it has a copy.
+                path = mirror(place) if isinstance(place, StorePath) else place
+                files += list_files(path) if path.is_absolute() else []
     return files
 
 
@@ -89,11 +93,11 @@ def write_metrics(run: Path, metrics: dict[str, Any]) -> None:
 @contextmanager
 def lock(folder: Path, kind: str) -> Iterator[None]:
     """Holds a folder that is new, empty or of this `kind`, for this job alone."""
-    marker = _marker(folder, kind)
-    if folder.exists() and not marker.exists() and (folder.is_file() or any(folder.iterdir())):
+    held = marker(folder, kind)
+    if folder.exists() and not held.exists() and (folder.is_file() or any(folder.iterdir())):
         raise InputError(f"{folder} exists and is not a {kind} folder. Choose a new or an empty folder.")
     folder.mkdir(parents=True, exist_ok=True)
-    with marker.open("w") as file:
+    with held.open("w") as file:
         try:
             fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
         except BlockingIOError:
@@ -101,7 +105,7 @@ def lock(folder: Path, kind: str) -> Iterator[None]:
         yield
 
 
-def _marker(folder: Path, kind: str) -> Path:
+def marker(folder: Path, kind: str) -> Path:
     return folder / f".tfrec-debias-{kind}"
 
 
@@ -188,7 +192,7 @@ def _tidy(run: Path) -> None:
 
 def _abandon(record: Record) -> None:
     record.remove()
-    for file in (record.file, _marker(record.folder, "run")):
+    for file in (record.file, marker(record.folder, "run")):
         file.unlink(missing_ok=True)
     remove_empty_folders(record.folder)
 

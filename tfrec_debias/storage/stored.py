@@ -5,21 +5,23 @@ from pathlib import Path
 from typing import Any
 
 from tfrec_debias.config import Config, Join
-from tfrec_debias.config.paths import local_path
+from tfrec_debias.config.paths import Place
 from tfrec_debias.data.tables.reader import Reader
 from tfrec_debias.errors import InputError, suggest
 from tfrec_debias.serving.manifest import Manifest
 from tfrec_debias.serving.versions import versions
 from tfrec_debias.storage import run_folder
+from tfrec_debias.storage.remote_runs import local_model
 
-_READING = ("encoding", "decimal", "time_format", "conversion_window", "side_tables")
+_READING = ("encoding", "columns", "delimiter", "decimal", "time_format", "conversion_window", "side_tables")
 
 
 class Stored:
     """Only a run folder holds the side tables. For a bare SavedModel, tables must come joined."""
 
-    def __init__(self, path: Path) -> None:
-        self.saved_model = find_saved_model(local_path(path))
+    def __init__(self, place: Place) -> None:
+        self.path = path = local_model(place)
+        self.saved_model = find_saved_model(path)
         self.is_run = self.saved_model == path / run_folder.SAVED_MODEL
         self.joins: list[Join] = []
         self.manifest = Manifest.read(self.saved_model)
