@@ -23,7 +23,7 @@ class Delimited:
         with pa.input_stream(path) as stream:
             start = stream.read(HEADER_BYTES).decode(self._encoding, errors="replace").removeprefix("\ufeff")
         if "\0" in start:
-            raise InputError(f"{name} is not {self._encoding} text. {OTHER_ENCODING}")
+            raise InputError(f"{name} holds NUL bytes, so it is not {self._encoding} text. {OTHER_ENCODING}")
         layout = find_layout(start, name, expected, notation)
         self.delimiter, self._skip, self.header = layout.delimiter, layout.skipped_lines, layout.header
         has_all = expected and set(map(fold, expected)) <= set(map(fold, self.header))

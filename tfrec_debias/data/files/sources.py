@@ -155,4 +155,6 @@ def _explained(origin: str) -> Iterator[None]:
     except (pa.ArrowException, duckdb.Error, csv.Error, OSError, UnicodeError, *_DAMAGED_ARCHIVE) as error:
         reason = first_line(error)
         fix = f" {OTHER_ENCODING}" if re.search("utf-?8|codec", reason, re.IGNORECASE) else ""
+        if "Malformed JSON" in reason:
+            fix = " JSON Lines has one whole object on each line, and nothing else."
         raise InputError(f"{origin} cannot be read: {reason}{fix}") from None
