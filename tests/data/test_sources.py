@@ -6,7 +6,9 @@ import pyarrow as pa
 import pytest
 
 from tfrec_debias import InputError
+from tfrec_debias.config.keywords import to_config
 from tfrec_debias.data.files.sources import Source
+from tfrec_debias.storage.identity import describe
 
 CLEAN = "id,price,c\n7,1.5,1\n007,,0\né,3,1\n8,4,0\n"
 SETTINGS = {"click": "c", "categorical": ["id"], "numeric": ["price"]}
@@ -192,6 +194,14 @@ def as_polars(table):
 @pytest.mark.parametrize("kind", [pa.table, pa.Table.to_reader, duckdb.from_arrow, as_polars])
 def test_any_arrow_table(read, kind):
     assert_clean(read(kind(pa.table(FRAME)), **SETTINGS))
+
+
+def test_an_arrow_table_is_told_from_another_by_its_cells():
+    def identity(tags):
+        table = pa.table({"c": [0, 1], "tags": pa.array(tags, pa.large_list(pa.string_view()))})
+        return describe(to_config(table, {"click": "c", "multi_valued": ["tags"]}))
+
+    assert identity([["a"], []]) == identity([["a"], []]) != identity([["b"], []])
 
 
 @pytest.mark.parametrize("table", ["log", "log/*", "log/id=*/*/part-0*"])

@@ -230,3 +230,14 @@ def test_names_stay_text_in_the_config(tmp_path):
     names = {"shop_id": "no", "price": "a\nmethod: ips # 'x'", "is_mobile": "0205"}
     config = guess(LOG.rename(columns=names).assign(**{"b\ntraining: 1": 1}), tmp_path)
     assert (sorted(config.features.columns), config.method.name) == (sorted(names.values()), "naive")
+
+
+@pytest.mark.parametrize(
+    "answer", ["data.click=clicked", "data.conversion=ordered", "data.conversion=[ordered, saved]"]
+)
+def test_one_label_as_an_answer_leaves_the_other_to_be_found(tmp_path, answer):
+    ordered, saved = (LOG["clicked"] * (RANDOM.random(ROWS) < 0.4) for _ in range(2))
+    config = guess(LOG.assign(ordered=ordered, saved=saved), tmp_path, answer)
+    assert (config.data.click, config.data.target.column) == ("clicked", "ordered")
+    assert "conversion: [ordered, saved]" in (tmp_path / "config.yaml").read_text()
+    assert config.features.columns == ["shop_id", "is_mobile", "price"]

@@ -13,6 +13,7 @@ from pydantic_core import to_jsonable_python
 
 from tfrec_debias.config import BACKBONES, Config, Join
 from tfrec_debias.config.methods import method_options
+from tfrec_debias.data.files.formats import without_views
 from tfrec_debias.data.files.sources import list_files
 
 Identity = dict[str, Any]
@@ -88,7 +89,7 @@ def _defaults(section: type[BaseModel] | None) -> Identity:
 def _digest(table: Any) -> str:
     digest = hashlib.sha256()
     if isinstance(table, pa.Table):
-        for name, cells in zip(table.column_names, table.columns, strict=True):
+        for name, cells in zip(table.column_names, without_views(table).columns, strict=True):
             digest.update(_digest(pd.DataFrame({name: cells.to_pandas(integer_object_nulls=True)})).encode())
     elif isinstance(table, pd.DataFrame):
         in_index = {

@@ -11,6 +11,7 @@ import pyarrow as pa
 import yaml
 
 from tfrec_debias.config import Config
+from tfrec_debias.config.data import as_list
 from tfrec_debias.config.loading import apply_override, one_message
 from tfrec_debias.config.paths import Location, Place, folder_of, location
 from tfrec_debias.data.cells.kinds import STANDARD, Kind, Notation
@@ -29,7 +30,8 @@ from tfrec_debias.workflows.init.labels import find_labels
 from tfrec_debias.workflows.init.notation import LIST_WORDS, with_decimal_commas
 from tfrec_debias.workflows.init.sample import Column, Sample, draw
 
-_ROLES = ("time", "shown", "click", "conversion", "weight", "propensity", "explored", "explore_probability")
+_LABELS = ("click", "conversion", "value", "conversion_time")
+_ROLES = (*_LABELS, "time", "shown", "weight", "propensity", "explored", "explore_probability")
 
 
 def write_config(tables: Sequence[Place], out: Place, encoding: str, answers: Sequence[str], *, overwrite: bool) -> str:
@@ -109,8 +111,9 @@ def _guess(log: Sample, samples: list[Sample], notation: Notation, draft: Draft)
     if draft.data.get("decimal") == ",":
         own, joined = ([_with_commas(column) for column in columns] for columns in (own, joined))
     for role in (*_ROLES, "user", "item"):
-        if (name := draft.data.get(role)) is not None:
-            draft.data[role] = name = str(name)
+        if isinstance(draft.data.get(role), int):  # YAML reads the name 205 as a number
+            draft.data[role] = str(draft.data[role])
+        for name in as_list(draft.data.get(role)):
             if name not in (names := [column.name for column in own]):
                 raise InputError(f"{log.name} has no column {name!r}. {suggest(name, names)}")
     ids = roles.find_ids(own, draft)
@@ -119,7 +122,7 @@ def _guess(log: Sample, samples: list[Sample], notation: Notation, draft: Draft)
     roles.find_selection(own, labels, draft)
     roles.suggest(own, labels, draft)
 
-    taken = {*(draft.data.get(role) for role in _ROLES), *draft.answered}
+    taken = {*(name for role in _ROLES for name in as_list(draft.data.get(role))), *draft.answered}
     taken |= {label.column.name for label in labels.values()}
     taken |= {name for label in labels.values() for name in operands.get(label.column.name, ())}
     in_log, in_sides = ([fold(column.name) for column in columns] for columns in (own, joined))

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 import pyarrow.compute as pc
 
+from tfrec_debias.config.data import as_list
 from tfrec_debias.data.cells.kinds import Kind
 from tfrec_debias.data.tables.expressions import as_written
 from tfrec_debias.errors import InputError
@@ -68,19 +69,24 @@ def is_named(column: Column, words: set[str]) -> bool:
 
 def find_labels(columns: list[Column], ids: Sequence[Column], draft: Draft) -> dict[str, Label]:
     """Returns the labels by role, and writes them into the draft. `ids` are the user and the item, where known."""
-    given = {role: str(draft.data[role]) for role in ("click", "conversion") if draft.data.get(role)}
     by_name = {column.name: column for column in columns}
-    if given:
-        labels = {role: _answered(by_name[name]) for role, name in given.items()}
-    else:
-        labels = _guess([c for c in columns if not any(c is each or c.describes(each) for each in ids)], ids, draft)
+    answers = {role: as_list(draft.data.get(role)) for role in ("click", "conversion")}
+    given = {role: _answered(by_name[names[0]]) for role, names in answers.items() if names}
+    free = [
+        column for column in columns if column.name not in (*draft.answered, *answers["click"], *answers["conversion"])
+    ]
+    free = [column for column in free if not any(column is each or column.describes(each) for each in ids)]
+    labels = given if len(given) == 2 else _guess(free, given, len(ids) == 2, draft)
+    if "conversion" in given and "conversion" not in labels:
+        del draft.data["conversion"]
     for role, label in labels.items():
         _refuse_strays(label)
         name = label.column.name
         if label.condition:
             name = next(each for each in (f"{name}_is_positive", f"{name}_{role}") if each not in by_name)
             draft.derive(name, label.condition, label.doubt)
-        draft.data[role] = name
+        further = answers[role][1:]
+        draft.data[role] = [name, *further] if further else name
     if "click" in labels and not labels["click"].is_binary:
         _refuse_sums(columns)
     return labels
@@ -92,50 +98,56 @@ def _answered(column: Column) -> Label:
     return Label(column, column.read(Kind.FLAG).fill_null(False).to_numpy(zero_copy_only=False))
 
 
-def _guess(columns: list[Column], ids: Sequence[Column], draft: Draft) -> dict[str, Label]:
+def _guess(columns: list[Column], given: dict[str, Label], has_pairs: bool, draft: Draft) -> dict[str, Label]:
+    """Without a user and an item there are no pairs to form, so a lone label is one of the rows that were shown."""
     for column in columns:
         if (
             is_named(column, CLICK | CONVERSION | GENERIC)
-            and not as_label(column)
             and column.share(_FLAG_PATTERN) > 0.8
+            and not as_label(column)
         ):
             column.read(Kind.FLAG)  # names the stray cell, as in a row of units
     found = sorted(filter(None, map(as_label, columns)), key=lambda label: not label.is_binary)
+    flags = [label for label in found if label.is_binary]
     likely = [label for label in found if not label.column.words & _OF_THE_PAST]
 
     def named(words: set[str]) -> list[Label]:
         return [label for label in likely if is_named(label.column, words)]
 
-    if clicks := named(CLICK):
-        later = [label for label in likely if label.column.words & (CONVERSION | GENERIC) and label is not clicks[0]]
-        later = [
-            label
-            for label in later
-            if follows(label, clicks[0]) or (label.is_binary and is_named(label.column, CONVERSION))
-        ]
-        later.sort(key=lambda label: not is_named(label.column, CONVERSION | GENERIC))
-        return {"click": clicks[0]} | ({"conversion": later[0]} if later else {})
+    if click := given.get("click") or next(iter(named(CLICK)), None):
+        conversion = given.get("conversion") or _step_after(click, likely)
+        return {"click": click} | ({"conversion": conversion} if conversion else {})
     ratings = [label for column in columns if is_named(column, _RATING) and (label := _as_rating(column))]
     generic = [label for label in named(GENERIC) if label.is_binary or label.positive.mean() < 0.5]
-    if outcomes := named(CONVERSION) or generic:
-        if click := _step_before(outcomes[0], [label for label in found if label.is_binary]):
+    if outcomes := [*given.values()] or [*generic, *named(CONVERSION)]:
+        if click := _step_before(outcomes[0], flags):
             draft.set("click", None, f"every row with {outcomes[0].column.name!r} has it")
             return {"click": click, "conversion": outcomes[0]}
-        if generic or not ratings:
-            # With no pairs to form, it is a plain label of the rows that were shown.
-            return {"conversion" if len(ids) == 2 and not generic else "click": (generic or outcomes)[0]}
+        if given or generic or not ratings:
+            return {"conversion" if has_pairs and (given or not generic) else "click": outcomes[0]}
     elif clicks := [label for label in likely if label.column.words & CLICK and label.is_binary]:
         if len(clicks) == 1 and not ratings:
             draft.set("click", None, "only a part of its name speaks of a click")
             return {"click": clicks[0]}
     elif ratings:
-        return {"conversion" if len(ids) == 2 else "click": ratings[0]}
-    options = [label.column.name for label in [*ratings, *found] if label.is_binary or label in ratings]
+        return {"conversion" if has_pairs else "click": ratings[0]}
+    options = [label.column.name for label in [*ratings, *flags]]
     listed = f" It could be {', '.join(map(repr, options[:8]))}." if options else ""
     raise question(
         f"Which column of the log is the label? No name settles it.{listed}",
         f"data.click={flow(options[0]) if len(options) == 1 else 'COLUMN'}",
     )
+
+
+def _step_after(click: Label, labels: list[Label]) -> Label | None:
+    """Finds the conversion. A flag may be one by its name alone, and any other must also follow the click."""
+    steps = [
+        label
+        for label in labels
+        if label.column.words & (CONVERSION | GENERIC)
+        and (follows(label, click) or (label.is_binary and is_named(label.column, CONVERSION)))
+    ]
+    return min(steps, key=lambda label: not is_named(label.column, CONVERSION | GENERIC), default=None)
 
 
 def follows(later: Label, earlier: Label) -> bool:

@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from tfrec_debias.config.data import as_list
 from tfrec_debias.data.cells.kinds import Kind, Notation, convert
 from tfrec_debias.workflows.init.draft import Draft, flow, question
 from tfrec_debias.workflows.init.labels import CONVERSION, FILLER, Label, as_label, follows, is_named
@@ -101,7 +102,10 @@ def suggest(columns: list[Column], labels: dict[str, Label], draft: Draft) -> No
     lines = [f"{role}: COLUMN   # not found; {loss}" for role, loss in _IF_NOT_FOUND.items() if role not in draft.data]
     if len(labels) == 2:
         converted, taken = labels["conversion"].positive, [label.column for label in labels.values()]
-        others = [column for column in columns if column not in taken]
+        answered = [
+            name for role in ("conversion", "value", "conversion_time") for name in as_list(draft.data.get(role))
+        ]
+        others = [column for column in columns if column not in taken and column.name not in answered]
         further = [
             column.name
             for column in others
@@ -111,7 +115,7 @@ def suggest(columns: list[Column], labels: dict[str, Label], draft: Draft) -> No
             and follows(label, labels["click"])
         ]
         if further:
-            lines.append(f"conversion: {flow([draft.data['conversion'], *further])}   # to predict these too")
+            lines.append(f"conversion: {flow([*as_list(draft.data['conversion']), *further])}   # to predict these too")
         for column in others:
             is_set = ~np.isin(column.values.to_numpy(zero_copy_only=False), ["", "0"])
             if converted.any() and len(column.filled) > 2 and (is_set != converted).sum() <= 0.05 * converted.sum():
