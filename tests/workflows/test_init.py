@@ -153,6 +153,7 @@ def test_decimal_commas_beside_lists(read, tmp_path, mark):
     [
         (LOG["price"].astype(object).mask(LOG.index == 6, "#DIV/0!"), "row 7, column 'price': '#DIV/0!'"),
         (LOG["price"].astype(int).astype(object).mask(LOG.index == 0, "EUR"), "row 1, column 'price': 'EUR'"),
+        (LOG["price"].astype(object).mask(LOG.index % 5 == 3, "unknown"), "row 4, column 'price': 'unknown'"),
         (LOG["price"].map("${}".format), "row 1, column 'price'"),
         ((LOG["price"] * 99).map("{:,.2f}".format), "column 'price'.*is not a number"),
         ((LOG["price"] * 99).map("{:,.0f}".format), "is the comma in .* a decimal mark"),

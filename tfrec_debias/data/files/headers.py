@@ -95,11 +95,16 @@ def _holds_values(row: list[str], below: list[list[str]]) -> bool:
         return False
     columns = [[fold(cell) for cell in column if fold(cell) not in _MISSING] for column in zip(*below, strict=True)]
     pairs = [(fold(cell), column) for cell, column in zip(row, columns, strict=True) if fold(cell) not in _MISSING]
-    above_numbers = [cell for cell, column in pairs if 2 * sum(map(_is_value, column)) > len(column)]
+    above_numbers = [cell for cell, column in pairs if _are_values(column)]
     if above_numbers:
         # A column of hexadecimal ids may be mostly digits.
         return all(_is_value(cell) or re.fullmatch("[0-9a-f]{8,}", cell) for cell in above_numbers)
     return 2 * sum(cell in column for cell, column in pairs) > len(pairs)
+
+
+def _are_values(cells: list[str]) -> bool:
+    """One may be a unit, or a fault."""
+    return sum(map(_is_value, cells)) >= max(len(cells) - 1, len(cells) // 2 + 1)
 
 
 def _is_value(cell: str) -> bool:

@@ -19,6 +19,7 @@ from tfrec_debias.data.files.headers import NoHeaderError, fold
 from tfrec_debias.data.files.sources import Batch, Source, list_files
 from tfrec_debias.data.files.stores import local_file
 from tfrec_debias.data.files.writing import write_text
+from tfrec_debias.data.logs.launches import without_rows_before_launch
 from tfrec_debias.data.logs.loading import read_log
 from tfrec_debias.data.tables.reader import Reader, Rows, parse_notation
 from tfrec_debias.errors import InputError, suggest
@@ -166,7 +167,8 @@ def _try(text: str, folder: Location) -> None:
     with TemporaryDirectory(prefix="tfrec-debias-") as scratch:
         try:
             reader = Reader.for_config(config.data, config.features)
-            read_log(config.data, config.features, config.training, reader, Path(scratch))
+            log = read_log(config.data, config.features, config.training, reader, Path(scratch))
+            without_rows_before_launch(log, config.data, config.features.categorical)
         except InputError as error:
             hint = " To give init a setting, pass --set data.KEY=VALUE." if "data." in str(error) else ""
             raise InputError(f"{error}{hint}") from None

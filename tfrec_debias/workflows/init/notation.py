@@ -50,26 +50,29 @@ def with_decimal_commas(columns: list[Column], delimiters: set[str]) -> list[Col
 
 def refuse_spoiled_numbers(column: Column) -> None:
     """Names the cell that keeps a column from being numbers, which would otherwise all become categories."""
-    if column.kind is not Kind.CATEGORY:
-        return
-    plain = column.share(_NUMBER)
-    if _nearly_all(column) <= plain < 1:
-        is_odd = pc.and_not(pc.is_in(column.values, column.filled), pc.match_substring_regex(column.values, _NUMBER))
-        odd = column.values.filter(is_odd)
-        has_fractions = (
-            pc.match_substring_regex(column.filled, r"^[+-]?\d*\.\d+$").true_count or column.share(",") > 0.5
-        )
-        is_unit = is_odd[0].as_py() and len(odd) == 1
-        spoiled = has_fractions or is_unit or pc.match_substring_regex(odd, r"^#|^Err:").true_count
-    else:
-        spoiled = False
-    if not spoiled and len(column.filled) > 24 and column.share(_FORMATTED) == 1:
-        is_padded = column.share(r"^0\d") or column.share(r"^\d+$") == 1  # such digits are ids
-        is_list = column.words & LIST_WORDS or any(_repeats_its_entries(column, mark) for mark in ", ")
-        spoiled = column.share(r"[\p{Sc}%]") or not (is_padded or is_list)
-    if spoiled:
+    if column.kind is Kind.CATEGORY and (_has_stray_cells(column) or _has_units_or_groups(column)):
         answer = f"features.categorical={flow([column.name])}"
         column.read(Kind.NUMBER, f" {question('Mend the file. Or is it a category?', answer)}")
+
+
+def _has_stray_cells(column: Column) -> bool:
+    """Words among whole numbers may be ids like the rest, unless a spreadsheet or a row of units put them there."""
+    if not 0.5 <= (plain := column.share(_NUMBER)) < 1:
+        return False
+    is_odd = pc.and_not(pc.is_in(column.values, column.filled), pc.match_substring_regex(column.values, _NUMBER))
+    has_fractions = column.share(r"^[+-]?\d*\.\d+$") > 0.1 or (
+        column.notation.decimal == "," and plain >= 0.98 and column.share(",") > 0.5 and not column.words & LIST_WORDS
+    )
+    is_unit = is_odd[0].as_py() and is_odd.true_count == 1 and plain >= _nearly_all(column)
+    return bool(is_unit or column.share(r"^#[A-Z/0]+[!?]$|^Err:") or (has_fractions and len(column.filled) > 24))
+
+
+def _has_units_or_groups(column: Column) -> bool:
+    if len(column.filled) <= 24 or column.share(_FORMATTED) < 1:
+        return False
+    are_ids = column.share(r"^0\d") or column.share(r"^\d+$") == 1
+    is_list = column.words & LIST_WORDS or any(_repeats_its_entries(column, mark) for mark in ", ")
+    return bool(column.share(r"[\p{Sc}%]") or not (are_ids or is_list))
 
 
 def _nearly_all(column: Column) -> float:
@@ -97,7 +100,7 @@ def list_separator(column: Column) -> str | None:
         if mark == " ":
             is_list = len(entries) >= 3 * distinct or not pc.match_substring_regex(entries, NUMBER_PATTERN).false_count
         else:
-            is_list = distinct < len(column.filled) or mean_length >= 3 or column.words & LIST_WORDS
+            is_list = distinct < len(column.filled) or mean_length >= 3 or bool(column.words & LIST_WORDS)
         if is_list:
             return mark
     return None

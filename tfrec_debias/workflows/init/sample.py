@@ -83,7 +83,7 @@ class Column:
             return False
         first = np.unique(other.codes, return_index=True)[1]
         by_chance = (len(self.codes) - len(first)) * (1 - np.sum((np.bincount(self.codes) / len(self.codes)) ** 2))
-        return by_chance >= 10 and np.sum(self.codes != self.codes[first][other.codes]) <= 0.02 * by_chance
+        return bool(by_chance >= 10 and np.sum(self.codes != self.codes[first][other.codes]) <= 0.02 * by_chance)
 
 
 @dataclass(frozen=True)
