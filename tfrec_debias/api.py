@@ -14,7 +14,7 @@ import pandas as pd
 from tfrec_debias.config import Config
 from tfrec_debias.config.contestants import Contestants, parse_contestants
 from tfrec_debias.config.keywords import to_config
-from tfrec_debias.config.paths import local_path
+from tfrec_debias.config.paths import Location, Place, local_path
 from tfrec_debias.config.settings import Roles, Settings
 from tfrec_debias.data.files.writing import copy_folder
 from tfrec_debias.data.logs.arrivals import Arrivals
@@ -27,6 +27,7 @@ from tfrec_debias.serving.graph import Graph
 from tfrec_debias.serving.manifest import UNNAMED
 from tfrec_debias.serving.publish import publish
 from tfrec_debias.storage import run_folder
+from tfrec_debias.storage.remote_runs import load_config, local_model, local_run
 from tfrec_debias.storage.stored import Stored, open_reader
 from tfrec_debias.workflows.evaluating.labelled import evaluate
 from tfrec_debias.workflows.own_code import ready_to_train
@@ -53,10 +54,10 @@ class Model:
     """
 
     def __init__(
-        self, path: StrPath, graph: Graph | None = None, *, owner: TemporaryDirectory[str] | None = None, **reading: Any
+        self, path: Place, graph: Graph | None = None, *, owner: TemporaryDirectory[str] | None = None, **reading: Any
     ) -> None:
-        self.path, self._owner = local_path(path).absolute(), owner
-        stored = Stored(Path(path))
+        stored = Stored(path)
+        self.path, self._owner = stored.path.absolute(), owner
         self._saved_model, manifest = stored.saved_model.absolute(), stored.manifest
         self.config, reader = open_reader(manifest, stored.joins, reading)
         self._scoring = Scoring.for_config(self.config, reader, graph or Graph(stored.saved_model), manifest.profiles)
@@ -95,7 +96,7 @@ class Model:
     def predict_to_file(self, table: Table, path: StrPath, *, keep: str | Sequence[str] = ()) -> int:
         """Streams the table's `keep` columns and the outputs into a .csv or .parquet file. Returns the row count."""
         with warned() as notes:
-            return self._scoring.to_file(table, local_path(path), notes, keep, self.path)
+            return self._scoring.to_file(table, path, notes, keep, self.path)
 
     def inputs(self, table: Table) -> pd.DataFrame:
         """Returns what the signature takes for each row of `table`: its columns after the joins and `derive`."""
@@ -186,10 +187,10 @@ class Model:
             plan = explore(pairs, table, notes, impressions=impressions, margin=margin, keys=keys, salt=salt)
         if out:
             writer = replace(self._scoring, graph=PlannedRows(plan), profiles={})
-            writer.to_file(table, local_path(out), [], [*keys, *column_names("keep", keep)], self.path)
+            writer.to_file(table, out, [], [*keys, *column_names("keep", keep)], self.path)
         return plan
 
-    def export(self, base_path: StrPath, *, keep: int | None = None, force: bool = False) -> Path:
+    def export(self, base_path: StrPath, *, keep: int | None = None, force: bool = False) -> Location:
         """Publishes the SavedModel as the next version under a TF Serving base path, and returns its folder.
 
         With `keep`, this package's versions are deleted, except among that many of the newest.
@@ -197,7 +198,7 @@ class Model:
         Raises:
             TrainingError: Unless `force`, if the model shows no skill or would break the live version's callers.
         """
-        return publish(self._saved_model, local_path(base_path), keep=keep, force=force)
+        return publish(self._saved_model, base_path, keep=keep, force=force)
 
     def save(self, path: StrPath) -> Path:
         """Copies the whole run, side tables included, to a new folder that `load` reopens."""
@@ -244,15 +245,17 @@ def fit(
         <Model naive: cvr, ctr, ctcvr, propensity, ctr_unblocked>
     """
     config = _config(table, settings)
+    from tfrec_debias.training.cluster import has_workers
     from tfrec_debias.workflows.training.train import train  # selects Keras 2, which scoring alone must not
 
     owner = None if out else TemporaryDirectory(prefix="tfrec-debias-")
-    run = local_path(owner.name if owner else out or "")
-    earlier = warm_start.path if isinstance(warm_start, Model) else local_path(warm_start) if warm_start else None
-    graph = train(
-        config, run, overwrite=overwrite, resume=resume, warm_start=earlier, callbacks=callbacks, verbose=verbose
-    )
-    return Model(run, graph, owner=owner)
+    place = owner.name if owner else out or ""
+    earlier = warm_start.path if isinstance(warm_start, Model) else local_model(warm_start) if warm_start else None
+    with local_run(place, has_workers=has_workers) as run:
+        graph = train(
+            config, run, overwrite=overwrite, resume=resume, warm_start=earlier, callbacks=callbacks, verbose=verbose
+        )
+    return Model(place, graph, owner=owner)
 
 
 def compare(
@@ -355,7 +358,8 @@ def export(
 
 
 def _config(table: Table | Config, settings: Settings) -> Config:
-    return ready_to_train(to_config(local_path(table) if isinstance(table, str | PathLike) else table, settings))
+    is_yaml = isinstance(table, str) and table.endswith((".yaml", ".yml"))
+    return ready_to_train(to_config(load_config(str(table)) if is_yaml else table, settings))
 
 
 def _require_at_least(**counts: tuple[int, int]) -> None:
@@ -364,12 +368,12 @@ def _require_at_least(**counts: tuple[int, int]) -> None:
             raise InputError(f"{name} must be a whole number of {least} or more, got {count!r}.")
 
 
-def load(path: StrPath, **reading: Any) -> Model:
+def load(path: Place, **reading: Any) -> Model:
     """Opens a run folder, a SavedModel, or the newest version under a base path.
 
     Args:
         path: The folder. The code of a custom method or backbone need not be present.
-        **reading: `encoding`, `decimal`, `time_format` or `conversion_window`, if the tables to score differ from
-            training's; and `side_tables`, a list with one table for each join, in place of the run's own.
+        **reading: `encoding`, `columns`, `delimiter`, `decimal`, `time_format` or `conversion_window`, if the tables
+            to score differ from training's; and `side_tables`, one for each join, in place of the run's own.
     """
     return Model(path, **reading)

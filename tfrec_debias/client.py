@@ -104,9 +104,8 @@ class Client:
         self, table: pd.DataFrame | str | PathLike[str], path: str | PathLike[str], *, keep: str | Sequence[str] = ()
     ) -> int:
         """Writes the `keep` columns and outputs of `table` to `path`, a CSV or Parquet file. Returns the row count."""
-        out = local_path(path)
         with warned() as notes:
-            return self._on_one_version(lambda scoring: scoring.to_file(table, out, notes, keep, self._run))
+            return self._on_one_version(lambda scoring: scoring.to_file(table, path, notes, keep, self._run))
 
     def rank(
         self, user: Mapping[str, Any], candidates: pd.DataFrame, *, by: str | None = None, top: int | None = None

@@ -60,7 +60,7 @@ def test_reinterpreted_rows_are_counted(read):
         ({"y": 1}, {}, "column 'y' has no negative"),
         ({"w": -1}, {"weight": "w"}, "column 'w': '-1' is not a weight"),
         ({"p": 0}, {"propensity": "p"}, "row 2, column 'p': '0' is not a propensity"),
-        ({"t": 45413}, {"time": "t", "calendar": "hour"}, "too small for epoch seconds"),
+        ({"t": 413}, {"time": "t", "calendar": "hour"}, "too small for epoch seconds"),
         ({"t": None}, {"time": "t"}, "Give every row a time"),
     ],
 )

@@ -242,3 +242,10 @@ def test_one_label_as_an_answer_leaves_the_other_to_be_found(tmp_path, answer):
     assert (config.data.click, config.data.target.column) == ("clicked", "ordered")
     assert "conversion: [ordered, saved]" in (tmp_path / "config.yaml").read_text()
     assert config.features.columns == ["shop_id", "is_mobile", "price"]
+
+
+@pytest.mark.parametrize("name", ["log.parquet", "log.csv"])
+def test_lists_of_floats_are_a_vector(tmp_path, name):
+    log = LOG.assign(photo=RANDOM.normal(size=(ROWS, 8)).round(4).tolist())
+    (log.to_csv if name.endswith("csv") else log.to_parquet)(tmp_path / name)
+    assert guess_from(tmp_path / name, tmp_path).features.vector == ["photo"]

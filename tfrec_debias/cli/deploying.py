@@ -7,7 +7,7 @@ from typing import Annotated
 import typer
 
 from tfrec_debias.cli import printing
-from tfrec_debias.cli.options import AsJson, ModelPath, Reading, TablePath, local, reading_settings
+from tfrec_debias.cli.options import AsJson, ModelPath, Reading, TablePath, anywhere, local, reading_settings
 from tfrec_debias.errors import InputError
 
 app = typer.Typer()
@@ -16,7 +16,7 @@ app = typer.Typer()
 @app.command()
 def export(
     run: ModelPath,
-    to: Annotated[Path, typer.Option(callback=local, help="A TF Serving base path, as saved_models/NAME.")],
+    to: Annotated[str, typer.Option(callback=anywhere, help="A TF Serving base path, as saved_models/NAME.")],
     keep: Annotated[
         int | None, typer.Option(min=2, help="Then delete the package's versions before this many newest ones.")
     ] = None,

@@ -9,7 +9,7 @@ import typer
 
 import tfrec_debias as td
 from tfrec_debias.cli import printing
-from tfrec_debias.cli.options import AsJson, ModelPath, Reading, TablePath, local, reading_settings
+from tfrec_debias.cli.options import AsJson, ModelPath, Reading, TablePath, anywhere, local, reading_settings
 from tfrec_debias.errors import InputError
 
 app = typer.Typer()
@@ -19,7 +19,7 @@ app = typer.Typer()
 def predict(
     model: Annotated[str, typer.Argument(help="A run folder, a SavedModel, or the URL of a served model.")],
     table: TablePath,
-    out: Annotated[Path, typer.Option(callback=local, help="A .csv or .parquet file.")],
+    out: Annotated[str, typer.Option(callback=anywhere, help="A .csv or .parquet file.")],
     keep: Annotated[
         list[str] | None,
         typer.Option(metavar="COLUMN", help="A column to copy, such as an id. Repeatable."),
@@ -108,7 +108,7 @@ def whatif(
 def explore(
     model: ModelPath,
     table: TablePath,
-    out: Annotated[Path, typer.Option(callback=local, help="A .csv or .parquet file.")],
+    out: Annotated[str, typer.Option(callback=anywhere, help="A .csv or .parquet file.")],
     impressions: Annotated[float | None, typer.Option(help="The budget. Without it: what --margin needs.")] = None,
     margin: Annotated[float, typer.Option(help="The wanted half-width of an interval, over the rate.")] = 0.2,
     by: Annotated[str | None, typer.Option(help="A column whose groups matter, in place of rules and bands.")] = None,

@@ -15,11 +15,10 @@ from tfrec_debias.cli.options import (
     Overrides,
     Overwrite,
     StudyFolder,
-    TablePath,
+    anywhere,
     config_to_train,
     local,
 )
-from tfrec_debias.errors import InputError
 
 app = typer.Typer()
 
@@ -60,46 +59,44 @@ def demo(
 
 @app.command()
 def init(
-    table: TablePath,
-    out: Annotated[Path, typer.Option(callback=local, help="The config to write.")] = Path("config.yaml"),
+    tables: Annotated[list[str], typer.Argument(help="The log, as a file, a glob or a folder; then any side tables.")],
+    out: Annotated[str, typer.Option(callback=anywhere, help="The config to write.")] = "config.yaml",
+    answers: Annotated[
+        list[str] | None, typer.Option("--set", metavar="KEY=VALUE", help="A setting not to guess, as in data.click=y.")
+    ] = None,
     encoding: Annotated[str, typer.Option(help="That of a CSV or TSV file.")] = "utf-8",
     overwrite: Overwrite = False,
 ) -> None:
     """Guess the labels and features of a table, and write a config to check."""
-    if out.exists() and not overwrite:
-        raise InputError(f"{out} already exists. Choose another name, or pass --overwrite.")
-    from tfrec_debias.data.files.sources import list_files
-    from tfrec_debias.storage.destinations import require_config, require_no_input
-    from tfrec_debias.workflows.init import guess_config
+    from tfrec_debias.workflows.init import write_config
 
-    require_no_input(out, list_files(table), "the table to read")
-    require_config(out)
-    text = guess_config(table, out, encoding)
-    out.parent.mkdir(parents=True, exist_ok=True)
-    out.write_text(text, "utf-8")
-    print(text, end="")
+    print(write_config(tables, out, encoding, answers or (), overwrite=overwrite), end="")
 
 
 @app.command()
 def train(
     config: ConfigPath,
-    out: Annotated[Path, typer.Option(callback=local, help="The run folder to write.")],
+    out: Annotated[str, typer.Option(callback=anywhere, help="The run folder to write.")],
     overrides: Overrides = None,
     modules: Modules = None,
     overwrite: Overwrite = False,
     resume: Annotated[bool, typer.Option("--resume", help="Continue an interrupted run, or start it.")] = False,
     warm_start: Annotated[
-        Path | None, typer.Option(callback=local, help="A run whose weights learn on from the later rows.")
+        str | None, typer.Option(callback=anywhere, help="A run whose weights learn on from the later rows.")
     ] = None,
 ) -> None:
     """Train a model, and write a run folder."""
     settings = config_to_train(config, overrides, modules)
     from tfrec_debias.storage import run_folder
+    from tfrec_debias.storage.remote_runs import local_model, local_run
+    from tfrec_debias.training.cluster import has_workers
     from tfrec_debias.workflows.training import train
 
-    train.train(settings, out, overwrite=overwrite, resume=resume, warm_start=warm_start)
-    printing.run(run_folder.read_metrics(out), settings.evaluation)
-    print(f"Run: {out}\nReport: {out / run_folder.REPORT}")
+    earlier = local_model(warm_start) if warm_start else None
+    with local_run(out, has_workers=has_workers) as run:
+        train.train(settings, run, overwrite=overwrite, resume=resume, warm_start=earlier)
+        printing.run(run_folder.read_metrics(run), settings.evaluation)
+    print(f"Run: {out}\nReport: {out}/{run_folder.REPORT}")
 
 
 @app.command()

@@ -1,6 +1,5 @@
 """The `data` section."""
 
-import os
 import re
 from collections.abc import Iterable
 from contextlib import suppress
@@ -10,6 +9,7 @@ from typing import Annotated, Any, Literal, Self
 from zoneinfo import ZoneInfo, ZoneInfoNotFoundError
 
 from pydantic import (
+    AfterValidator,
     BeforeValidator,
     Field,
     PlainSerializer,
@@ -19,7 +19,7 @@ from pydantic import (
     model_validator,
 )
 
-from tfrec_debias.config.paths import local_path
+from tfrec_debias.config.paths import Location, as_table
 from tfrec_debias.config.section import Section
 from tfrec_debias.config.targets import CLICK, CONVERSION, RATING, Target
 
@@ -30,19 +30,17 @@ _SECONDS = {"s": 1, "m": 60, "h": 3600, "d": 86_400, "w": 604_800}
 
 
 def _locate(table: Any, info: ValidationInfo) -> Any:
-    if isinstance(table, str | os.PathLike):
-        if table == ALL_PAIRS and info.field_name == "candidates":
-            return table
-        folder = (info.context or {}).get("folder", Path.cwd())
-        return Path(os.path.normpath(folder / local_path(table).expanduser()))
-    # Checked by attribute, so that reading a config need not import pandas.
-    if hasattr(table, "iloc") or (table is None and info.field_name not in ("train", "table")):
+    if isinstance(table, str) and table == ALL_PAIRS and info.field_name == "candidates":
         return table
-    raise ValueError(f"expected a path or a DataFrame, got {table!r}")
+    if table is None and info.field_name not in ("train", "table"):
+        return None
+    return as_table(table, (info.context or {}).get("folder", Path.cwd()))
 
 
 def _describe(table: Any) -> str | None:
-    return "<DataFrame>" if hasattr(table, "iloc") else table and str(table)
+    if table is None:
+        return None
+    return str(table) if isinstance(table, str | Location) else "<DataFrame>"
 
 
 Table = Annotated[Any, BeforeValidator(_locate), PlainSerializer(_describe, when_used="json")]
@@ -53,6 +51,8 @@ def as_list(names: Any) -> Any:
 
 
 Names = Annotated[list[str], BeforeValidator(as_list)]
+_ESCAPES = {r"\t": "\t", r"\x01": "\x01", r"\001": "\x01"}  # as a shell or YAML's single quotes leave them
+Delimiter = Annotated[str, Field(pattern=r'^[^\r\n"]+$'), AfterValidator(lambda mark: _ESCAPES.get(mark, mark))]
 
 
 class Join(Section):
@@ -62,11 +62,15 @@ class Join(Section):
     """The column, or columns, that both tables hold."""
     as_of: str | None = None
     """Its column that says from when a row holds. A row of the log gets the latest that is not after `data.time`."""
+    columns: list[str] | None = None
+    """The names of its columns, if it is a text file without a header."""
+    delimiter: Delimiter | None = None
+    """What stands between its cells, as for `data.delimiter`."""
 
 
 class DataConfig(Section):
     train: Table
-    """The log: a CSV, TSV, Parquet, JSON Lines or TFRecord file (gzip too), a glob or a folder."""
+    """The log: a CSV, TSV, Parquet, ORC, JSON Lines or TFRecord file, a glob or a folder; local or in a store."""
     validation: Table = None
     """Rows for early stopping. Without it: the latest rows by `time`, else a seeded sample."""
     validation_share: float = Field(0.1, gt=0, le=0.5)
@@ -88,11 +92,15 @@ class DataConfig(Section):
     time_zone: str = "UTC"
     """The zone of `hour` and `weekday`, and of times that state no offset."""
     time_format: str | None = None
-    """How times are written if not as above, as in `%d/%m/%Y %H:%M`."""
+    """How times are written if not as above, as in `%d/%m/%Y %H:%M`; or `spreadsheet`, or `epoch`."""
     decimal: Literal[".", ","] = "."
     """The decimal mark of numbers that are stored as text."""
     encoding: str = "utf-8"
     """The encoding of CSV and TSV files, such as `cp1252` or `utf-16`."""
+    columns: list[str] | None = None
+    """The names of the columns of a text file without a header."""
+    delimiter: Delimiter | None = None
+    """What stands between the cells of a text file. Without it: a comma, tab, semicolon, bar, `\\x01` or `::`."""
     na_is_missing: bool = False
     """Whether a category `NA`, `N/A` or `None`, in any letter case, is an empty cell, as in the files that R writes."""
     shown: str | None = None
@@ -162,9 +170,11 @@ class DataConfig(Section):
     @field_validator("time_format")
     @classmethod
     def _whole_date(cls, written: str | None) -> str | None:
+        if written in (None, "spreadsheet", "epoch"):
+            return written
         day = datetime(2024, 5, 31, tzinfo=UTC)
         with suppress(ValueError, re.error):
-            if written is None or datetime.strptime(day.strftime(written), written).date() == day.date():
+            if written and datetime.strptime(day.strftime(written), written).date() == day.date():
                 return written
         raise ValueError(f"{written!r} does not give a year, a month and a day, as %d/%m/%Y does")
 

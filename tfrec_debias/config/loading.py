@@ -21,7 +21,7 @@ from tfrec_debias.config.model import (
     TrainingConfig,
     as_backbone_section,
 )
-from tfrec_debias.config.paths import local_path
+from tfrec_debias.config.paths import Location, local_path
 from tfrec_debias.config.section import Section
 from tfrec_debias.errors import InputError
 
@@ -71,7 +71,8 @@ class Config(Section):
         if method is not None and not isinstance(method, dict):
             return method
         data = info.data.get("data")
-        plain = "snips" if getattr(info.data.get("training"), "exposure", None) else "naive"
+        is_weighted = getattr(info.data.get("training"), "exposure", None) or getattr(data, "propensity", None)
+        plain = "snips" if is_weighted else "naive"
         return {"name": plain if data and data.all_observed else "extradebias", **(method or {})}
 
     @field_validator("backbone", mode="before")
@@ -109,16 +110,16 @@ class Config(Section):
         return self
 
     @classmethod
-    def load(cls, path: str | PathLike[str], overrides: Sequence[str] = ()) -> Self:
+    def load(cls, path: str | PathLike[str], overrides: Sequence[str] = (), *, folder: Location | None = None) -> Self:
         """Reads a YAML file. Each override is `section.key=value`, with the value in YAML."""
         path = local_path(path)
         settings = read_yaml(path)
         if not isinstance(settings, dict):
             raise InputError(f"{path} must hold the sections `data` and `features`.")
         for override in overrides:
-            _apply(settings, override)
+            apply_override(settings, override)
         with one_message(str(path)):
-            return cls.model_validate(settings, context={"folder": path.absolute().parent})
+            return cls.model_validate(settings, context={"folder": folder or path.absolute().parent})
 
     def replace(self, **sections: Any) -> Self:
         """Returns a copy with other sections. A mapping updates its section, and anything else replaces it."""
@@ -187,7 +188,7 @@ def parse_override(override: str) -> tuple[str, Any]:
         raise InputError(f"--set {override!r}: the value is not valid YAML; put it in quotes.") from None
 
 
-def _apply(settings: dict[str, Any], override: str) -> None:
+def apply_override(settings: dict[str, Any], override: str) -> None:
     dotted, value = parse_override(override)
     if dotted in SECTION_OF:
         raise InputError(f"--set {override!r} needs its section. Did you mean '{SECTION_OF[dotted]}.{dotted}'?")

@@ -54,6 +54,8 @@ class Settings(Roles, total=False):
     time_format: str | None
     decimal: Literal[".", ","]
     encoding: str
+    columns: Sequence[str] | None
+    delimiter: str | None
     na_is_missing: bool
     value: str | None
     conversion_time: str | None

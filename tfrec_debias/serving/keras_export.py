@@ -3,7 +3,6 @@
 from collections.abc import Callable, Mapping
 from functools import partial
 from pathlib import Path
-from tempfile import TemporaryDirectory
 from typing import Any
 
 import numpy as np
@@ -12,7 +11,7 @@ import tensorflow as tf
 from tfrec_debias.config import Config, MethodConfig
 from tfrec_debias.config.model import BackboneConfig
 from tfrec_debias.config.settings import Roles
-from tfrec_debias.data.files.writing import sync
+from tfrec_debias.data.files.writing import export_folder, sync
 from tfrec_debias.errors import InputError, suggest
 from tfrec_debias.features import EncodedTable, Encoder
 from tfrec_debias.serving.export import export
@@ -44,7 +43,7 @@ def export_keras(
     kinds = source.reader.expression_kinds if isinstance(source, EncodedTable) else {}
     manifest = Manifest.describing(config, kinds, encoder.statistics.profiles(), {"tensorflow": tf.__version__})
     path.parent.mkdir(parents=True, exist_ok=True)
-    with TemporaryDirectory(prefix=".export-", dir=path.parent) as staging:
+    with export_folder(path.parent) as staging:
         staged, scorer = Path(staging, "model"), partial(predictor.outputs, config.data.target)
         export(encoder, scorer, sample, manifest, staged, resources=predictor.resources)
         sync(staged)

@@ -22,7 +22,7 @@ BLOCKED = "data.blocked or data.hide"
 
 
 def notation_of(data: DataConfig) -> Notation:
-    return Notation(data.time_zone, data.time_format, data.decimal, data.encoding, data.na_is_missing)
+    return Notation(**{name: getattr(data, name) for name in vars(STANDARD)})
 
 
 def parse_notation(settings: Mapping[str, Any]) -> Notation:
@@ -100,7 +100,7 @@ class Reader:
         )
 
     def open(self, table: Any, other_names: Collection[str] = ()) -> Source:
-        return Source(table, {*self.expected, *other_names}, self.notation.encoding)
+        return Source(table, {*self.expected, *other_names}, self.notation)
 
     def scan(self, source: Source, names: Collection[str], stored: Collection[str] = ()) -> Iterator[Rows]:
         """Yields the batches of `source`, with the columns needed to compute `names` and the `stored` ones."""

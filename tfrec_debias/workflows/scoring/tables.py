@@ -13,9 +13,10 @@ import pandas as pd
 import pyarrow as pa
 
 from tfrec_debias.config import Config
-from tfrec_debias.config.paths import local_path
+from tfrec_debias.config.paths import Place
 from tfrec_debias.data.cells.kinds import Kind
 from tfrec_debias.data.files.sources import Source, list_files
+from tfrec_debias.data.files.stores import local_file
 from tfrec_debias.data.files.writing import check_destination, write_table
 from tfrec_debias.data.tables.columns import column_names
 from tfrec_debias.data.tables.copying import Copier
@@ -87,13 +88,16 @@ class Scoring:
         return pd.DataFrame(columns, index=table.index if isinstance(table, pd.DataFrame) else None)
 
     def to_file(
-        self, table: Any, path: Path, notes: list[str], keep: str | Sequence[str] = (), run: Path | None = None
+        self, table: Any, place: Place, notes: list[str], keep: str | Sequence[str] = (), run: Path | None = None
     ) -> int:
         """Writes the scores to a file. It replaces only earlier scores, and never an input of this call or `run`."""
-        keep, outputs = column_names("keep", keep), self.graph.outputs
-        check_destination(path)
-        if not isinstance(table, pd.DataFrame):
-            require_no_input(path, list_files(local_path(table)), "the table to score")
+        check_destination(place)
+        with local_file(place, writing=True) as path:
+            return self._write(table, path, notes, column_names("keep", keep), run)
+
+    def _write(self, table: Any, path: Path, notes: list[str], keep: list[str], run: Path | None) -> int:
+        outputs = self.graph.outputs
+        require_no_input(path, list_files(table), "the table to score")
         require_no_input(path, (file for side in self.reader.side_tables for file in side.files), "a side table")
         if run and path.exists():
             require_no_input(path, run_folder.input_files(run), "a table of the run")
