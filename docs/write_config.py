@@ -7,12 +7,12 @@ from pathlib import Path
 import yaml
 from pydantic import BaseModel
 
-from tfrec_debias.config import MethodConfig, NetworkConfig, data, methods, model, stacking
+from tfrec_debias.config import MethodConfig, NetworkConfig, data, features, methods, model, stacking
 from tfrec_debias.config.methods import method_options
 from tfrec_debias.config.search import Among, Between
 
 PAGE = Path(__file__).with_name("config.md")
-MODELS = {**vars(data), **vars(model), **vars(stacking), **vars(methods)}
+MODELS = {**vars(data), **vars(features), **vars(model), **vars(stacking), **vars(methods)}
 FAMILIES = {MethodConfig, model.BackboneConfig}
 WITH_OWN_TABLE = {"extradebias", "catboost", "stack"}
 

@@ -62,7 +62,7 @@ def for_every_tower(stage: Stage, validators: Mapping[str, Validator]) -> Stage:
 
 
 def _every_tower(logits: tf.Tensor, batch: Batch, objective: Objective, suffixes: Sequence[str]) -> Terms:
-    terms = {}
+    terms: Terms = {}
     for index, suffix in enumerate(suffixes):
         own = {**batch, "label": batch[f"label{suffix}"], "weight": batch["weight"] * batch[f"final{suffix}"]}
         terms |= {name + f"_{index + 1}" * bool(index): term for name, term in objective(logits[:, index], own).items()}

@@ -46,7 +46,7 @@ class Student(keras.Model):
         clipped = [tf.clip_by_value(part, -8, 8) for part in parts]
         # The bounds must not bend the prediction.
         seen = tf.stop_gradient(tf.concat([*clipped, logits - self.backbone.bias], 1))
-        gaps, outputs = iter(tf.unstack(self.gaps(seen), axis=1)), {}
+        gaps, outputs = iter(tf.unstack(self.gaps(seen), axis=1)), dict[str, tf.Tensor]()
         for suffix, rate in zip(self._suffixes, tf.unstack(logits, axis=1), strict=True):
             outputs |= {f"rate{suffix}": rate, f"below{suffix}": next(gaps), f"above{suffix}": next(gaps)}
         return outputs
@@ -76,7 +76,7 @@ def student_losses(outputs: Logits, batch: Batch) -> Terms:
 
 
 def _losses_of_each(outputs: Logits, batch: Batch, suffixes: Sequence[str]) -> Terms:
-    terms = {}
+    terms: Terms = {}
     for index, suffix in enumerate(suffixes):
         own = {name: outputs[name + suffix] for name in ("rate", "below", "above")}
         columns = {**batch, **{name: batch[name + suffix] for name in _COLUMNS}}

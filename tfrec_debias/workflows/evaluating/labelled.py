@@ -173,7 +173,7 @@ def labelled_batches(
     optional["conversion_time"] = available(config.data.time) and available(config.data.conversion_time)
     optional["explore_probability"] = optional["explored"] and config.data.explore_probability
     data = config.data.model_copy(update={**optional, "propensity": None})
-    blocked, time = data.rule and available(BLOCKED), data.conversion and available(data.time)
+    blocked, time = data.rule and available(BLOCKED), available(data.time) if data.conversion else None
     logged = available(config.data.propensity)  # unlike training's, it may have gaps
     if config.data.weight and not data.weight:
         notes.append(f"{source.name} has no weight column {config.data.weight!r}, so its rows count equally.")

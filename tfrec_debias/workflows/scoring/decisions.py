@@ -40,7 +40,7 @@ def movable_edge(
     if cells.empty:
         return None, np.nan
     sizes = cells["pairs"].groupby(level=["rule", "edge", "side"]).sum()
-    (rule, edge, side), reached = sizes.index[sizes.argmax()], np.nan
+    (rule, edge, side), reached = sizes.index[int(sizes.argmax())], np.nan
     for _, part in cells[cells.index.get_level_values("rule") == rule].groupby(level="slice"):
         if decide(summarize(part), break_even) != OPEN:
             break

@@ -45,7 +45,7 @@ class PlannedRows:
     """Hands out a plan's columns as if it scored each batch, so that they are written as scores are."""
 
     def __init__(self, plan: Plan) -> None:
-        self._rows, self._done, self.outputs = plan.rows, 0, list(plan.rows)
+        self._rows, self._done, self.outputs = plan.rows, 0, [*map(str, plan.rows)]
 
     def score(self, table: pa.Table) -> Scores:
         self._done += len(table)
