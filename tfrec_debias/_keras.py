@@ -4,6 +4,8 @@ import os
 import sys
 import traceback
 
+from tfrec_debias._memory import share_gpu_memory
+
 os.environ["TF_USE_LEGACY_KERAS"] = "1"
 
 import tensorflow as tf
@@ -17,6 +19,7 @@ if not issubclass(tf.keras.layers.Layer, keras.layers.Layer):
 
 import tensorflow_recommenders as tfrs
 
+share_gpu_memory()
 serializable = keras.utils.register_keras_serializable(package="tfrec_debias")
 
 

@@ -1,6 +1,7 @@
-"""Settings that keep large batches fast: the reuse of freed memory, and a batch size that fits the CPU's cache."""
+"""How memory is used: freed blocks are kept, a GPU is shared, and a batch fits the CPU's cache."""
 
 import ctypes
+import os
 import platform
 
 _TRIM_THRESHOLD, _MMAP_THRESHOLD = -1, -3  # glibc's numbers for them
@@ -14,6 +15,11 @@ def reuse_freed_memory() -> None:
     if platform.libc_ver()[0] == "glibc":
         for option, size in ((_MMAP_THRESHOLD, 32 << 20), (_TRIM_THRESHOLD, 256 << 20)):
             ctypes.CDLL(None).mallopt(option, size)
+
+
+def share_gpu_memory() -> None:
+    """Makes TensorFlow take a GPU's memory as it needs it, and not all at once. This must precede its first op."""
+    os.environ.setdefault("TF_FORCE_GPU_ALLOW_GROWTH", "true")
 
 
 def scoring_rows(features: int) -> int:

@@ -16,6 +16,9 @@ import tensorflow as tf
 
 from tfrec_debias._keras import keras
 from tfrec_debias.errors import InputError
+from tfrec_debias.training.devices import describe_devices, prepare_gpus
+
+_JOBS = {"chief": "chief", "master": "chief", "worker": "worker"}  # some platforms call the chief the master
 
 
 @dataclass(frozen=True)
@@ -27,6 +30,10 @@ class Cluster:
     @property
     def replicas(self) -> int:
         return self.strategy.num_replicas_in_sync
+
+    def describe(self) -> str:
+        devices = describe_devices(self.replicas // self.workers)
+        return devices if self.workers == 1 else f"{self.workers} workers, each with {devices}"
 
     def feed(self, dataset: Callable[..., tf.data.Dataset]) -> Any:
         """The input of `fit`, from a function of the `share` of each batch that this worker's devices take."""
@@ -57,26 +64,52 @@ class Cluster:
 
 @cache
 def open_cluster(distribute: str) -> Cluster:
-    """With `auto`, the workers of TF_CONFIG if it names several, and else one device."""
+    """The workers of TF_CONFIG if it names several, unless `single`. Else all devices if `mirrored`, or one."""
+    prepare_gpus()
+    if distribute != "single":
+        jobs, task = _read_tf_config()
+        if task.get("type", "worker") not in _JOBS:
+            raise InputError(
+                f"TF_CONFIG gives this process the task type {task['type']!r}, for which there is no work: the workers "
+                "hold the weights and validate by themselves. Start only tasks of the types chief, master and worker."
+            )
+        if has_workers():
+            return _join(jobs, task)
     if distribute == "mirrored":
         devices = tf.config.list_logical_devices("GPU") or tf.config.list_logical_devices("CPU")
         return Cluster(tf.distribute.MirroredStrategy(devices))
-    if distribute == "single" or not has_workers():
-        return Cluster(tf.distribute.get_strategy())
-    try:
-        strategy = tf.distribute.MultiWorkerMirroredStrategy()
-    except (RuntimeError, ValueError) as error:
-        raise InputError(f"The workers of TF_CONFIG cannot start: {error}") from None
-    return Cluster(strategy, _count_workers(), strategy.extended.should_checkpoint)
+    return Cluster(tf.distribute.get_strategy())
 
 
 def has_workers() -> bool:
-    return _count_workers() > 1
+    return sum(map(len, _read_tf_config()[0].values())) > 1
 
 
-def _count_workers() -> int:
+def _join(jobs: dict[str, list[str]], task: dict[str, Any]) -> Cluster:
+    kind, index = _JOBS.get(task.get("type", ""), ""), task.get("index", 0)
+    if index not in range(len(jobs.get(kind, []))):
+        raise InputError(f"TF_CONFIG's task must give the type and the index of one of its workers, got {task}.")
+    resolver = tf.distribute.cluster_resolver.SimpleClusterResolver(
+        tf.train.ClusterSpec(jobs),
+        task_type=kind,
+        task_id=index,
+        num_accelerators={"GPU": len(tf.config.get_visible_devices("GPU"))},
+        rpc_layer="grpc",
+    )
     try:
-        jobs = json.loads(os.environ.get("TF_CONFIG") or "{}").get("cluster", {})
-        return len(jobs.get("chief", [])) + len(jobs.get("worker", []))
+        strategy = tf.distribute.MultiWorkerMirroredStrategy(resolver)
+    except (RuntimeError, ValueError) as error:
+        raise InputError(f"The workers of TF_CONFIG cannot start: {error}") from None
+    return Cluster(strategy, sum(map(len, jobs.values())), strategy.extended.should_checkpoint)
+
+
+def _read_tf_config() -> tuple[dict[str, list[str]], dict[str, Any]]:
+    """Returns the addresses of the jobs that train, and this process's task."""
+    try:
+        config, jobs = json.loads(os.environ.get("TF_CONFIG") or "{}"), dict[str, list[str]]()
+        for name, addresses in config.get("cluster", {}).items():
+            if name in _JOBS and addresses:
+                jobs[_JOBS[name]] = jobs.get(_JOBS[name], []) + addresses
+        return jobs, dict(config.get("task", {}))
     except (ValueError, AttributeError, TypeError) as error:
         raise InputError(f"TF_CONFIG is not a JSON object with a cluster: {error}") from None

@@ -10,6 +10,8 @@ import pyarrow as pa
 import tensorflow as tf
 from google.protobuf.message import DecodeError
 
+from tfrec_debias._memory import share_gpu_memory
+
 _TYPES = {"bytes_list": tf.string, "float_list": tf.float32, "int64_list": tf.int64}
 _HEADER_RECORDS, _BATCH_RECORDS = 1_000, 16_384
 
@@ -18,6 +20,7 @@ class Examples:
     """The first records name the columns and their types. A feature that a record lacks is missing."""
 
     def __init__(self, path: Path) -> None:
+        share_gpu_memory()
         self._path, self._zipped = path, path.suffix.lower() == ".gz"
         self._records = tf.data.TFRecordDataset(str(path), "GZIP" if self._zipped else "")
         with _as_os_errors():
