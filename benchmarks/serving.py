@@ -13,7 +13,7 @@ import numpy as np
 import pyarrow as pa
 import tensorflow as tf
 import urllib3
-from reference import DENSE, SPARSE, reference_log
+from reference import DENSE, SPARSE, reference_log, write_log
 from tensorflow_serving.apis import predict_pb2, prediction_service_pb2_grpc
 
 import tfrec_debias as td
@@ -22,8 +22,11 @@ from tfrec_debias.data.tables.inputs import to_arrays
 from tfrec_debias.evaluation.comparison import markdown_table
 from tfrec_debias.serving import tensors
 from tfrec_debias.serving.graph import Graph
+from tfrec_debias.serving.records import to_ranking, to_record
 
-ROWS, ROUNDS, SECONDS = 50_000, 5, 1.0
+ROWS, FILE_ROWS, ROUNDS, SECONDS = 50_000, 100_000, 5, 0.5
+USERS = [*SPARSE[::2], *DENSE[::2]]
+"""The half of the features that one user's candidates share."""
 
 
 def export_stock(log, path: Path) -> None:
@@ -55,19 +58,26 @@ def export_inputs_alone(path: Path) -> None:
 
 
 def measure(calls: dict) -> dict[str, np.ndarray]:
-    """p50 and p99 in milliseconds. The calls take turns, so that a busy moment slows them all."""
+    """Medians in milliseconds, on the clock and of this process's CPU time, which leaves out the server's.
+
+    The calls take turns, so that a busy moment slows them all.
+    """
     times = {name: [] for name in calls}
     for _ in range(ROUNDS):
         for name, call in calls.items():
             call()
             ends = time.perf_counter() + SECONDS
             while (started := time.perf_counter()) < ends:
+                used = time.process_time()
                 call()
-                times[name].append(time.perf_counter() - started)
-    return {name: 1000 * np.quantile(each, [0.5, 0.99]) for name, each in times.items()}
+                times[name].append([time.perf_counter() - started, time.process_time() - used])
+    return {name: 1000 * np.median(each, axis=0) for name, each in times.items()}
 
 
 def calls_for(frame, model, graphs: dict[str, Graph], urls: list[str]) -> dict:
+    user = frame[USERS].to_dict("records")[0]
+    candidates, frame = frame.drop(columns=USERS), frame.assign(**user).copy()
+    as_text = frame.astype(dict.fromkeys(SPARSE, str))
     columns = to_arrays(pa.table({name: pa.array(column.to_numpy()) for name, column in model.inputs(frame).items()}))
     request = predict_pb2.PredictRequest(model_spec={"name": "m"})
     for name, column in columns.items():
@@ -76,14 +86,22 @@ def calls_for(frame, model, graphs: dict[str, Graph], urls: list[str]) -> dict:
     body = json.dumps(
         {"inputs": {name: column.tolist() for name, column in columns.items()}}, default=bytes.decode
     ).encode()
+    ranking = {"requests": np.array([to_ranking(columns)], object)}
+    records = [to_record({name: column[[row]] for name, column in columns.items()}) for row in range(len(frame))]
+    examples = {"examples": np.array(records, object)}
     clients = [td.Client(url) for url in urls]
     return {
         **{name: lambda graph=graph: graph(columns) for name, graph in graphs.items()},
+        "our graph, rank": lambda: graphs["our graph"](ranking, "rank"),
+        "our graph, serving_examples": lambda: graphs["our graph"](examples, "serving_examples"),
         "gRPC, a ready request": lambda: stub.Predict(request),
         "REST, a ready request": lambda: urllib3.request("POST", f"{urls[1]}:predict", body=body).json()["outputs"],
         "Model.predict": lambda: model.predict(frame),
+        "Model.predict, ids as text": lambda: model.predict(as_text),
         "Client.predict, gRPC": lambda: clients[0].predict(frame),
         "Client.predict, REST": lambda: clients[1].predict(frame),
+        "Client.rank, gRPC": lambda: clients[0].rank(user, candidates),
+        "Client.rank, REST": lambda: clients[1].rank(user, candidates),
     }
 
 
@@ -113,11 +131,15 @@ def main(folder: Path) -> None:
             one, many = (measure(calls_for(new[:rows], model, graphs, urls)) for rows in (1, 500))
         finally:
             server.terminate()
-    header = ["milliseconds", "1 row, p50", "p99", "500 rows, p50", "p99"]
+    header = ["milliseconds", "1 row", "CPU", "500 rows", "CPU"]
     print(markdown_table([header, *([name, *(f"{x:.2f}" for x in [*one[name], *many[name]])] for name in one)]))
-    print(
-        "Our graph over the stock one, p50:", *(f"{t['our graph'][0] / t['stock graph'][0]:.2f}" for t in (one, many))
-    )
+    for name in ("our graph", "our graph, rank"):
+        print(
+            f"{name}, over the stock one's CPU time:", *(f"{t[name][1] / t['stock graph'][1]:.2f}" for t in (one, many))
+        )
+    write_log(folder / "new", FILE_ROWS, 1)
+    (times,) = measure({"file": lambda: model.predict_to_file(folder / "new", folder / "scores.parquet")}).values()
+    print(f"A Parquet file of {FILE_ROWS:,} rows: {times[0] / 1000:.1f} s, and {times[1] / 1000:.1f} s of CPU time")
 
 
 if __name__ == "__main__":

@@ -2,6 +2,7 @@
 
 import time
 from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
 from os import PathLike
 from typing import Any, NamedTuple, Self
 
@@ -13,7 +14,7 @@ from tfrec_debias.data.tables.reader import Reader, parse_notation
 from tfrec_debias.errors import InputError, ServerError, suggest
 from tfrec_debias.serving.manifest import Manifest
 from tfrec_debias.serving.remote.endpoint import Endpoint, Version
-from tfrec_debias.serving.remote.transport import Address
+from tfrec_debias.serving.remote.transport import Address, Certificates
 from tfrec_debias.storage.stored import Stored, open_reader
 from tfrec_debias.workflows.scoring.tables import Scoring, warned
 
@@ -41,6 +42,8 @@ class Client:
         retries: How often to repeat a request to a server that is unreachable or overloaded.
         chunk_rows: The most rows in one request.
         ca_file: The certificates to trust, in place of the system's.
+        cert_file: The client's own certificate, for a server that asks for one.
+        key_file: Its private key, unless `cert_file` holds that too.
         headers: Sent with every request, such as an authorization.
         **reading: `encoding`, `decimal`, `time_format` or `side_tables`, as for `load`.
 
@@ -62,6 +65,8 @@ class Client:
         retries: int = 4,
         chunk_rows: int = 512,
         ca_file: str | PathLike[str] | None = None,
+        cert_file: str | PathLike[str] | None = None,
+        key_file: str | PathLike[str] | None = None,
         headers: Mapping[str, str] | None = None,
         **reading: Any,
     ) -> None:
@@ -74,7 +79,7 @@ class Client:
             timeout=timeout,
             retries=retries,
             chunk_rows=chunk_rows,
-            ca_file=None if ca_file is None else local_path(ca_file),
+            certificates=Certificates(*(local_path(each) if each else None for each in (ca_file, cert_file, key_file))),
             headers=headers or {},
         )
         self._known: _Served | None = None
@@ -98,19 +103,19 @@ class Client:
     def predict(self, table: pd.DataFrame | str | PathLike[str]) -> pd.DataFrame:
         """Returns a row of outputs for each row of `table`, a DataFrame or a path. One version scores them all."""
         with warned() as notes:
-            return self._on_one_version(lambda scoring: scoring.to_frame(table, notes))
+            return self._on_one_version(lambda served: served.scoring.to_frame(table, notes))
 
     def predict_to_file(
         self, table: pd.DataFrame | str | PathLike[str], path: str | PathLike[str], *, keep: str | Sequence[str] = ()
     ) -> int:
         """Writes the `keep` columns and outputs of `table` to `path`, a CSV or Parquet file. Returns the row count."""
         with warned() as notes:
-            return self._on_one_version(lambda scoring: scoring.to_file(table, path, notes, keep, self._run))
+            return self._on_one_version(lambda served: served.scoring.to_file(table, path, notes, keep, self._run))
 
     def rank(
         self, user: Mapping[str, Any], candidates: pd.DataFrame, *, by: str | None = None, top: int | None = None
     ) -> pd.DataFrame:
-        """Returns one user's candidates with their outputs, best first.
+        """Returns one user's candidates with their outputs, best first. What they share is sent once.
 
         Args:
             user: The columns that all candidates share, such as the user's id and the time.
@@ -121,24 +126,28 @@ class Client:
         shared = pd.DataFrame([dict(user)]).iloc[[0] * len(candidates)].set_axis(candidates.index)
         if both := [name for name in shared if name in candidates]:
             raise InputError(f"{both[0]!r} is a column of both the user and the candidates. Keep one.")
-        scores = self.predict(pd.concat([candidates, shared], axis=1))
+        table = pd.concat([candidates, shared], axis=1)
+        with warned() as notes:
+            scores = self._on_one_version(
+                lambda served: replace(served.scoring, graph=served.version.ranking()).to_frame(table, notes)
+            )
         by = by or next((name for name in ("ctcvr", "cvr", "ctr") if name in scores), scores.columns[0])
         if by not in scores:
             raise InputError(f"The model has no output {by!r}. {suggest(by, scores.columns)}")
         ranked = pd.concat([candidates.drop(columns=scores.columns, errors="ignore"), scores], axis=1)
         return ranked.sort_values(by, ascending=False, kind="stable").iloc[:top]
 
-    def _on_one_version[Result](self, work: Callable[[Scoring], Result]) -> Result:
+    def _on_one_version[Result](self, work: Callable[[_Served], Result]) -> Result:
         """Runs `work` on the current version, and starts again if that version is replaced meanwhile."""
         for attempt in range(max(self._endpoint.retries, 1)):
             try:
-                return work(self._current().scoring)
+                return work(self._current())
             except ServerError as error:
                 if error.code != "NOT_FOUND":
                     raise
                 self._fresh_until = 0
                 time.sleep(0.2 * attempt)  # replicas load a version up to a second apart
-        return work(self._current().scoring)
+        return work(self._current())
 
     def _current(self) -> _Served:
         """Looks up the served version. After a rollback its number may be reused, so the manifest is compared too."""

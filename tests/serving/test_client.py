@@ -15,6 +15,7 @@ import pytest
 
 import tfrec_debias as td
 from tfrec_debias.serving.remote.transport import Address
+from tfrec_debias.serving.signatures import in_order
 
 TABLE = pd.DataFrame({"id": [7.0, None, 9.0], "x": ["1", "2", "3"], "n": [1, 2, 3]}, index=[5, 6, 7])
 INPUTS = {"id": {"dtype": "DT_STRING"}, "x": {"dtype": "DT_FLOAT"}, "n": {"dtype": "DT_INT64"}}
@@ -142,6 +143,46 @@ def test_grpcs_trusts_only_the_given_certificate_and_sends_the_label(certificate
         server.stop(0)
 
 
+def test_https_presents_the_clients_certificate(foreign, certificate):
+    key, context = certificate.with_suffix(".key"), ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+    context.load_cert_chain(certificate, key)
+    context.load_verify_locations(certificate)
+    context.verify_mode = ssl.CERT_REQUIRED
+    foreign.socket = context.wrap_socket(foreign.socket, True)
+    url = foreign.url.replace("http", "https")
+    assert td.Client(url, ca_file=certificate, cert_file=certificate, key_file=key).version == 1
+    with pytest.raises(td.ServerError):
+        td.Client(url, ca_file=certificate, retries=0).predict(TABLE)
+
+
+def test_grpcs_presents_the_clients_certificate(certificate, tmp_path):
+    key, server = certificate.with_suffix(".key"), grpc.server(ThreadPoolExecutor(1))
+    credentials = grpc.ssl_server_credentials(
+        [(key.read_bytes(), certificate.read_bytes())], certificate.read_bytes(), require_client_auth=True
+    )
+    url = f"grpcs://127.0.0.1:{server.add_secure_port('127.0.0.1:0', credentials)}/m"
+    (both := tmp_path / "both.pem").write_bytes(key.read_bytes() + certificate.read_bytes())
+    server.start()
+    try:
+        # It has no methods, and says so to whoever gets through.
+        for files in ({"cert_file": certificate, "key_file": key}, {"cert_file": both}, {}):
+            with pytest.raises(td.ServerError) as caught:
+                td.Client(url, ca_file=certificate, retries=0, **files).predict(TABLE)
+            assert caught.value.code == ("UNIMPLEMENTED" if files else "UNAVAILABLE")
+    finally:
+        server.stop(0)
+
+
+def test_mistakes_in_the_clients_certificate_are_named(certificate):
+    for scheme, files, message in [
+        ("http", {"cert_file": certificate}, "cert_file is for a URL that starts with https"),
+        ("https", {"key_file": certificate}, "needs cert_file"),
+        ("grpcs", {"cert_file": certificate}, "a PEM certificate and its key"),
+    ]:
+        with pytest.raises(td.InputError, match=message):
+            td.Client(f"{scheme}://127.0.0.1:1/m", **files)
+
+
 def test_a_rest_url_with_a_grpc_port_is_told_so():
     server = grpc.server(ThreadPoolExecutor(1))
     port = server.add_insecure_port("127.0.0.1:0")
@@ -157,6 +198,10 @@ def test_the_rest_client_needs_no_tensorflow(foreign):
     script = "import sys; sys.modules['tensorflow'] = None; import tfrec_debias as td; "
     script += f"print(td.Client({foreign.url!r}).version)"
     assert subprocess.run([sys.executable, "-c", script], capture_output=True, text=True).stdout == "1\n"
+
+
+def test_the_usual_outputs_come_first_and_then_the_others_by_name():
+    assert in_order({"value", "ctr", "cvr_saved", "cvr"}) == ["cvr", "ctr", "cvr_saved", "value"]
 
 
 def test_urls():

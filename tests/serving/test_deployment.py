@@ -1,3 +1,4 @@
+import os
 import re
 from inspect import signature
 from pathlib import Path
@@ -7,6 +8,7 @@ from google.protobuf import descriptor_pb2, descriptor_pool, message_factory, te
 from tensorflow_serving.config import model_server_config_pb2
 
 import tfrec_debias as td
+from tfrec_debias.workflows.serve import BINARY, serve
 
 FOLDER = Path(__file__).parents[2] / "serving"
 
@@ -59,6 +61,25 @@ def test_the_image_and_the_compose_file_name_what_is_there():
     services = yaml.safe_load((FOLDER / "compose.yaml").read_text())["services"]
     assert services["gpu"]["build"]["args"] == {"VARIANT": "-gpu"}
     assert all(port.startswith("127.0.0.1:") for service in services.values() for port in service["ports"])
+
+
+def test_the_server_gets_sigterm_and_grpc_clients_move_between_replicas():
+    assert all(each["init"] for each in yaml.safe_load((FOLDER / "compose.yaml").read_text())["services"].values())
+    pod = next(yaml.safe_load_all((FOLDER / "kubernetes.yaml").read_text()))["spec"]["template"]["spec"]
+    assert pod["shareProcessNamespace"]
+    assert re.search(r"--grpc_channel_arguments=grpc.max_connection_age_ms=\d+", " ".join(pod["containers"][0]["args"]))
+
+
+def test_for_port_0_the_binary_gets_free_ports_and_the_urls_name_them(tmp_path, monkeypatch, capfd):
+    (tmp_path / "m/1").mkdir(parents=True)
+    (tmp_path / BINARY).write_text('#!/bin/sh\necho "$@"\n')
+    (tmp_path / BINARY).chmod(0o755)
+    monkeypatch.setenv("PATH", f"{tmp_path}:{os.environ['PATH']}")
+    serve(tmp_path / "m", name=None, host=None, port=0, rest_port=0, built_in=False)
+    printed = capfd.readouterr().out
+    ports = re.findall(r"port=(\d+)", printed)
+    assert len(set(ports) - {"0"}) == 2
+    assert re.findall(r"127.0.0.1:(\d+)", printed) == ports
 
 
 def test_the_kubernetes_manifest_agrees_with_the_image():

@@ -3,9 +3,11 @@
 import json
 import os
 import shutil
+import socket
 import subprocess
 import time
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack
 from pathlib import Path
 
 import grpc
@@ -226,6 +228,18 @@ def test_an_oversized_request_is_refused_and_the_server_carries_on(server, chunk
     command += ["-H", "Transfer-Encoding: chunked"] * chunked + ["--data-binary", "@-", f"{server.rest}:predict"]
     assert subprocess.run(command, input=b" " * (33 << 20), capture_output=True).stdout == b"413"
     assert urllib3.request("GET", server.rest).status == 200
+
+
+@only_built_in
+def test_stalled_uploads_keep_no_other_request_waiting(server):
+    with ExitStack() as stack:
+        uploads = [stack.enter_context(socket.create_connection(("127.0.0.1", server.rest_port))) for _ in range(24)]
+        for upload in uploads:
+            upload.sendall(b"POST /v1/models/m:predict HTTP/1.1\r\nHost: m\r\nContent-Length: 100\r\n\r\n{")
+        assert urllib3.request("GET", server.rest, retries=False).status == 200
+        for upload in uploads:  # the answer has not had to wait until one of them was given up
+            with pytest.raises(BlockingIOError):
+                upload.recv(1, socket.MSG_DONTWAIT)
 
 
 @only_built_in

@@ -47,7 +47,7 @@ def test_each_export_loads_and_replays_its_warm_up(model, joined, tmp_path):
         saved_model = each.path / "saved_model"
         command = [tmp_path / "bin/python", "-I", "-c", REPLAY, saved_model]
         used, replies = pickle.loads(subprocess.run(command, stdout=subprocess.PIPE, check=True).stdout)
-        assert (used, len(replies)) == (version, 4)
+        assert (used, len(replies)) == (version, 6)
         graph = Graph(saved_model)
         for (signature, request), reply in zip(warmup.read(saved_model), replies, strict=True):
             for name, expected in graph(request, signature).items():

@@ -130,12 +130,18 @@ def test_the_graph_has_stock_ops_and_every_signature_can_be_batched(model):
     assert not [op.name for op in meta.meta_info_def.stripped_op_list.op if re.search("Py|Xla|>", op.name)]
     assert not any(function.attr["_XlaMustCompile"].b for function in meta.graph_def.library.function)
     served = {name: signature for name, signature in meta.signature_def.items() if not name.startswith("__")}
-    assert set(served) == {"serving_default", "serving_examples", "serving_with_errors", "manifest", "unseen"}
+    assert set(served) == {
+        *("serving_default", "serving_examples", "serving_with_errors"),
+        *("regress", "classify", "rank", "manifest", "unseen"),
+    }
+    for name, outputs in {"regress": {"outputs"}, "classify": {"classes", "scores"}}.items():
+        assert served[name].method_name == f"tensorflow/serving/{name}"
+        assert (set(served[name].inputs), set(served[name].outputs)) == ({"inputs"}, outputs)
     for signature in served.values():
         for tensor in [*signature.inputs.values(), *signature.outputs.values()]:
             first, *others = (dim.size for dim in tensor.tensor_shape.dim)
             assert first == -1
-            assert all(size > 0 for size in others)
+            assert all(size > 0 for size in others) or tensor in served["rank"].outputs.values()
 
 
 def test_the_manifest_names_the_method_features_metrics_and_versions(model):

@@ -1,4 +1,4 @@
-"""Each case needs processes of its own, since TensorFlow fixes its devices and workers at start-up."""
+"""A real cluster needs processes of its own, since TensorFlow fixes its devices and workers at start-up."""
 
 import json
 import os
@@ -6,13 +6,19 @@ import socket
 import subprocess
 import sys
 import time
+from functools import partial
+from types import SimpleNamespace
 
+import numpy as np
 import pandas as pd
 import pytest
+import tensorflow as tf
 
 import tfrec_debias as td
 from tfrec_debias.config.keywords import to_config
 from tfrec_debias.datasets import simulator
+from tfrec_debias.features.cache import Cache
+from tfrec_debias.training.cluster import Cluster, open_cluster
 
 COMMAND = "from tfrec_debias.cli import main; main()"
 TWO_DEVICES = """import tensorflow as tf
@@ -39,12 +45,68 @@ def assert_as_on_one_device(job, run):
     pd.testing.assert_frame_equal(scores, expected, rtol=0, atol=0.01)
 
 
-def start_workers(config, run):
+def start(command, jobs):
+    """Starts a process for each of two jobs, such as a master and a worker."""
     with socket.create_server(("127.0.0.1", 0)) as first, socket.create_server(("127.0.0.1", 0)) as second:
         addresses = [f"127.0.0.1:{each.getsockname()[1]}" for each in (first, second)]
-    command = [sys.executable, "-c", COMMAND, "train", config, "--out", run, "--resume"]
-    tasks = ({"cluster": {"worker": addresses}, "task": {"type": "worker", "index": index}} for index in (0, 1))
+    cluster, tasks = {}, []
+    for job, address in zip(jobs, addresses, strict=True):
+        tasks.append({"cluster": cluster, "task": {"type": job, "index": len(cluster.setdefault(job, []))}})
+        cluster[job].append(address)
     return [subprocess.Popen(command, env={**os.environ, "TF_CONFIG": json.dumps(task)}) for task in tasks]
+
+
+def start_workers(config, run):
+    return start([sys.executable, "-c", COMMAND, "train", config, "--out", run, "--resume"], ["worker", "worker"])
+
+
+def test_a_worker_beside_a_master_is_no_chief_even_if_mirrored(tmp_path):
+    script = """import sys, pathlib
+from tfrec_debias.training.cluster import open_cluster
+cluster = open_cluster("mirrored")
+name = cluster.strategy.cluster_resolver.task_type
+pathlib.Path(sys.argv[1], name).write_text(f"{cluster.is_chief}, {cluster.anyone(cluster.is_chief)}, {cluster.describe()}")
+cluster.anyone(False)"""
+    processes = start([sys.executable, "-c", script, tmp_path], ["master", "worker"])
+    try:
+        assert [process.wait(300) for process in processes] == [0, 0]
+    finally:
+        for process in processes:
+            process.kill()
+            process.wait()
+    assert {path.name: path.read_text() for path in tmp_path.iterdir()} == {
+        "chief": "True, True, 2 workers, each with CPU",
+        "worker": "False, True, 2 workers, each with CPU",
+    }
+
+
+@pytest.mark.parametrize("distribute", ["auto", "mirrored"])
+@pytest.mark.parametrize(
+    ("workers", "task", "message"),
+    [
+        (1, {"type": "evaluator", "index": 0}, "'evaluator', for which there is no work"),
+        (2, {"type": "ps", "index": 0}, "'ps', for which there is no work"),
+        (2, {"type": "worker", "index": 2}, "the type and the index"),
+        (2, {}, "the type and the index"),
+    ],
+)
+def test_a_task_that_is_no_worker_is_refused(distribute, workers, task, message, monkeypatch):
+    monkeypatch.setenv("TF_CONFIG", json.dumps({"cluster": {"worker": ["127.0.0.1:1"] * workers}, "task": task}))
+    with pytest.raises(td.InputError, match=message):
+        open_cluster.__wrapped__(distribute)
+
+
+def test_each_worker_reads_only_its_share_of_the_encoded_rows(monkeypatch):
+    table = td.features.encode(simulator.simulate(600, ctr=0.4), click="clicked", numeric=["price"])
+    cluster, take, shares = Cluster(SimpleNamespace(num_replicas_in_sync=4), workers=2), Cache.take, []
+    monkeypatch.setattr(Cache, "take", lambda self, rows: shares[-1].extend(rows) or take(self, rows))
+    feed = cluster.feed(partial(table.cache.dataset, np.arange(400), {}, 5, seed=0, epochs=1))
+    monkeypatch.setattr(tf.data.experimental, "assert_cardinality", lambda _: lambda dataset: dataset)
+    for worker in (0, 1):
+        shares.append([])
+        list(feed(tf.distribute.InputContext(2, worker, 4)))
+    assert [len(share) for share in shares] == [200, 200]
+    assert sorted(shares[0] + shares[1]) == list(range(400))
 
 
 def test_two_devices_learn_what_one_does(job, tmp_path):

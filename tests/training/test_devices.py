@@ -1,6 +1,8 @@
 """What can be shown about other devices and precisions on a plain CPU."""
 
+import os
 from dataclasses import replace
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -9,6 +11,9 @@ from tensorflow.python.framework.kernels import get_registered_kernels_for_op
 
 import tfrec_debias as td
 from tfrec_debias.datasets import simulator
+from tfrec_debias.serving.graph import Graph
+from tfrec_debias.training import devices
+from tfrec_debias.training.cluster import open_cluster
 from tfrec_debias.training.data import TrainingData
 from tfrec_debias.training.fitter import Fitter
 from tfrec_debias.training.monitor import Monitor
@@ -44,6 +49,36 @@ def test_every_op_of_every_training_step_has_a_gpu_kernel(backbone, monkeypatch)
     TrainingRun.start(table, Monitor(verbose=False)).train(table.config.method)
     assert {"ResourceSparseApplyAdagradV2", "ResourceApplyAdam", "Softplus"} <= {op.type for op in ops.values()}
     assert {op.type for op in ops.values() if not has_gpu_kernel(op)} == set()
+
+
+@pytest.mark.parametrize("job", ["training", "scoring"])
+def test_a_gpu_would_be_shared_deterministic_and_in_full_precision(job, model, monkeypatch):
+    names = ["TF_FORCE_GPU_ALLOW_GROWTH", "TF_USE_DETERMINISTIC_SEGMENT_REDUCTIONS"]
+    for name in names:
+        monkeypatch.delenv(name)
+    tf.config.experimental.enable_tensor_float_32_execution(True)
+    open_cluster.__wrapped__("single") if job == "training" else Graph(model.path / "saved_model")
+    assert [os.environ[name] for name in names] == ["true", "1"]
+    assert not tf.config.experimental.tensor_float_32_execution_enabled()
+
+
+def test_devices_are_named(monkeypatch):
+    monkeypatch.setattr(tf.config, "get_visible_devices", lambda _: [])
+    assert [devices.describe_devices(count) for count in (1, 2)] == ["CPU", "2 x CPU"]
+    monkeypatch.setattr(tf.config, "get_visible_devices", lambda _: ["A100", "A100", "L4"])
+    monkeypatch.setattr(tf.config.experimental, "get_device_details", lambda name: {"device_name": name})
+    assert [devices.describe_devices(count) for count in (1, 3)] == ["A100", "2 x A100 and L4"]
+
+
+@pytest.mark.parametrize(
+    ("driver", "found", "visible", "noted"),
+    [(True, [], "0", True), (False, [], "0", False), (True, ["GPU"], "0", False), (True, [], "", False)],
+)
+def test_a_gpu_that_tensorflow_cannot_see_is_noted(driver, found, visible, noted, monkeypatch):
+    monkeypatch.setattr(devices, "_DRIVER", SimpleNamespace(exists=lambda: driver))
+    monkeypatch.setattr(tf.config, "list_physical_devices", lambda _: found)
+    monkeypatch.setenv("CUDA_VISIBLE_DEVICES", visible)
+    assert bool(devices.unused_gpu()) == noted
 
 
 def test_xla_and_bfloat16_learn_what_plain_steps_do():

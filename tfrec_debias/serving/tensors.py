@@ -1,22 +1,28 @@
 """Arrays as TensorProtos, with the values in the typed fields, as TF Serving writes them."""
 
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
 import tensorflow as tf
+from tensorflow.core.framework import tensor_pb2
 
-_FIELDS = {tf.string: "string_val", tf.float32: "float_val", tf.int64: "int64_val"}
+_FIELDS = {np.dtype(object): "string_val", np.dtype(np.float32): "float_val", np.dtype(np.int64): "int64_val"}
 
 
 def fill(proto: Any, array: np.ndarray) -> None:
-    dtype = tf.as_dtype(array.dtype)
-    if dtype not in _FIELDS:
+    if field := _FIELDS.get(array.dtype):
+        proto.MergeFromString(_header(array.dtype, array.shape))
+        getattr(proto, field).extend(array.ravel().tolist())
+    else:
         proto.CopyFrom(tf.make_tensor_proto(array))
-        return
-    proto.dtype = dtype.as_datatype_enum
-    for size in array.shape:
-        proto.tensor_shape.dim.add(size=size)
-    getattr(proto, _FIELDS[dtype]).extend(array.ravel().tolist())
+
+
+@lru_cache(64)
+def _header(dtype: np.dtype, shape: tuple[int, ...]) -> bytes:
+    """Hundreds of inputs share a type and a shape, and setting those takes longer than one row's values do."""
+    described = {"dtype": tf.as_dtype(dtype).as_datatype_enum, "tensor_shape": tf.TensorShape(shape).as_proto()}
+    return tensor_pb2.TensorProto(**described).SerializeToString()
 
 
 def to_array(proto: Any) -> np.ndarray:

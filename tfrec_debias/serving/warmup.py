@@ -7,9 +7,11 @@ from typing import Any
 
 import numpy as np
 import tensorflow as tf
+from tensorflow.core.protobuf import saved_model_pb2
 from tensorflow_serving.apis import prediction_log_pb2
 
 from tfrec_debias.serving import signatures, tensors
+from tfrec_debias.serving.records import to_ranking, to_record
 
 Request = Mapping[str, np.ndarray]
 _FILE, _SAMPLE = "assets.extra/tf_serving_warmup_requests", "assets.extra/sample_request.json"
@@ -23,13 +25,24 @@ _MADE_UP = {
 
 def write(saved_model: Path, inputs: Mapping[str, Any]) -> None:
     """From the `inputs` of the default signature alone: an export is shared widely, so it holds no real row."""
-    request = {name: _MADE_UP[tf.as_dtype(inputs[name].dtype)] for name in sorted(inputs)}
+    request = {name: _made_up(inputs[name]) for name in sorted(inputs)}
+    rows = [dict(zip(request, row, strict=True)) for row in zip(*(c[:, None] for c in request.values()), strict=True)]
+    requests = {
+        signatures.DEFAULT: request,
+        signatures.EXAMPLES: {"examples": np.array([*map(to_record, rows)], object)},
+    }
+    saved = saved_model_pb2.SavedModel.FromString((saved_model / "saved_model.pb").read_bytes())
+    if signatures.RANK in saved.meta_graphs[0].signature_def:
+        requests[signatures.RANK] = {"requests": np.array([to_ranking(request), to_ranking(rows[0])], object)}
     for name in (_FILE, _SAMPLE):
         (saved_model / name).unlink(missing_ok=True)  # a copy of a read-only model cannot be written to
-    _write_requests(
-        saved_model, {signatures.DEFAULT: request, signatures.EXAMPLES: {"examples": _to_examples(request)}}
-    )
+    _write_requests(saved_model, requests)
     _write_sample(saved_model, request)
+
+
+def _made_up(tensor: Any) -> np.ndarray:
+    column, sizes = _MADE_UP[tf.as_dtype(tensor.dtype)], [dim.size for dim in tensor.tensor_shape.dim][1:]
+    return np.repeat(column[:, None], sizes[0], 1) if sizes else column
 
 
 def _write_requests(saved_model: Path, requests: Mapping[str, Request]) -> None:
@@ -58,13 +71,3 @@ def _write_sample(saved_model: Path, request: Request) -> None:
     row = {name: column[:1].tolist()[0] for name, column in request.items()}
     text = json.dumps({"instances": [row]}, indent=2, ensure_ascii=False, default=bytes.decode)
     (saved_model / _SAMPLE).write_text(text + "\n", "utf-8")
-
-
-def _to_examples(request: Mapping[str, np.ndarray]) -> np.ndarray:
-    lists, examples = {"O": "bytes_list", "f": "float_list", "i": "int64_list"}, []
-    for row in zip(*(column.tolist() for column in request.values()), strict=True):
-        example = tf.train.Example()
-        for (name, column), value in zip(request.items(), row, strict=True):
-            getattr(example.features.feature[name], lists[column.dtype.kind]).value.append(value)
-        examples.append(example.SerializeToString())
-    return np.array(examples, object)

@@ -2,11 +2,12 @@
 
 import shutil
 import signal
+import socket
 import subprocess
 import sys
 import threading
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from urllib.parse import quote
@@ -28,6 +29,8 @@ def serve(model: Path, *, name: str | None, host: str | None, port: int, rest_po
     with _base_path(model) as base:
         if binary:
             print(f"Running {binary}, which listens on all interfaces.", file=sys.stderr)
+            port, rest_port = _free_where_zero(port, rest_port)
+            _print_urls(LOOPBACK, port, rest_port, name)
             options = {"model_name": name, "model_base_path": base.resolve(), "port": port, "rest_api_port": rest_port}
             _run([binary, *(f"--{key}={value}" for key, value in options.items())])
             return
@@ -35,10 +38,20 @@ def serve(model: Path, *, name: str | None, host: str | None, port: int, rest_po
 
         host = host or LOOPBACK
         with serving(name, base, host, port, rest_port) as ports, _until_signalled() as stopping:
-            host, name = f"[{host}]" if ":" in host else host, quote(name)
-            print(f"grpc://{host}:{ports[0]}/{name}\nhttp://{host}:{ports[1]}/v1/models/{name}", flush=True)
+            _print_urls(host, *ports, name)
             while not stopping.wait(0.2):  # a signal may reach another thread, and be handled only once this wakes
                 pass
+
+
+def _print_urls(host: str, port: int, rest_port: int, name: str) -> None:
+    host, name = f"[{host}]" if ":" in host else host, quote(name)
+    print(f"grpc://{host}:{port}/{name}\nhttp://{host}:{rest_port}/v1/models/{name}", flush=True)
+
+
+def _free_where_zero(*ports: int) -> list[int]:
+    """To TF Serving, the port 0 means that the interface is off, and without gRPC it does not start."""
+    with ExitStack() as held:
+        return [port or held.enter_context(socket.create_server((LOOPBACK, 0))).getsockname()[1] for port in ports]
 
 
 @contextmanager

@@ -30,19 +30,35 @@ class Drift:
         self._counts: Counter[tuple[str, str]] = Counter()
 
     def add(self, features: pa.Table) -> None:
-        if not self._profiles or (len(features) < _FEWEST_ROWS and not self._rows):
-            return
-        rows = spread(len(features), _SAMPLE)
-        columns, found = to_arrays(features.select(list(self._profiles)).take(rows)), {}
-        if categories := [name for name, profile in self._profiles.items() if profile.unseen is not None]:
-            unseen = self._find_unseen(np.column_stack([columns[name] for name in categories]))
-            found = {(name, "unseen"): cells for name, cells in zip(categories, unseen.T, strict=True)}
-        for name, values in columns.items():
-            found[name, "missing"] = values == b"" if values.dtype == object else np.isnan(values)
-            if usual := self._profiles[name].usual:
-                found[name, "unusual"] = (values < usual[0]) | (values > usual[1])
-        self._counts.update({key: cells.mean() * len(features) for key, cells in found.items()})
-        self._rows += len(features)
+        if self._counts_in(len(features)):
+            sample = features.select(list(self._profiles)).take(spread(len(features), _SAMPLE))
+            self._add(to_arrays(sample), len(features))
+
+    def add_columns(self, columns: Mapping[str, np.ndarray]) -> None:
+        if self._counts_in(rows := len(next(iter(columns.values())))):
+            sample = spread(rows, _SAMPLE) if rows > _SAMPLE else slice(None)
+            self._add({name: columns[name][sample] for name in self._profiles}, rows)
+
+    def _counts_in(self, rows: int) -> bool:
+        return bool(self._profiles) and (rows >= _FEWEST_ROWS or self._rows > 0)
+
+    def _add(self, sample: Mapping[str, np.ndarray], rows: int) -> None:
+        def count(what: str, names: list[str], cells: np.ndarray) -> None:
+            self._counts.update(
+                dict(zip(((name, what) for name in names), (cells.mean(1) * rows).tolist(), strict=True))
+            )
+
+        if names := [name for name, profile in self._profiles.items() if profile.unseen is not None]:
+            count("unseen", names, self._find_unseen(np.column_stack([sample[name] for name in names])).T)
+        if names := [name for name, values in sample.items() if values.dtype == object]:
+            count("missing", names, ~np.stack([sample[name] for name in names]).astype(bool))
+        if names := [name for name, values in sample.items() if values.dtype != object]:
+            # A vector is missing as a whole, so its first entry stands for it.
+            values = np.stack([each if each.ndim == 1 else each[:, 0] for each in map(sample.__getitem__, names)])
+            low, high = np.array([self._profiles[name].usual or (-np.inf, np.inf) for name in names], values.dtype).T
+            count("missing", names, np.isnan(values))
+            count("unusual", names, (values < low[:, None]) | (values > high[:, None]))
+        self._rows += rows
 
     def notes(self, origin: str) -> list[str]:
         notes = []

@@ -8,6 +8,9 @@ from tfrec_debias.data.cells.kinds import Kind
 from tfrec_debias.data.tables.columns import numbers, require, seconds, whole_numbers
 from tfrec_debias.data.tables.reader import Rows
 
+EARLIEST_TIME = 1e8
+"""In epoch seconds."""
+
 
 def feature_kinds(features: FeaturesConfig, time: str | None) -> dict[str, Kind]:
     """Returns the kind of each input of the served model, in order. `time` is one only for calendar features."""
@@ -28,7 +31,7 @@ def read_features(rows: Rows, kinds: dict[str, Kind]) -> pa.Table:
 def _calendar_seconds(rows: Rows, name: str) -> np.ndarray:
     """Refuses day numbers and a spreadsheet's serial dates, which can order rows but would give a wrong hour."""
     times = seconds(rows, name)
-    require(rows, name, times > 1e8, "is too small for epoch seconds. Write the time as 2024-05-31 18:30:00.")
+    require(rows, name, times > EARLIEST_TIME, "is too small for epoch seconds. Write the time as 2024-05-31 18:30:00.")
     return times
 
 

@@ -1,4 +1,4 @@
-"""The gRPC methods Predict, GetModelMetadata and GetModelStatus."""
+"""The gRPC methods Predict, Regress, Classify, GetModelMetadata and GetModelStatus."""
 
 from collections.abc import Callable
 from functools import wraps
@@ -11,6 +11,7 @@ from tensorflow_serving.apis import model_service_pb2_grpc, predict_pb2, predict
 
 from tfrec_debias.errors import ServerError
 from tfrec_debias.serving import signatures, tensors
+from tfrec_debias.serving.local import example_methods
 from tfrec_debias.serving.local.model_manager import MAX_ROWS, ModelManager, invalid
 
 
@@ -49,6 +50,14 @@ class GrpcService(prediction_service_pb2_grpc.PredictionServiceServicer, model_s
         for name in wanted or outputs:
             tensors.fill(reply.outputs[name], outputs[name])
         return reply
+
+    @_answered
+    def Regress(self, request: Any) -> Any:
+        return example_methods.regress(self._manager, request.model_spec, request.input)
+
+    @_answered
+    def Classify(self, request: Any) -> Any:
+        return example_methods.classify(self._manager, request.model_spec, request.input)
 
     @_answered
     def GetModelMetadata(self, request: Any) -> Any:

@@ -13,6 +13,8 @@ from tensorflow.core.protobuf import error_codes_pb2
 from tensorflow_serving.apis import get_model_metadata_pb2, get_model_status_pb2
 
 from tfrec_debias.errors import InputError, ServerError
+from tfrec_debias.serving import signatures
+from tfrec_debias.serving.failures import cause
 from tfrec_debias.serving.graph import Graph
 from tfrec_debias.serving.versions import versions
 
@@ -48,12 +50,17 @@ class Loaded:
                 raise invalid(
                     f"Input {name} has the shape {list(array.shape)}; it needs {shape}, and as many rows as the others"
                 )
-        if rows and rows[0] > MAX_ROWS:
-            raise invalid(f"A request may have at most {MAX_ROWS:,} rows")
+        most = MAX_ROWS // signatures.MOST_CANDIDATES if signature == signatures.RANK else MAX_ROWS
+        if rows and rows[0] > most:
+            raise invalid(f"A request may have at most {most:,} rows")
         try:
             return self.graph(inputs, signature)
+        except tf.errors.DataLossError as error:  # of the request, since the model has loaded
+            raise invalid(cause(error)) from None
         except tf.errors.OpError as error:
-            raise ServerError(error_codes_pb2.Code.Name(error.error_code), error.message) from None
+            raise ServerError(error_codes_pb2.Code.Name(error.error_code), cause(error)) from None
+        except UnicodeDecodeError:  # TensorFlow's message quotes the record
+            raise invalid("Could not parse example input: a record is no serialised tf.Example") from None
 
 
 class ModelManager:
@@ -74,7 +81,7 @@ class ModelManager:
             if time.monotonic() - self._failed_at.get(version, -np.inf) > _RETRY_SECONDS:
                 try:
                     (graph := Graph(folders[version])).warm_up()
-                except InputError as error:
+                except (InputError, OSError) as error:
                     if version not in self._failed_at:
                         print(f"Version {version} is not served: {error}", file=sys.stderr)
                     self._failed_at[version] = time.monotonic()

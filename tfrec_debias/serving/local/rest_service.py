@@ -1,4 +1,4 @@
-"""The REST routes for predict, status and metadata, as a WSGI application."""
+"""The REST routes for predict, regress, classify, status and metadata, as a WSGI application."""
 
 import json
 import re
@@ -11,7 +11,7 @@ from tensorflow_serving.apis import model_pb2
 
 from tfrec_debias.errors import ServerError
 from tfrec_debias.serving import signatures
-from tfrec_debias.serving.local import rest_tensors
+from tfrec_debias.serving.local import example_methods, rest_tensors
 from tfrec_debias.serving.local.model_manager import ModelManager, invalid
 
 _ROUTE = re.compile(
@@ -20,7 +20,7 @@ _ROUTE = re.compile(
 )
 _STATUS = {
     **dict.fromkeys(["INVALID_ARGUMENT", "FAILED_PRECONDITION", "OUT_OF_RANGE"], 400),
-    **{"NOT_FOUND": 404, "TOO_LARGE": 413, "RESOURCE_EXHAUSTED": 429, "UNIMPLEMENTED": 501},
+    **{"NOT_FOUND": 404, "TOO_LARGE": 413, "RESOURCE_EXHAUSTED": 429},
 }
 
 
@@ -53,25 +53,37 @@ class RestService:
                 spec.version.value = int(route["version"])
         except ValueError:
             raise invalid(f"Failed to convert version: {route['version']} to numeric.") from None
-        if route["verb"] == ":predict":
-            return self._predict(spec, body)
         if method == "POST":
-            raise ServerError("UNIMPLEMENTED", f"Use :predict, with the signature {signatures.EXAMPLES} for tf.Example")
+            return self._post(route["verb"], spec, body)
         message = self._manager.metadata(spec) if route["verb"] else self._manager.status(spec)
         reply = MessageToDict(message, always_print_fields_with_no_presence=True, preserving_proto_field_name=True)
         reply.get("metadata", {}).get("signature_def", {}).pop("@type", None)
         return reply
 
-    def _predict(self, spec: Any, body: bytes) -> Any:
+    def _post(self, verb: str, spec: Any, body: bytes) -> Any:
         try:
             request = json.loads(body)
         except (ValueError, RecursionError) as error:
             raise invalid(f"JSON Parse error: {error}") from None
-        if not isinstance(request, dict) or ("inputs" in request) == ("instances" in request):
-            raise invalid("Missing 'inputs' or 'instances' key: the request must be an object with just one of them")
-        if not isinstance(signature := request.get("signature_name", ""), str):
-            raise invalid("'signature_name' key must be a string value.")
-        loaded, signature = self._manager.find(spec), signature or signatures.DEFAULT
+        if not isinstance(request, dict):
+            raise invalid("The request must be a JSON object")
+        try:
+            spec.signature_name = request.get("signature_name", "")
+        except TypeError, ValueError:
+            raise invalid("'signature_name' key must be a string value.") from None
+        if verb == ":predict":
+            return self._predict(spec, request)
+        given = example_methods.from_json(request)
+        if verb == ":regress":
+            values = example_methods.regress(self._manager, spec, given).result.regressions
+            return {"results": [each.value for each in values]}
+        rows = example_methods.classify(self._manager, spec, given).result.classifications
+        return {"results": [[[each.label, each.score] for each in row.classes] for row in rows]}
+
+    def _predict(self, spec: Any, request: dict[str, Any]) -> Any:
+        if ("inputs" in request) == ("instances" in request):
+            raise invalid("Missing 'inputs' or 'instances' key: the request must have just one of them")
+        loaded, signature = self._manager.find(spec), spec.signature_name or signatures.DEFAULT
         expected = loaded.inputs(signature, code="INVALID_ARGUMENT")
         if "inputs" in request:
             outputs = loaded.predict(signature, rest_tensors.from_columns(request["inputs"], expected))

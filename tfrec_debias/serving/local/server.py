@@ -14,7 +14,8 @@ from tfrec_debias.serving.local.grpc_service import GrpcService
 from tfrec_debias.serving.local.model_manager import MAX_REQUEST_BYTES, ModelManager
 from tfrec_debias.serving.local.rest_service import RestService
 
-_THREADS, _POLL_SECONDS, _GRACE_SECONDS = 8, 1.0, 10
+_THREADS = 128  # far more than the cores, since each upload holds a thread while it waits for its bytes
+_POLL_SECONDS, _GRACE_SECONDS = 1.0, 10
 
 
 @contextmanager

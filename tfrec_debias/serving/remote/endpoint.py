@@ -3,10 +3,9 @@
 import random
 import time
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
-from pathlib import Path
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 import pyarrow as pa
@@ -15,7 +14,8 @@ from tfrec_debias.data.tables.inputs import to_arrays
 from tfrec_debias.errors import InputError, ServerError
 from tfrec_debias.serving import signatures
 from tfrec_debias.serving.manifest import Manifest
-from tfrec_debias.serving.remote.transport import Address, Signature, Transport
+from tfrec_debias.serving.records import to_ranking
+from tfrec_debias.serving.remote.transport import Address, Certificates, Signature, Transport
 
 _TRANSIENT = ("UNAVAILABLE", "RESOURCE_EXHAUSTED")  # scoring changes nothing, so a call may safely arrive twice
 _FIRST_WAIT = 0.1
@@ -29,23 +29,22 @@ class Endpoint:
         timeout: float,
         retries: int,
         chunk_rows: int,
-        ca_file: Path | None,
+        certificates: Certificates,
         headers: Mapping[str, str],
     ) -> None:
         if timeout <= 0 or retries < 0 or chunk_rows < 1:
             raise InputError("timeout and chunk_rows must be above 0, and retries 0 or more.")
-        if ca_file and not address.tls:
-            raise InputError("ca_file is for a URL that starts with https:// or grpcs://.")
+        certificates.check(address)
         self.address, self.retries, self.chunk_rows, self._timeout = address, retries, chunk_rows, timeout
         self.transport: Transport
         if address.protocol == "grpc":
             from tfrec_debias.serving.remote.over_grpc import OverGrpc  # its messages import TensorFlow
 
-            self.transport = OverGrpc(address, ca_file, headers)
+            self.transport = OverGrpc(address, certificates, headers)
         else:
             from tfrec_debias.serving.remote.over_rest import OverRest
 
-            self.transport = OverRest(address, ca_file, headers)
+            self.transport = OverRest(address, certificates, headers)
 
     def current(self) -> Version:
         return Version(self, *self.call(self.transport.metadata))
@@ -71,6 +70,7 @@ class Version:
     endpoint: Endpoint
     number: int
     signatures: Mapping[str, Signature]
+    ranks: bool = False
 
     @property
     def inputs(self) -> dict[str, str]:
@@ -80,8 +80,11 @@ class Version:
 
     @property
     def outputs(self) -> list[str]:
-        names = self.signatures[signatures.DEFAULT].outputs
-        return [name for name in signatures.OUTPUTS if name in names] + sorted(set(names) - set(signatures.OUTPUTS))
+        return signatures.in_order(self.signatures[signatures.DEFAULT].outputs)
+
+    def ranking(self) -> Self:
+        """The same version, which sends only once what all rows share, if it is a model that can take that."""
+        return replace(self, ranks={signatures.RANK, signatures.MANIFEST} <= self.signatures.keys())
 
     def manifest(self) -> Manifest | None:
         """Returns the model's manifest, or None for a model that this package did not export."""
@@ -91,15 +94,25 @@ class Version:
         return Manifest.parse(text, f"The model {self.endpoint.address.name}")
 
     def score(self, table: pa.Table) -> dict[str, np.ndarray]:
-        columns, step = to_arrays(table), self.endpoint.chunk_rows
+        return self.score_columns(to_arrays(table))
+
+    def score_columns(self, columns: Mapping[str, np.ndarray]) -> dict[str, np.ndarray]:
+        rows, step = len(next(iter(columns.values()))), self.endpoint.chunk_rows
+        send = self._rank if self.ranks else partial(self._predict, signatures.DEFAULT)
+        step = min(step, signatures.MOST_CANDIDATES) if self.ranks else step
         chunks = [
-            self._predict(signatures.DEFAULT, {name: column[start : start + step] for name, column in columns.items()})
-            for start in range(0, len(table), step)
+            send(columns if rows <= step else {name: column[start : start + step] for name, column in columns.items()})
+            for start in range(0, rows, step)
         ]
         scores = {name: np.concatenate([chunk[name] for chunk in chunks]) for name in self.outputs}
-        if wrong := [name for name, each in scores.items() if each.size != len(table) or each.dtype.kind not in "fiub"]:
+        if wrong := [name for name, each in scores.items() if each.size != rows or each.dtype.kind not in "fiub"]:
             raise InputError(f"The output {wrong[0]!r} is not one number for each row.")
         return {name: each.astype(np.float32).ravel() for name, each in scores.items()}
+
+    def _rank(self, columns: Mapping[str, np.ndarray]) -> dict[str, np.ndarray]:
+        rows = len(next(iter(columns.values())))
+        outputs = self._predict(signatures.RANK, {"requests": np.array([to_ranking(columns)], object)})
+        return {name: each[0, :rows] for name, each in outputs.items()}
 
     def _predict(self, signature: str, inputs: Mapping[str, np.ndarray]) -> dict[str, np.ndarray]:
         outputs = self.endpoint.call(partial(self.endpoint.transport.predict, self.number, signature, inputs))

@@ -1,7 +1,6 @@
 """TF Serving's gRPC interface, through its own stubs."""
 
 from collections.abc import Mapping
-from pathlib import Path
 from typing import Any
 
 import grpc
@@ -11,17 +10,18 @@ from tensorflow_serving.apis import get_model_metadata_pb2, predict_pb2, predict
 
 from tfrec_debias.errors import ServerError
 from tfrec_debias.serving import tensors
-from tfrec_debias.serving.remote.transport import Address, Signature
+from tfrec_debias.serving.remote.transport import Address, Certificates, Signature
 
 # By default a channel waits a second before it connects again, and every retry until then would fail at once.
 _OPTIONS = [("grpc.max_receive_message_length", -1), ("grpc.initial_reconnect_backoff_ms", 100)]
 
 
 class OverGrpc:
-    def __init__(self, address: Address, ca_file: Path | None, headers: Mapping[str, str]) -> None:
+    def __init__(self, address: Address, files: Certificates, headers: Mapping[str, str]) -> None:
         self._address, self._headers = address, [(name.lower(), value) for name, value in headers.items()]
         if address.tls:
-            credentials = grpc.ssl_channel_credentials(ca_file.read_bytes() if ca_file else None)
+            paths = files.ca_file, files.key_file or files.cert_file, files.cert_file
+            credentials = grpc.ssl_channel_credentials(*(path and path.read_bytes() for path in paths))
             self._channel = grpc.secure_channel(address.server, credentials, _OPTIONS)
         else:
             self._channel = grpc.insecure_channel(address.server, _OPTIONS)

@@ -1,9 +1,9 @@
 """TF Serving's REST interface, in its column form. It needs no TensorFlow."""
 
 import json
+from base64 import b64encode
 from collections.abc import Mapping
 from http.client import BadStatusLine
-from pathlib import Path
 from typing import Any
 from urllib.parse import quote
 
@@ -11,7 +11,7 @@ import numpy as np
 import urllib3
 
 from tfrec_debias.errors import ServerError
-from tfrec_debias.serving.remote.transport import Address, Signature
+from tfrec_debias.serving.remote.transport import Address, Certificates, Signature
 
 _CODES = {
     400: "INVALID_ARGUMENT",
@@ -26,12 +26,21 @@ _CODES = {
 }
 
 
+def _from_bytes(cell: bytes) -> str | dict[str, str]:
+    try:
+        return cell.decode()
+    except UnicodeDecodeError:
+        return {"b64": b64encode(cell).decode()}
+
+
 class OverRest:
-    def __init__(self, address: Address, ca_file: Path | None, headers: Mapping[str, str]) -> None:
+    def __init__(self, address: Address, files: Certificates, headers: Mapping[str, str]) -> None:
         self._address, scheme = address, "https" if address.tls else "http"
         self._model = f"{scheme}://{address.server}{address.prefix}/v1/models/{quote(address.name, safe='')}"
         headers = {"Content-Type": "application/json", **headers}
-        self._pool = urllib3.PoolManager(headers=headers, retries=False, maxsize=16, ca_certs=ca_file and str(ca_file))
+        paths = {"ca_certs": files.ca_file, "cert_file": files.cert_file, "key_file": files.key_file}
+        tls: dict[str, Any] = {name: str(path) for name, path in paths.items() if path}
+        self._pool = urllib3.PoolManager(headers=headers, retries=False, maxsize=16, **tls)
 
     def metadata(self, *, timeout: float) -> tuple[int, dict[str, Signature]]:
         version, label = self._address.version, self._address.label
@@ -48,7 +57,7 @@ class OverRest:
         self, version: int, signature: str, inputs: Mapping[str, np.ndarray], *, timeout: float
     ) -> dict[str, np.ndarray] | np.ndarray:
         request = {"signature_name": signature, "inputs": {name: array.tolist() for name, array in inputs.items()}}
-        body = json.dumps(request, separators=(",", ":"), default=bytes.decode).encode()
+        body = json.dumps(request, separators=(",", ":"), default=_from_bytes).encode()
         outputs = self._call(f"/versions/{version}:predict", body, timeout, "outputs")["outputs"]
         return (
             {name: np.array(each) for name, each in outputs.items()} if isinstance(outputs, dict) else np.array(outputs)

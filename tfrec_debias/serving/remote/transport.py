@@ -1,8 +1,10 @@
 """The address of a served model, and the interface that the gRPC and REST transports share."""
 
 import re
+import ssl
 from collections.abc import Mapping
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Protocol, Self
 from urllib.parse import unquote
 
@@ -42,6 +44,29 @@ class Address:
         return cls(
             parts["scheme"], bool(parts["tls"]), parts["server"], parts["prefix"] or "", unquote(parts["name"]), *chosen
         )
+
+
+@dataclass(frozen=True)
+class Certificates:
+    """PEM files: the authorities to trust, and for mutual TLS the client's own certificate and key."""
+
+    ca_file: Path | None = None
+    cert_file: Path | None = None
+    key_file: Path | None = None
+
+    def check(self, address: Address) -> None:
+        if (given := [name for name, path in vars(self).items() if path]) and not address.tls:
+            raise InputError(f"{given[0]} is for a URL that starts with https:// or grpcs://.")
+        if self.key_file and not self.cert_file:
+            raise InputError("key_file needs cert_file, the certificate of that key.")
+        if self.cert_file:
+            try:
+                # Without a password, OpenSSL would ask for one at the terminal.
+                ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT).load_cert_chain(self.cert_file, self.key_file, password="")
+            except OSError as error:
+                raise InputError(
+                    f"cert_file and key_file must be a PEM certificate and its key, without a password: {error}"
+                ) from None
 
 
 @dataclass(frozen=True)

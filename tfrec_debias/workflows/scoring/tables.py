@@ -2,7 +2,7 @@
 
 import warnings
 from collections.abc import Collection, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 from itertools import chain
 from pathlib import Path
@@ -21,8 +21,9 @@ from tfrec_debias.data.files.writing import check_destination, write_table
 from tfrec_debias.data.tables.columns import column_names
 from tfrec_debias.data.tables.copying import Copier
 from tfrec_debias.data.tables.drift import Drift, Profile
-from tfrec_debias.data.tables.inputs import feature_kinds, read_features
+from tfrec_debias.data.tables.inputs import feature_kinds, read_features, to_arrays
 from tfrec_debias.data.tables.reader import Reader, Rows, describe_misses
+from tfrec_debias.data.tables.stacked import FRAME, read_stacked
 from tfrec_debias.errors import DataWarning, InputError, suggest
 from tfrec_debias.storage import run_folder
 from tfrec_debias.storage.destinations import require_no_input, require_scores
@@ -83,9 +84,25 @@ class Scoring:
             notes += describe_misses(rows.unmatched, count, source.name) + drift.notes(source.name)
 
     def to_frame(self, table: Any, notes: list[str]) -> pd.DataFrame:
-        batches, empty = [scores for _, scores in self.predict(table, notes)], np.zeros(0, np.float32)
-        columns = {name: np.concatenate([empty, *(batch[name] for batch in batches)]) for name in self.graph.outputs}
-        return pd.DataFrame(columns, index=table.index if isinstance(table, pd.DataFrame) else None)
+        if columns := self._read_small(table, notes):
+            scores = self.graph.score_columns(columns)  # type: ignore[attr-defined]
+        else:
+            batches, empty = [scores for _, scores in self.predict(table, notes)], np.zeros(0, np.float32)
+            scores = {name: np.concatenate([empty, *(each[name] for each in batches)]) for name in self.graph.outputs}
+        return pd.DataFrame(scores, index=table.index if isinstance(table, pd.DataFrame) else None)
+
+    def _read_small(self, table: Any, notes: list[str]) -> dict[str, np.ndarray] | None:
+        """Returns the inputs of a small DataFrame. For any other table, and for one with a mistake, it gives None."""
+        with suppress(InputError, pa.ArrowException):
+            if columns := read_stacked(table, self.reader, self.kinds):
+                if others := {name: kind for name, kind in self.kinds.items() if name not in columns}:
+                    (rows,) = self.reader.scan(self.reader.open(table), others)
+                    columns |= to_arrays(read_features(rows, others))
+                    notes += describe_misses(rows.unmatched, len(table), FRAME)
+                (drift := self.drift()).add_columns(columns)
+                notes += drift.notes(FRAME)
+                return columns
+        return None
 
     def to_file(
         self, table: Any, place: Place, notes: list[str], keep: str | Sequence[str] = (), run: Path | None = None
