@@ -7,6 +7,8 @@ COPY *.config /config/
 COPY ready.sh /usr/local/bin/ready.sh
 
 ENV MODEL_NAME=demo
+# On a GPU: take memory as it is needed, and multiply in full float32, as `predict` does.
+ENV TF_FORCE_GPU_ALLOW_GROWTH=true NVIDIA_TF32_OVERRIDE=0
 HEALTHCHECK --interval=5s --timeout=3s --start-period=60s CMD ["bash", "/usr/local/bin/ready.sh"]
 ENTRYPOINT [ \
     "tensorflow_model_server", "--port=8500", "--rest_api_port=8501", \

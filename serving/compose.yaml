@@ -1,6 +1,7 @@
 # Serves saved_models/orders:  MODEL_NAME=orders docker compose -f serving/compose.yaml up --wait cpu   (or gpu)
 # MODELS=models or MODELS=canary serves what that .config says instead.
 x-server: &server
+  init: true # as process 1, the server would ignore SIGTERM
   command:
     - --model_name=${MODEL_NAME:-demo}
     - --model_base_path=/models/${MODEL_NAME:-demo}

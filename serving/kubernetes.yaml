@@ -17,10 +17,15 @@ spec:
         prometheus.io/path: /monitoring/prometheus/metrics
     spec:
       automountServiceAccountToken: false
+      shareProcessNamespace: true # as process 1, the server would ignore SIGTERM
       containers:
         - name: server
           image: tfrec-debias-serving:0.1.0
-          args: ["--model_name=$(MODEL_NAME)", "--model_base_path=/models/$(MODEL_NAME)"]
+          args:
+            - --model_name=$(MODEL_NAME)
+            - --model_base_path=/models/$(MODEL_NAME)
+            # The Service picks a replica for each connection, and a gRPC client would keep its first for ever.
+            - --grpc_channel_arguments=grpc.max_connection_age_ms=30000
           env:
             - {name: MODEL_NAME, value: orders}
           ports:
@@ -30,6 +35,8 @@ spec:
             exec: {command: [bash, /usr/local/bin/ready.sh]}
             periodSeconds: 5
             timeoutSeconds: 3
+          lifecycle:
+            preStop: {exec: {command: [sleep, "10"]}} # until the Service has stopped sending requests
           resources:
             requests: {cpu: "2", memory: 2Gi} # two versions are in memory while one replaces the other
           securityContext: {runAsNonRoot: true, runAsUser: 65534, allowPrivilegeEscalation: false}
