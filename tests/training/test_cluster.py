@@ -65,7 +65,8 @@ def test_a_worker_beside_a_master_is_no_chief_even_if_mirrored(tmp_path):
 from tfrec_debias.training.cluster import open_cluster
 cluster = open_cluster("mirrored")
 name = cluster.strategy.cluster_resolver.task_type
-pathlib.Path(sys.argv[1], name).write_text(f"{cluster.is_chief}, {cluster.anyone(cluster.is_chief)}, {cluster.describe()}")
+facts = f"{cluster.is_chief}, {cluster.anyone(cluster.is_chief)}, {cluster.describe()}"
+pathlib.Path(sys.argv[1], name).write_text(facts)
 cluster.anyone(False)"""
     processes = start([sys.executable, "-c", script, tmp_path], ["master", "worker"])
     try:
