@@ -84,7 +84,7 @@ def test_a_keras_3_model_without_labels_scores_and_says_what_an_evaluation_lacks
     }
     embedded = keras_3.layers.Flatten()(keras_3.layers.Embedding(ENCODER.layout.table_rows, 2)(inputs["ids"]))
     hidden = keras_3.layers.Dropout(0.5)(keras_3.layers.Concatenate()([embedded, inputs["dense"]]))
-    network = keras_3.Model(inputs, keras_3.layers.Dense(1)(hidden))
+    network = keras_3.Model(inputs, keras_3.layers.Dense(1, name="logit")(hidden))
     model = td.export(ENCODER, network, tmp_path / "model")
     np.testing.assert_allclose(model.predict(LOG)[["cvr"]], expit(network(ENCODER(COLUMNS))), atol=1e-5)
     with pytest.raises(td.InputError, match="click=COLUMN, conversion=COLUMN"):
