@@ -52,7 +52,8 @@ class ExampleParser:
 
     def rows(self, records: tf.Tensor) -> tuple[Columns, tf.Tensor]:
         """Reads each record as one row."""
-        columns, readable = {}, []
+        columns: Columns = {}
+        readable = []
         for (group, names), values in zip(self._groups.items(), self._read(records), strict=True):
             if group.is_list:
                 entries = tf.where(tf.sequence_mask(values.count, tf.shape(values.padded)[2]), values.padded, "")
@@ -125,7 +126,8 @@ def _features(records: tf.Tensor, names: Sequence[str]) -> tf.Tensor:
 
 def _values(features: tf.Tensor, group: _Group) -> Values:
     has, lists = _decode(tf.reshape(features, [-1]), "Feature", dict.fromkeys(_LISTS, tf.string))
-    matrices, facts, row = [], [tf.zeros([1, 2], tf.int32)], tf.zeros(tf.size(features), tf.int32)
+    matrices: list[tf.Tensor] = []
+    facts, row = [tf.zeros([1, 2], tf.int32)], tf.zeros(tf.size(features), tf.int32)
     for kind, (message, stored) in enumerate(_LISTS.values()):
         present = has[:, kind] > 0
         # The op refuses to decode nothing, so it gets one empty list more.
