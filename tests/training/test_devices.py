@@ -11,6 +11,7 @@ from tensorflow.python.framework.kernels import get_registered_kernels_for_op
 
 import tfrec_debias as td
 from tfrec_debias.datasets import simulator
+from tfrec_debias.extrapolation import bounds
 from tfrec_debias.serving.graph import Graph
 from tfrec_debias.training import devices
 from tfrec_debias.training.cluster import open_cluster
@@ -60,6 +61,18 @@ def test_a_gpu_would_be_shared_deterministic_and_in_full_precision(job, model, m
     open_cluster.__wrapped__("single") if job == "training" else Graph(model.path / "saved_model")
     assert [os.environ[name] for name in names] == ["true", "1"]
     assert not tf.config.experimental.tensor_float_32_execution_enabled()
+
+
+@pytest.mark.skipif(not tf.test.is_built_with_cuda(), reason="this build of TensorFlow lists no GPU kernels")
+def test_every_op_of_the_clustered_search_has_a_gpu_kernel():
+    graph = bounds._scan_clusters.get_concrete_function().graph
+    (loop,) = (op for op in graph.get_operations() if op.type.endswith("While"))
+    ops = [*graph.get_operations(), *loop._body_graph.get_operations()]
+    assert {op.type for op in ops if op is not loop and not has_gpu_kernel(op)} == set()
+
+
+def test_a_run_records_its_devices(model):
+    assert model.metrics["setup"]["devices"] == devices.describe_devices(1)
 
 
 def test_devices_are_named(monkeypatch):

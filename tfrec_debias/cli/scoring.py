@@ -3,7 +3,7 @@
 import json
 from contextlib import suppress
 from pathlib import Path
-from typing import Annotated, Literal
+from typing import Annotated, Any, Literal
 
 import typer
 
@@ -28,6 +28,8 @@ def predict(
         Path | None, typer.Option(callback=local, help="With a URL: the run whose side tables to join.")
     ] = None,
     ca_file: Annotated[Path | None, typer.Option(callback=local, help="With a URL: the certificates to trust.")] = None,
+    cert_file: Annotated[Path | None, typer.Option(callback=local, help="With a URL: a client certificate.")] = None,
+    key_file: Annotated[Path | None, typer.Option(callback=local, help="With a URL: that certificate's key.")] = None,
     overrides: Reading = None,
 ) -> None:
     """Score a table: one row of outputs for each of its rows, in order."""
@@ -35,11 +37,12 @@ def predict(
     from tfrec_debias.serving.remote.transport import is_url
 
     check_destination(out)
+    files: dict[str, Any] = {"ca_file": ca_file, "cert_file": cert_file, "key_file": key_file}
     if is_url(model):
-        with td.Client(model, run=run, ca_file=ca_file, **reading_settings(overrides)) as client:
+        with td.Client(model, run=run, **(files | reading_settings(overrides))) as client:
             rows = client.predict_to_file(table, out, keep=keep or ())
-    elif run or ca_file:
-        raise InputError("--run and --ca-file go with the URL of a served model.")
+    elif run or any(files.values()):
+        raise InputError("--run, --ca-file, --cert-file and --key-file go with the URL of a served model.")
     else:
         rows = td.load(model, **reading_settings(overrides)).predict_to_file(table, out, keep=keep or ())
     print(f"Scored {rows:,} rows: {out}")

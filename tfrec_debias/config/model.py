@@ -206,7 +206,7 @@ class TrainingConfig(Section):
     refit: bool = True
     """After validation, train again on all rows, for as long as early stopping chose."""
     distribute: Literal["auto", "single", "mirrored"] = "auto"
-    """`mirrored` splits each step over the local GPUs. `auto` takes the workers of `TF_CONFIG`, or one device."""
+    """The workers of `TF_CONFIG`, unless `single`. Without any, `mirrored` takes all local GPUs, and `auto` one."""
     checkpoint_seconds: NonNegativeFloat = 120
     """How often a running stage saves its state for `--resume`. A finished stage always does."""
 

@@ -162,10 +162,12 @@ def _scan_clusters(
 ) -> tf.Tensor:
     """Returns the least value + distance in each cluster, for each query that is `asking` for that cluster."""
 
-    def scan(cluster: tf.Tensor) -> tf.Tensor:
+    def scan(cluster: tf.Tensor, found: tf.TensorArray) -> tuple[tf.Tensor, tf.TensorArray]:
         members = slice(edges[cluster], edges[cluster + 1])
         block = tf.gather(queries, asking[asking_edges[cluster] : asking_edges[cluster + 1]])
-        return tf.reduce_min(values[members] + _distances(block, anchors[members]), 1)
+        least = tf.reduce_min(values[members] + _distances(block, anchors[members]), 1)
+        return cluster + 1, found.write(cluster, least)
 
-    ragged = tf.RaggedTensorSpec([None], tf.float32, ragged_rank=0)
-    return tf.map_fn(scan, tf.range(tf.size(edges) - 1), fn_output_signature=ragged, parallel_iterations=4).values
+    count = tf.size(edges) - 1  # a ragged `map_fn` would need ops that have no GPU kernels
+    start = 0, tf.TensorArray(tf.float32, count, element_shape=[None], infer_shape=False)
+    return tf.while_loop(lambda cluster, _: cluster < count, scan, start, parallel_iterations=4)[1].concat()

@@ -21,7 +21,7 @@ _RESULTS = rf"seed-\d+/({_METHOD}\.(json|parquet)|test-rows\.parquet)|trials(/{_
 
 @contextmanager
 def claim(folder: Path, config: Config, kind: str, **other_settings: Any) -> Iterator[None]:
-    if config.training.distribute == "auto" and has_workers():
+    if config.training.distribute != "single" and has_workers():
         raise InputError(f"A {kind} runs on one machine. Unset TF_CONFIG, or set training.distribute to single.")
     now = identity.describe(config, without=("method.", "training.seed")) | other_settings
     with run_folder.lock(folder, kind):

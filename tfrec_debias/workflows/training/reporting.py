@@ -17,6 +17,7 @@ from tfrec_debias.features.layout import Layout
 from tfrec_debias.features.table import EncodedTable
 from tfrec_debias.propensity.propensities import Propensities
 from tfrec_debias.serving.scorer import Scorer
+from tfrec_debias.training.cluster import open_cluster
 from tfrec_debias.workflows.training.segments import segments
 
 _SCANNED_ROWS, _LABELLED_ROWS, _POPULATION_ROWS = 2_000_000, 100_000, 30_000
@@ -43,6 +44,7 @@ def describe_run(config: Config, table: EncodedTable) -> dict[str, Any]:
         "blocked": data.rule,
         "rows": log.rows_read,
         "candidates": int(np.count_nonzero(log.candidate)),
+        "devices": open_cluster(config.training.distribute).describe(),
         "max_epochs": config.training.max_epochs,
     }
 

@@ -13,16 +13,18 @@ from tfrec_debias.config import Config
 from tfrec_debias.data.files.writing import restrict
 from tfrec_debias.data.tables.inputs import feature_kinds, to_arrays
 from tfrec_debias.data.tables.reader import Reader
-from tfrec_debias.errors import InputError, first_line
+from tfrec_debias.errors import InputError
 from tfrec_debias.evaluation.report import render_run
 from tfrec_debias.features.table import EncodedTable, encode_config
 from tfrec_debias.serving.export import export
+from tfrec_debias.serving.failures import cause, plain_errors
 from tfrec_debias.serving.graph import Graph
 from tfrec_debias.serving.manifest import Manifest
 from tfrec_debias.serving.versions import EXPLORED_ROWS
 from tfrec_debias.storage import identity, run_folder
 from tfrec_debias.training.checkpoints import Checkpoints
 from tfrec_debias.training.cluster import open_cluster
+from tfrec_debias.training.devices import unused_gpu
 from tfrec_debias.training.monitor import Monitor
 from tfrec_debias.workflows.evaluating.labelled import evaluate, labelled_batches
 from tfrec_debias.workflows.scoring.tables import Scoring
@@ -63,6 +65,7 @@ def train(
             run and run / run_folder.TENSORBOARD, verbose=verbose and cluster.is_chief, callbacks=callbacks
         )
         stack.callback(monitor.close)
+        monitor.say(f"Training on {cluster.describe()}. {unused_gpu() or ''}".strip())
         table = stack.enter_context(closing(encode_config(config, run, earlier)))
         _check_test_table(config, table.reader)
         folders = run_folder.in_progress(out) / run_folder.CHECKPOINTS, warm_start and warm_start / run_folder.WEIGHTS
@@ -91,11 +94,10 @@ def _check_callbacks(callbacks: Sequence[keras.callbacks.Callback]) -> None:
 def _as_plain_errors() -> Iterator[None]:
     """TensorFlow has errors of its own for a full disk and for a lost worker."""
     try:
-        yield
-    except tf.errors.ResourceExhaustedError as error:
-        raise OSError(first_line(error)) from None
+        with plain_errors():
+            yield
     except (tf.errors.UnavailableError, tf.errors.AbortedError, tf.errors.CancelledError) as error:
-        raise OSError(f"A worker was lost. Start all of them again with --resume. {first_line(error)}") from None
+        raise OSError(f"A worker was lost. Start all of them again with --resume. {cause(error)}") from None
 
 
 def save_run(training: TrainingRun, trained: Trained, run: Path) -> Graph:
