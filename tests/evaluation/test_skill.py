@@ -43,7 +43,7 @@ def test_a_few_heavy_rows_do_not_pass_for_many():
 @pytest.mark.parametrize("stored", [True, False])
 def test_a_right_order_with_rates_worse_than_a_constant_fails_on_any_number_of_rows(stored):
     _, label, logits = draw(0, 120_000)
-    assert "Its log loss is" in verdict(label, expit(logits + 1.5), stored=stored)
+    assert "Its validation log loss is" in verdict(label, expit(logits + 1.5), stored=stored)
 
 
 def test_few_labels_stop_a_model_only_if_no_feature_predicts_the_label():

@@ -1,4 +1,4 @@
-"""Decides whether a model shows any skill on its validation rows, for `export`, `train` and the report."""
+"""Decides whether a model shows any skill on rows that it has not learned from."""
 
 from collections.abc import Mapping
 from typing import Any
@@ -8,10 +8,11 @@ import numpy as np
 from tfrec_debias.config import Target
 from tfrec_debias.evaluation.metrics import cross_entropy, effective_sample_size, log_loss
 
-# In standard errors. The weighted AUC is a second test, for skill that selection hides, so its bar is higher.
-_PLAIN_Z, _WEIGHTED_Z, _LOSS_Z = 2.33, 3.0, 2.0
+# In standard errors. The weighted AUC and the test table are further chances to pass, so their bar is higher.
+_PLAIN_Z, _SECOND_Z, _LOSS_Z = 2.33, 3.0, 2.0
 _USEFUL_AUC, _ROUNDING = 0.6, 1e-6
-_FEWEST_LABELS = 30  # of either kind; with fewer, even a good model often looks like chance
+FEWEST_LABELS = 30  # of either kind; with fewer, even a good model often looks like chance
+NO_SKILL = "The model shows no skill: it does no better than one constant rate."
 
 
 def weighted_validation(target: Target, metrics: Mapping[str, Any]) -> dict[str, Any]:
@@ -42,7 +43,7 @@ def measure_baseline(
 
 
 def lack_of_skill(target: Target, metrics: Mapping[str, Any]) -> str | None:
-    """Returns the reason why the model must not ship, or None. `metrics` are those of a run or of a manifest.
+    """Returns the evidence that the model is no better than a constant. `metrics` are a run's or a manifest's.
 
     Few validation labels prove nothing either way. They stop a model only if no feature predicts the label either.
     """
@@ -50,24 +51,67 @@ def lack_of_skill(target: Target, metrics: Mapping[str, Any]) -> str | None:
     if plain["auc"] is None or weighted["auc"] is None:
         return None
     baseline = metrics.get("baseline") or _baseline_from_counts(plain, weighted)
-    verdict = "The model shows no skill: on the validation rows it does no better than one constant rate."
     error = baseline["auc_error"]
-    needed = 0.5 + _PLAIN_Z * error
-    proven = plain["auc"] > needed or weighted["auc"] > 0.5 + _WEIGHTED_Z * baseline["weighted_auc_error"]
-    may_be_useful = plain["auc"] + 2 * error > _USEFUL_AUC
-    too_few = min(plain["positives"], plain["rows"] - plain["positives"]) < _FEWEST_LABELS
-    if not proven and not (may_be_useful and (too_few or baseline.get("predictable"))):
+    undecided = may_be_useful(plain, error) and (fewest(plain) < FEWEST_LABELS or baseline.get("predictable"))
+    if not (has_skill(target, metrics) or undecided):
         return (
-            f"{verdict} Its AUC is {plain['auc']:.3f}, and chance reaches {min(needed, 1):.3f} with "
+            f"Its validation AUC is {plain['auc']:.3f}, and chance reaches {min(0.5 + _PLAIN_Z * error, 1):.3f} with "
             f"{plain['positives']:,} positives in {plain['rows']:,} rows. "
             "Check the labels and the features, or give more rows."
         )
     if weighted["log_loss"] > baseline["log_loss"] + max(_LOSS_Z * baseline["log_loss_error"], _ROUNDING):
         return (
-            f"{verdict} Its log loss is {weighted['log_loss']:.4f}, against {baseline['log_loss']:.4f}. "
+            f"Its validation log loss is {weighted['log_loss']:.4f}, against {baseline['log_loss']:.4f}. "
             "Look for a shift in the latest labels, or try training.calibrate."
         )
     return None
+
+
+def has_skill(target: Target, metrics: Mapping[str, Any]) -> bool:
+    """Whether the validation or the test rows prove that the model's order is better than a random one."""
+    plain, weighted = metrics["validation"][target.output][target.observed_rows], weighted_validation(target, metrics)
+    if beats_chance(on_test_table(target, metrics), _SECOND_Z):
+        return True
+    if plain["auc"] is None or weighted["auc"] is None:
+        return False
+    baseline = metrics.get("baseline") or _baseline_from_counts(plain, weighted)
+    margins = _PLAIN_Z * baseline["auc_error"], _SECOND_Z * baseline["weighted_auc_error"]
+    return bool(plain["auc"] > 0.5 + margins[0] or weighted["auc"] > 0.5 + margins[1])
+
+
+def on_test_table(target: Target, metrics: Mapping[str, Any]) -> dict[str, Any]:
+    """Returns the unweighted metrics on the test table's labelled rows; empty without such a table."""
+    return metrics.get("test", {}).get(target.output, {}).get(target.observed_rows, {})
+
+
+def fewest(figures: Mapping[str, Any]) -> int:
+    """Returns the number of rows with the rarer label."""
+    return min(figures.get("positives", 0), figures.get("rows", 0) - figures.get("positives", 0))
+
+
+def chance_error(figures: Mapping[str, Any]) -> float:
+    return auc_error(figures["positives"], figures["rows"] - figures["positives"])
+
+
+def beats_chance(figures: Mapping[str, Any], z: float = _PLAIN_Z) -> bool:
+    return figures.get("auc") is not None and figures["auc"] > 0.5 + z * chance_error(figures)
+
+
+def may_be_useful(figures: Mapping[str, Any], error: float) -> bool:
+    return figures["auc"] + 2 * error > _USEFUL_AUC
+
+
+def beat_chance_together(*parts: Mapping[str, Any]) -> bool:
+    """Pools the AUCs of separate sets of rows, each by its precision."""
+    known = [(each["auc"] - 0.5, chance_error(each) ** -2) for each in parts if each.get("auc") is not None]
+    return sum(gain * precision for gain, precision in known) > _PLAIN_Z * sum(each for _, each in known) ** 0.5
+
+
+def is_shown_useless(figures: Mapping[str, Any]) -> bool:
+    """Whether there are enough labels to say that the order is no better than chance."""
+    if figures.get("auc") is None:
+        return False
+    return not (beats_chance(figures) or may_be_useful(figures, chance_error(figures)))
 
 
 def auc_error(positives: float, negatives: float) -> float:

@@ -9,7 +9,9 @@ import tensorflow as tf
 from google.protobuf.message import DecodeError
 from tensorflow.core.protobuf import saved_model_pb2
 
-from tfrec_debias.evaluation.skill import lack_of_skill
+from tfrec_debias.errors import TrainingError
+from tfrec_debias.evaluation.report.verdict import DO_NOT_SHIP, headline, in_words
+from tfrec_debias.evaluation.skill import NO_SKILL, lack_of_skill
 from tfrec_debias.serving import signatures
 from tfrec_debias.serving.manifest import Manifest
 from tfrec_debias.serving.versions import versions
@@ -17,16 +19,28 @@ from tfrec_debias.serving.versions import versions
 
 def objections(saved_model: Path, base: Path) -> list[str]:
     """Returns the reasons, as sentences. A model without validation metrics can only be checked for its signature."""
-    manifest = Manifest.read(saved_model)
-    found = [lack_of_skill(manifest.config.data.target, manifest.metrics)] if manifest.metrics else []
-    # A server passes over a version that it cannot load, so the live one is the newest that can be read.
-    readable = ((folder, live) for folder in reversed(versions(base).values()) if (live := _signature(folder)))
-    folder, live = next(readable, (None, None))
-    if live and (new := _signature(saved_model)) and (breaks := list(_breaks(live, new))):
-        found.append(
-            f"It would break the callers of {folder}: {'; '.join(breaks)}. Publish it under another base path."
-        )
-    return [each for each in found if each]
+    found, live = _own_faults(Manifest.read(saved_model)), live_version(base)
+    if live and (new := _signature(saved_model)) and (breaks := list(_breaks(_signature(live), new))):
+        found.append(f"It would break the callers of {live}: {'; '.join(breaks)}. Publish it under another base path.")
+    return found
+
+
+def refusal(reasons: list[str]) -> TrainingError:
+    return TrainingError(f"Nothing was published. {' '.join(reasons)} To publish it anyway, pass --force.")
+
+
+def live_version(base: Path) -> Path | None:
+    """A server passes over a version that it cannot load, so the live one is the newest that can be read."""
+    return next((folder for folder in reversed(versions(base).values()) if _signature(folder)), None)
+
+
+def _own_faults(manifest: Manifest) -> list[str]:
+    if verdict := manifest.metrics.get("verdict"):
+        words = " ".join([headline(verdict), *map(in_words, verdict["reasons"])])
+        return [words] if verdict["decision"] == DO_NOT_SHIP else []
+    # A model from before there were verdicts has only its validation metrics.
+    evidence = manifest.metrics and lack_of_skill(manifest.config.data.target, manifest.metrics)
+    return [f"{NO_SKILL} {evidence}"] if evidence else []
 
 
 def _signature(saved_model: Path) -> Any:

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from scipy.stats import norm
@@ -29,11 +29,12 @@ class _Feature:
 
 
 class StrongestFeature(NamedTuple):
-    """The served feature that alone predicts the target best."""
+    """The served feature that alone predicts the target best. `alone` has every feature's AUC, and their error."""
 
     name: str
     auc: float
     is_beyond_chance: bool
+    alone: dict[str, Any]
 
 
 def check_for_leaks(table: EncodedTable) -> StrongestFeature | None:
@@ -68,7 +69,9 @@ def check_for_leaks(table: EncodedTable) -> StrongestFeature | None:
         return None
     name = max(served, key=served.__getitem__)
     error = auc_error(*(len(side) / 2 for side in sides))
-    return StrongestFeature(name, served[name], bool(served[name] > 0.5 + norm.isf(_CHANCE / 2 / len(served)) * error))
+    is_beyond_chance = bool(served[name] > 0.5 + norm.isf(_CHANCE / 2 / len(served)) * error)
+    doubted = {each: auc for each, auc in served.items() if each not in vouched}
+    return StrongestFeature(name, served[name], is_beyond_chance, {"aucs": doubted, "error": error})
 
 
 def cautions(table: EncodedTable, strongest: StrongestFeature | None, auc: float | None) -> list[str]:
