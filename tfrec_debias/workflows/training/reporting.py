@@ -1,23 +1,19 @@
-"""Gathers what a run's report and TensorBoard's summary show, from samples whose size does not grow with the log."""
+"""Gathers the numbers of a run's charts, from samples whose size does not grow with the log."""
 
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-import pandas as pd
 import tensorflow as tf
 from scipy.special import logit
 
-from tfrec_debias.config import Config
 from tfrec_debias.data.logs.log import Log
 from tfrec_debias.evaluation.report import numbers
-from tfrec_debias.evaluation.report.checks import weighted_validation
 from tfrec_debias.features.cache import Arrays, spread_evenly
 from tfrec_debias.features.layout import Layout
 from tfrec_debias.features.table import EncodedTable
 from tfrec_debias.propensity.propensities import Propensities
 from tfrec_debias.serving.scorer import Scorer
-from tfrec_debias.training.cluster import open_cluster
 from tfrec_debias.workflows.training.segments import segments
 
 _SCANNED_ROWS, _LABELLED_ROWS, _POPULATION_ROWS = 2_000_000, 100_000, 30_000
@@ -33,20 +29,6 @@ class HeldOut:
     rows: np.ndarray
     rate: np.ndarray
     inverse: np.ndarray
-
-
-def describe_run(config: Config, table: EncodedTable) -> dict[str, Any]:
-    data, log = config.data, table.log
-    return {
-        "label": data.target.column,
-        "backbone": config.backbone.name,
-        "features": config.features.columns,
-        "blocked": data.rule,
-        "rows": log.rows_read,
-        "candidates": int(np.count_nonzero(log.candidate)),
-        "devices": open_cluster(config.training.distribute).describe(),
-        "max_epochs": config.training.max_epochs,
-    }
 
 
 def chart_numbers(table: EncodedTable, scorer: Scorer, held_out: HeldOut) -> dict[str, Any]:
@@ -65,7 +47,7 @@ def chart_numbers(table: EncodedTable, scorer: Scorer, held_out: HeldOut) -> dic
     }
 
 
-def _sample(log: Log, most: int, *masks: np.ndarray, without: np.ndarray | None = None) -> np.ndarray:
+def sample_rows(log: Log, most: int, *masks: np.ndarray, without: np.ndarray | None = None) -> np.ndarray:
     """Up to `most` rows with weight that are in all `masks`. A long log is read at a stride, unless that finds none."""
     for step in dict.fromkeys([len(log) // _SCANNED_ROWS + 1, 1]):
         members = np.logical_and.reduce([log.outcomes.weight[::step] > 0, *(mask[::step] for mask in masks)])
@@ -75,8 +57,8 @@ def _sample(log: Log, most: int, *masks: np.ndarray, without: np.ndarray | None 
 
 
 def _overlap(log: Log, propensities: Propensities) -> dict[str, Any]:
-    observed = _sample(log, _POPULATION_ROWS, log.outcomes.observed)
-    unobserved = _sample(log, _POPULATION_ROWS, propensities.open, without=log.outcomes.observed)
+    observed = sample_rows(log, _POPULATION_ROWS, log.outcomes.observed)
+    unobserved = sample_rows(log, _POPULATION_ROWS, propensities.open, without=log.outcomes.observed)
     inverse, weight = propensities.inverse[observed], propensities.population_weight
     sides, relative = {"observed": observed, "unobserved": unobserved}, inverse / inverse.mean()
     by_side = {name: (propensities.floored[rows], weight[rows]) for name, rows in sides.items()}
@@ -90,9 +72,9 @@ def _sides(table: EncodedTable, scorer: Scorer, propensities: Propensities) -> d
     weight, result = propensities.population_weight, {}
     most = int(np.clip(_SCORED_CELLS // (cache.layout.slots + cache.layout.dense_width), 100, _SCORED_ROWS))
     # The rows outside are validation rows, so that none of them is its own anchor.
-    anchors = cache.take(_sample(log, most * _ANCHORS_PER_ROW, log.outcomes.observed, without=log.validation))
+    anchors = cache.take(sample_rows(log, most * _ANCHORS_PER_ROW, log.outcomes.observed, without=log.validation))
     for side, masks in {"outside": [propensities.open, log.validation], "inside": [propensities.region]}.items():
-        if len(rows := _sample(log, most, *masks)):
+        if len(rows := sample_rows(log, most, *masks)):
             features = cache.take(rows)
             scores = {name: each.numpy() for name, each in scorer(tf.nest.map_structure(tf.constant, features)).items()}
             outputs = {"rate": scorer.target.output} | (
@@ -125,7 +107,7 @@ def _segments(
     table: EncodedTable, propensities: Propensities, labelled: np.ndarray, rate: np.ndarray, weight: np.ndarray
 ) -> list[dict[str, Any]]:
     log, result = table.log, []
-    population = _sample(log, _POPULATION_ROWS, propensities.population, log.validation)
+    population = sample_rows(log, _POPULATION_ROWS, propensities.population, log.validation)
     stands_for, label = propensities.population_weight[population].astype(np.float64), log.outcomes.label[labelled]
     for each in segments(table, np.append(population, labelled)):
         group, labelled_group = np.split(each.group, [len(population)])
@@ -141,22 +123,3 @@ def _segments(
         if len(groups) > 1:
             result.append({"feature": each.feature, "groups": groups})
     return result
-
-
-def hyperparameters(config: Config) -> dict[str, bool | int | float | str]:
-    """The settings that are in effect, by their dotted names."""
-    sections = config.model_dump(mode="json", include={"method", "backbone", "training"}, exclude_none=True)
-    settings = pd.json_normalize(sections).to_dict("records")[0]
-    return {str(name): value if isinstance(value, int | float) else str(value) for name, value in settings.items()}
-
-
-def key_figures(config: Config, metrics: dict[str, Any]) -> dict[str, float | None]:
-    target, figures = config.data.target, dict[str, float | None]()
-    weighted = weighted_validation(metrics)
-    tested = metrics.get("test", {}).get(target.output, {}).get(target.observed_rows, {})
-    for part, values in {"validation_weighted": weighted, f"test_{target.observed_rows}": tested}.items():
-        figures |= {f"{part}/{name}": values.get(name) for name in ("log_loss", "auc", "predicted_over_actual")}
-    for name, by_estimator in metrics.get("test", {}).get("debiased", {}).get("estimates", {}).items():
-        figures |= {f"test_{estimator}/{name}": each["value"] for estimator, each in by_estimator.items()}
-    overlap = ("region_share", "effective_sample_size", "clipped_share")
-    return figures | {f"overlap/{name}": metrics["overlap"][name] for name in overlap}
