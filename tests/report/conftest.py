@@ -11,6 +11,7 @@ import pandas as pd
 import pytest
 
 import tfrec_debias as td
+from tfrec_debias.datasets import simulator
 from tfrec_debias.evaluation.comparison import Comparison, summarize_seeds
 
 _FLAGS = "headless disable-gpu disable-quic no-first-run disable-background-networking disable-component-update"
@@ -108,6 +109,21 @@ def hostile_run(hostile, tmp_path_factory):
     roles = {"click": hostile["label"], "categorical": [hostile["category"]], "numeric": [hostile["number"]]}
     settings = {"shown": "shown", "method": "naive", "calibrate": True, "refit": False, "max_epochs": 2}
     return td.fit(log, out=tmp_path_factory.mktemp("hostile") / "run", verbose=False, **roles, **settings)
+
+
+@pytest.fixture(scope="session")
+def runs(model, world, tmp_path_factory):
+    """Real runs by their verdict. The miscalibrated one has lost half of its conversions, and its test table none."""
+    log, new = world[0][::2], world[1]
+    random, folder = np.random.default_rng(0), tmp_path_factory.mktemp("runs")
+    shuffled = log.assign(ordered=log.groupby("clicked")["ordered"].transform(random.permutation))
+    halved = log.assign(ordered=log["ordered"] * (random.random(len(log)) < 0.5))
+    settings = simulator.COLUMNS | {"method": "naive", "refit": False, "verbose": False}
+    return {
+        "ship": model,
+        "ship with limits": td.fit(halved, test=new, out=folder / "miscalibrated", **settings),
+        "do not ship": td.fit(shuffled, test=new, out=folder / "shuffled", **settings),
+    }
 
 
 @pytest.fixture(scope="session")

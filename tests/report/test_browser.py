@@ -9,6 +9,13 @@ CLIPPED_LABELS = """[...document.querySelectorAll('svg text')].filter(text => {
     return own.left < chart.left - 1 || own.right > chart.right + 1;
 }).map(text => text.textContent)"""
 
+# Each segment's name, predicted rate and actual rate start on one line.
+SEGMENT_LINES = """[...document.querySelectorAll('.segments tbody tr:has(th)')].map(row => {
+    const tops = [...row.cells].slice(0, 3).map(cell => Math.round(cell.getBoundingClientRect().top));
+    return new Set(tops).size;
+})"""
+FIRST_SCREEN = {320: 568, 390: 664, 1366: 650}  # what browsers leave of such screens
+
 
 @pytest.fixture(scope="module")
 def pages(model, hostile_run, comparison, tmp_path_factory):
@@ -28,11 +35,26 @@ def test_a_page_is_quiet_and_offline_and_fits(pages, browser, page, width, media
 
 
 @pytest.mark.parametrize("page", ["default", "hostile", "comparison"])
-def test_on_a_phone_in_dark_mode_only_tables_scroll_and_the_paper_stays_white(pages, browser, page):
-    browser.open(pages[page], 360, scheme="dark")
-    assert browser.evaluate("document.documentElement.scrollWidth") <= 360
+def test_on_a_phone_in_dark_mode_nothing_overflows_and_the_paper_stays_white(pages, browser, page):
+    browser.open(pages[page], 320, scheme="dark")
+    assert not browser.evaluate(OVERFLOWS)
     assert browser.evaluate("getComputedStyle(document.documentElement).backgroundColor") == "rgb(255, 255, 255)"
     assert browser.evaluate(CLIPPED_LABELS) == []
+
+
+@pytest.mark.parametrize("width", FIRST_SCREEN)
+@pytest.mark.parametrize("decision", ["ship", "ship with limits", "do not ship"])
+def test_the_first_screen_has_the_verdict_and_what_it_is_about(runs, browser, decision, width):
+    run = runs[decision]
+    browser.open(run.path / "report.html", width)
+    assert browser.evaluate("document.querySelector('#verdict h2').innerText") == decision.capitalize()
+    assert browser.evaluate("document.querySelector('#facts').getBoundingClientRect().bottom") <= FIRST_SCREEN[width]
+    above = browser.evaluate("document.body.innerText").partition("The reasons")[0]
+    expected = [run.path.name, run.metrics["setup"]["date"], "from 2024-05-01 to 2024-05-14", "distance_km", "hour"]
+    assert [each for each in [*expected, run.metrics["verdict"]["reasons"][0]["summary"]] if each not in above] == []
+    assert not browser.evaluate(OVERFLOWS)
+    assert browser.evaluate(CLIPPED_LABELS) == []
+    assert set(browser.evaluate(SEGMENT_LINES)) == {1}
 
 
 @pytest.mark.parametrize(

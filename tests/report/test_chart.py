@@ -42,7 +42,7 @@ def test_ticks_are_round(values, scale, labels):
 def test_epochs_are_whole_and_close_losses_are_written_in_full(model):
     assert curves(model.metrics, {"ips": [0.3065]})[:2] == ["1", "Epoch"]
     assert " ".join(curves(model.metrics, {"ips": [0.3065, 0.3165]})) == (
-        "1 2 Epoch 0.306 0.308 0.310 0.312 0.314 0.316 ips"
+        "1 2 Epoch 0.306 0.308 0.310 0.312 0.314 0.316 Log loss ips"
     )
 
 

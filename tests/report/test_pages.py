@@ -13,8 +13,9 @@ from tensorboard.util.tensor_util import make_ndarray
 import tfrec_debias as td
 from tfrec_debias.evaluation.comparison import winner
 from tfrec_debias.evaluation.report import render_comparison, render_run
-from tfrec_debias.evaluation.report.checks import run_checks
 from tfrec_debias.evaluation.report.numbers import rates_by_group
+from tfrec_debias.evaluation.report.tables import populations
+from tfrec_debias.evaluation.report.verdict import deciding, in_words, judge
 
 
 def text(page):
@@ -36,7 +37,7 @@ def changed(metrics, changes):
 def test_the_page_has_every_chart_and_comes_from_metrics_json_alone(model):
     page = (model.path / "report.html").read_text("utf-8")
     assert page == render_run(model.metrics)
-    assert page.count("<figure>") == 8
+    assert page.count("<figure>") == 8 + 4
     assert all(rule["rule"] in text(page) for rule in model.metrics["overlap"]["rules"])
 
 
@@ -63,7 +64,7 @@ def test_tensorboard_has_the_hyperparameters_and_the_key_figures(model):
     settings = metadata.parse_session_start_info_plugin_data(content).hparams
     assert settings["method.teacher.name"].string_value == "ips"
     assert settings["training.propensity_floor"].number_value == model.config.training.propensity_floor
-    auc = make_ndarray(events.Tensors("test_clicked/auc")[0].tensor_proto)
+    auc = make_ndarray(events.Tensors("cvr/test_auc")[0].tensor_proto)
     assert auc == pytest.approx(model.metrics["test"]["cvr"]["clicked"]["auc"])
 
 
@@ -92,7 +93,12 @@ CALM = {
     f"{WEIGHTED}.log_loss": 0.01,
 }
 GROUP = {"name": "Oslo", "rows": 1000, "predicted": 0.2, "actual": 0.1, "low": 0.08, "high": 0.12, "z": 7.9}
+LOOSE = {"rule": "x > 1", "logit_error": 0.5, "verdict": "Loose."}
 RATE = {"mean_rate": {"dr": {"value": 0.1, "low": 0.09, "high": 0.11}}}
+
+
+def segment(**changes):
+    return {"charts.segments": [{"feature": "city", "groups": [GROUP | changes]}]}
 
 
 def curve(predicted, actual):
@@ -102,34 +108,70 @@ def curve(predicted, actual):
     return rates_by_group(group, 10, row < 1_000 * share, rate, np.ones(len(row)))
 
 
+HELD, TESTED = "validation.cvr.clicked", "test.cvr.clicked"
+LEAK = {"cautions": ["One feature carries it all."], f"{HELD}.auc": 0.95}
+FEW = {f"{part}.positives": 6 for part in (HELD, WEIGHTED, TESTED)} | {"baseline.auc_error": 0.12}
+CHANCE = {f"{part}.auc": 0.5 for part in (HELD, WEIGHTED, TESTED)}
+LIMITED, STOPPED = "ship with limits", "do not ship"
+
+
 @pytest.mark.parametrize(
-    ("changes", "warning"),
+    ("changes", "decision", "reason"),
     [
-        ({}, None),
-        ({f"{WEIGHTED}.log_loss": 0.7}, "no better than one constant rate"),
-        ({f"{WEIGHTED}.log_loss": 0.7, f"{WEIGHTED}.rows": 250_000}, "no better than one constant rate"),
-        ({"charts.calibration": curve(0.52, 0.35)}, "predicts 52.00%, the validation rows have 35.00%"),
-        ({"charts.calibration": curve(0.02, 0.06)}, "predicts 2.00%, the validation rows have 6.00%"),
-        ({"charts.calibration": curve(0.36, 0.35)}, None),
-        ({"cautions": ["One feature carries it all."]}, "One feature carries it all."),
-        ({f"{WEIGHTED}.positives": 12}, "only 12 positive labels"),
-        ({"charts.overall.z": [3], "charts.overall.predicted": [0.5]}, "a mean rate of 50.00%"),
-        ({"test.debiased": {"estimates": RATE, "mean_prediction": 0.12}}, "put it at 9.00% to 11.00%"),
-        ({"test.debiased": {"estimates": RATE, "mean_prediction": 0.105}}, None),
-        ({"overlap.region_share": 0.3}, "nothing jumps"),
-        ({"overlap.region_share": 0.3, "charts.sides": {}}, "gives no bounds"),
-        ({"overlap.effective_sample_size": 50}, "worth only 50."),
-        ({"overlap.clipped_share": 0.2}, "20.0% of the clicked rows"),
-        ({"charts.segments": [{"feature": "city", "groups": [GROUP]}]}, "city: Oslo (20.00% predicted, 10.00% actual)"),
-        ({"charts.segments": [{"feature": "city", "groups": [GROUP | {"z": 2.5}]}]}, None),
-        ({"charts.segments": [{"feature": "city", "groups": [GROUP | {"rows": 20}]}]}, None),
-        ({"charts.segments": [{"feature": "city", "groups": [GROUP | {"high": 0.21}]}]}, None),
-        ({"epochs.ips": 30}, "max_epochs ended ips"),
+        ({}, "ship", "better than chance"),
+        ({f"{WEIGHTED}.log_loss": 0.7}, STOPPED, "no better than one constant rate"),
+        (CHANCE, STOPPED, "Its validation AUC is 0.500"),
+        (CHANCE | {f"{TESTED}.auc": 0.7}, "ship", "0.700 on the test table"),
+        (CHANCE | FEW | {"baseline.weighted_auc_error": 1}, LIMITED, "too few labels to tell"),
+        ({f"{HELD}.auc": 0.75, f"{TESTED}.auc": 0.5}, STOPPED, "no skill on the test table"),
+        ({f"{HELD}.auc": 0.57, f"{TESTED}.auc": 0.5}, STOPPED, "no skill on the test table"),
+        ({f"{HELD}.auc": 0.57, f"{TESTED}.auc": 0.54}, "ship", ""),
+        (LEAK | {f"{TESTED}.auc": 0.94}, LIMITED, "One feature carries it all."),
+        (LEAK | {f"{TESTED}.auc": 0.6}, STOPPED, "the AUC falls to 0.600"),
+        ({"test.ctr.shown_outside_region.auc": 0.5}, LIMITED, "Do not rank by ctr"),
+        ({"charts.calibration": curve(0.52, 0.35)}, LIMITED, "predicts 52.00%, the validation rows have 35.00%"),
+        ({"charts.calibration": curve(0.02, 0.06)}, LIMITED, "predicts 2.00%, the validation rows have 6.00%"),
+        ({"charts.calibration": curve(0.36, 0.35)}, "ship", ""),
+        ({f"{WEIGHTED}.positives": 40, f"{TESTED}.positives": 50}, LIMITED, "only 90 labels"),
+        ({"charts.overall.z": [3], "charts.overall.predicted": [0.5]}, LIMITED, "too high on the validation rows"),
+        ({"test.debiased": {"estimates": RATE, "mean_prediction": 0.12}}, LIMITED, "put it at 9.00% to 11.00%"),
+        ({"test.debiased": {"estimates": RATE, "mean_prediction": 0.105}}, "ship", ""),
+        ({"overlap.region_share": 0.3, "backtest": []}, "ship", ""),
+        ({"overlap.region_share": 0.3, "backtest": [LOOSE]}, LIMITED, "the rates where x > 1. Loose."),
+        ({"overlap.region_share": 0.3, "charts.sides": {}}, LIMITED, "gives no bounds"),
+        ({"overlap.effective_sample_size": 50}, LIMITED, "worth only 50."),
+        (segment(), LIMITED, "city: Oslo (20.00% predicted, 10.00% actual)"),
+        (segment(z=2.5), "ship", ""),
+        (segment(rows=20), "ship", ""),
+        (segment(high=0.21), "ship", ""),
     ],
 )
-def test_what_needs_attention(model, changes, warning):
-    found = run_checks(changed(model.metrics, CALM | changes))
-    assert [warning in each for each in found] == [True] if warning else found == []
+def test_the_verdict_and_its_weightiest_reason(model, changes, decision, reason):
+    verdict = judge(changed(model.metrics, CALM | changes))
+    assert verdict["decision"] == decision
+    assert deciding(verdict)[0] == verdict["reasons"][0]
+    assert reason in in_words(verdict["reasons"][0])
+
+
+def test_notes_come_last_and_decide_nothing(model):
+    verdict = judge(changed(model.metrics, CALM | {"overlap.clipped_share": 0.2, "epochs.ips": 30}))
+    found = [(reason["effect"], reason["check"]) for reason in verdict["reasons"]]
+    assert (verdict["decision"], found) == ("ship", [("pass", "skill"), ("note", "weights"), ("note", "training")])
+
+
+def test_a_table_repeats_no_rows_and_gives_a_few_labels_no_auc():
+    many = {"rows": 100, "positives": 50, "auc": 0.7, "lift_at_10%": 1.4, "log_loss": 0.6, "constant_log_loss": 0.69}
+    few = many | {"rows": 3, "positives": 1}
+    whole, inside = populations({"cvr": {"clicked": many, "outside": dict(many), "inside": few}})
+    assert whole.same == ["outside"]
+    assert [whole.baselines[name] for name in ("auc", "lift_at_10%", "log_loss")] == [0.5, 1, 0.69]
+    assert list(inside.values) == ["rows", "positives", "log_loss"]
+
+
+def test_a_rule_has_the_rate_and_the_interval_that_whatif_gives(model, world):
+    assert model.metrics["overlap"]["rules"][0]["rule"].startswith("distance_km >")
+    expected = model.whatif(world[0].query("distance_km > 10")).iloc[-1][["cvr", "cvr_lower", "cvr_upper"]]
+    assert list(model.metrics["rule_rates"][0].values()) == pytest.approx(expected.tolist(), rel=0.1)
 
 
 def test_the_summary_leads_with_the_most_trusted_estimate(model):
@@ -137,7 +179,7 @@ def test_the_summary_leads_with_the_most_trusted_estimate(model):
     region = {"share": 0.16, "mean_rate": {"best": 0.08, "worst": 0.02}}
     debiased = {"rows": 5000, "estimates": {"log_loss": losses}, "region": region, "notes": ["A <note>."]}
     page = text(render_run(changed(model.metrics, {"test.debiased": debiased})))
-    assert "log loss, DR 0.4000 0.3900 to 0.4100" in page.partition("What needs attention")[0]
+    assert "log loss, DR 0.4000 0.3900 to 0.4100" in page.partition("Which features matter")[0]
     assert "the mean rate is 0.0200 to 0.0800." in page
     assert "A <note>." in page
 

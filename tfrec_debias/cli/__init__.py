@@ -9,7 +9,8 @@ from contextlib import contextmanager
 
 import typer
 
-from tfrec_debias.cli import deploying, scoring, training
+from tfrec_debias.cli import deploying, explaining, scoring, training
+from tfrec_debias.cli.quiet import QuietImport
 from tfrec_debias.errors import DataWarning, InputError, TrainingError
 
 app = typer.Typer(
@@ -19,7 +20,7 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
 )
-for commands in (training, scoring, deploying):
+for commands in (training, scoring, explaining, deploying):
     app.add_typer(commands.app)
 
 
@@ -27,6 +28,7 @@ for commands in (training, scoring, deploying):
 def plain_messages() -> Iterator[None]:
     """For a script: a mistake ends it with one message and no traceback."""
     os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
+    sys.meta_path.insert(0, QuietImport)
     warnings.formatwarning = lambda message, category, *_, **__: (
         f"{'Note' if category is DataWarning else category.__name__}: {message}\n"
     )

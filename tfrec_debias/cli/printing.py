@@ -2,7 +2,8 @@
 
 import shutil
 import sys
-from itertools import groupby
+from collections.abc import Sequence
+from itertools import groupby, zip_longest
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
@@ -10,6 +11,7 @@ if TYPE_CHECKING:
 
     from tfrec_debias.config import EvaluationConfig
     from tfrec_debias.evaluation.comparison import Comparison
+    from tfrec_debias.evaluation.report.tables import Population
     from tfrec_debias.workflows.evaluating.abtest import Readout
     from tfrec_debias.workflows.scoring.explore import Plan
 
@@ -28,32 +30,46 @@ def frame(table: pd.DataFrame) -> None:
     print(table.to_string(float_format=_number, na_rep="-", line_width=width))
 
 
-def report(result: dict[str, dict[str, Any]], evaluation: EvaluationConfig) -> None:
-    import pandas as pd
-
-    from tfrec_debias.evaluation.metrics import heading
+def report(result: dict[str, dict[str, Any]], evaluation: EvaluationConfig, constant: float | None = None) -> None:
     from tfrec_debias.evaluation.populations import DEBIASED
+    from tfrec_debias.evaluation.report.tables import populations
 
-    rows = {
-        f"{output} on {name}": metrics
-        for output, populations in result.items()
-        if output != DEBIASED
-        for name, metrics in populations.items()
-    }
-    table = pd.DataFrame.from_dict(rows, orient="index").dropna(axis=1, how="all").apply(pd.to_numeric)
-    frame(table.rename(columns=heading))
-    if f"recall_at_{evaluation.k}" in table:
+    found, recall = populations(result, constant), f"recall_at_{evaluation.k}"
+    _metrics({each.title: each for each in found})
+    for each in found:
+        for rows in each.same:
+            print(f"{each.output} on {rows} is the same as {each.title}.")
+    if recalls := [each.values[recall] for each in found if recall in each.values]:
         print(evaluation.describe())
-        if (table[f"recall_at_{evaluation.k}"] == 1).any():
+        if 1 in recalls:
             print(f"A recall of 1 need not be skill: any model gets it for a user with at most {evaluation.k} rows.")
     if DEBIASED in result:
-        _estimates(result[DEBIASED])
+        _estimates(result[DEBIASED], is_too_small=found[0].is_too_small)
 
 
-def _estimates(result: dict[str, Any]) -> None:
+def _metrics(found: dict[str, Population], only: Sequence[str] = ()) -> None:
     import pandas as pd
 
     from tfrec_debias.evaluation.metrics import heading
+    from tfrec_debias.evaluation.report.tables import FEWEST_FOR_AN_ORDER
+
+    rows = {title: each.values | {"if_constant": each.baselines.get("log_loss")} for title, each in found.items()}
+    table = pd.DataFrame.from_dict(rows, orient="index").reindex(list(rows)).apply(pd.to_numeric)
+    names = [name for name in only or table if name in table and name != "if_constant"]
+    if "log_loss" in names:
+        names.insert(names.index("log_loss") + 1, "if_constant")
+    frame(table[names].dropna(axis=1, how="all").rename(columns=heading))
+    if any(each.is_too_small for each in found.values()):
+        print(
+            f"Rows with fewer than {FEWEST_FOR_AN_ORDER} of either label get no AUC, and no other metric of the order."
+        )
+
+
+def _estimates(result: dict[str, Any], *, is_too_small: bool) -> None:
+    import pandas as pd
+
+    from tfrec_debias.evaluation.metrics import heading
+    from tfrec_debias.evaluation.report.tables import constant_estimates
 
     def show(cells: dict[str, dict[str, str]]) -> None:
         frame(pd.DataFrame(cells).rename(index=heading, columns=heading))
@@ -68,9 +84,14 @@ def _estimates(result: dict[str, Any]) -> None:
             # The weighted AUC normalises itself, so it shares a line with SNIPS.
             metric: {name.replace("weighted", "snips"): with_interval(each) for name, each in estimators.items()}
             for metric, estimators in result["estimates"].items()
+            if not (metric == "auc" and is_too_small)
         }
     )
-    print(f"The model predicts a mean rate of {result['mean_prediction']:.4f}.")
+    constant = "A constant rate has a log loss of {log_loss:.4f} and a Brier score of {brier:.4f}."
+    print(
+        f"The model predicts a mean rate of {result['mean_prediction']:.4f}.",
+        constant.format_map(constant_estimates(result)),
+    )
     if "region" in result:
         print("\nThe range of each, if the true rates in the region lie within this model's bounds")
         parts = [part for part in ("region", "whole_space") if part in result]
@@ -124,14 +145,40 @@ def plan(result: Plan) -> None:
         print(f"It takes {result.needed:,} impressions to bring {goal}.")
 
 
-def run(metrics: dict[str, Any], evaluation: EvaluationConfig) -> None:
-    from tfrec_debias.evaluation.report.checks import gravest
+def run(metrics: dict[str, Any], evaluation: EvaluationConfig, *, details: bool = False) -> None:
+    from tfrec_debias.evaluation.report.tables import populations
 
-    overlap = metrics["overlap"]
-    print(f"Zero-propensity region: {overlap['region_share']:.1%} of the population")
-    findings = [*metrics.get("backtest", []), *metrics.get("exploration", [])]
-    for rule in overlap["rules"]:
-        print(f"  {rule['rule']}  ({rule['coverage']:.0%} of the region)")
+    _region(metrics, details=details)
+    print()
+    if details:
+        overlap = metrics["overlap"]
+        print(
+            f"Labelled rows: {overlap['observed_rows']:,}, worth {overlap['effective_sample_size']:,.0f} after "
+            f"weighting; {overlap['clipped_share']:.1%} have a clipped propensity"
+        )
+        print("Validation" + (", before the refit on all rows:" if metrics["validation_is_before_refit"] else ":"))
+        report(metrics["validation"], evaluation, metrics.get("baseline", {}).get("log_loss"))
+        if "test" in metrics:
+            print("Test:")
+            report(metrics["test"], evaluation)
+    else:
+        widest: dict[str, Population] = {}
+        for each in populations(metrics.get("test", metrics["validation"])):
+            widest.setdefault(each.output, each)
+        print(f"On the {'test' if 'test' in metrics else 'validation'} rows (--details prints every table):")
+        _metrics({each.title: each for each in widest.values()}, ["rows", "auc", "log_loss", "predicted_over_actual"])
+        print("A random order has an AUC of 0.5. The log loss should be below that of a constant rate.")
+    _verdict(metrics, details=details)
+
+
+def _region(metrics: dict[str, Any], *, details: bool) -> None:
+    overlap, findings = metrics["overlap"], [*metrics.get("backtest", []) * details, *metrics.get("exploration", [])]
+    if overlap["region_share"]:
+        print(f"\nBlocked, and so without labels: {overlap['region_share']:.1%} of the population")
+    for rule, rates in zip_longest(overlap["rules"], metrics.get("rule_rates", [])):
+        rate = f"; predicted rate {rates['rate']:.2%}" if rates else ""
+        rate += ", 90% interval {lower:.2%} to {upper:.2%}".format_map(rates) if "lower" in (rates or ()) else ""
+        print(f"  {rule['rule']}  ({rule['coverage']:.0%} of the region{rate})")
         for each in findings:
             if each["rule"] == rule["rule"]:
                 print(f"    {each['verdict']}")
@@ -140,14 +187,14 @@ def run(metrics: dict[str, Any], evaluation: EvaluationConfig) -> None:
             print(each["verdict"])
     if advice := overlap.get("advice"):
         print(advice)
-    print(
-        f"Observed rows: {overlap['observed_rows']:,}, worth {overlap['effective_sample_size']:,.0f} after weighting; "
-        f"{overlap['clipped_share']:.1%} have a clipped propensity"
-    )
-    print("Validation" + (", before the refit on all rows:" if metrics["validation_is_before_refit"] else ":"))
-    report(metrics["validation"], evaluation)
-    if "test" in metrics:
-        print("Test:")
-        report(metrics["test"], evaluation)
-    for point in gravest(metrics):
-        print(f"Caution: {point}")
+
+
+def _verdict(metrics: dict[str, Any], *, details: bool) -> None:
+    from tfrec_debias.evaluation.report.reasons import LIMIT, NOTE, STOP
+    from tfrec_debias.evaluation.report.verdict import headline, in_words, verdict_of
+
+    verdict = verdict_of(metrics)
+    print(f"\n{headline(verdict)}")
+    for reason in verdict["reasons"]:
+        mark = {STOP: "Caution: ", LIMIT: "Limit: ", NOTE: "Note: "}.get(reason["effect"], "")
+        print(f"  {mark}{reason['summary'] if reason['effect'] == NOTE and not details else in_words(reason)}")

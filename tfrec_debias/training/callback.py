@@ -19,7 +19,7 @@ from tfrec_debias.training.stage import Stage
 from tfrec_debias.training.stage_model import copy_weights
 
 _CLEARLY = 2.0  # standard errors of the paired difference in validation loss
-_REPORT_STEPS, _FEW_LABELS = 16, 30
+_REPORT_STEPS, _FEWEST_POINTS, _FEW_LABELS = 16, 8, 30
 
 
 @dataclass
@@ -80,7 +80,7 @@ class StageCallback(keras.callbacks.Callback):
         epoch, step = divmod(self.progress.step, self.plan.steps)
         self.progress.step += 1
         is_last = step + 1 == self.plan.steps
-        if is_last or not (step + 1) % _REPORT_STEPS:
+        if is_last or not (step + 1) % min(self.plan.steps // _FEWEST_POINTS or 1, _REPORT_STEPS):
             rate = (batch + 1) * len(self.plan.rows) / self.plan.steps / (time.perf_counter() - self._started)
             self.show(step + 1, f"epoch {epoch + 1}, {rate:,.0f} rows/s")
             self.record(self.stage.label, self._losses(tensors) | {"rows_per_second": rate}, self.progress.step)
@@ -104,6 +104,10 @@ class StageCallback(keras.callbacks.Callback):
                 self._losses(logs)
                 self._end_epoch(self.progress.step // self.plan.steps + 1)
             self.progress.finished = True
+        if self.progress.finished and self.progress.curve:
+            kept = self.progress.kept_epoch
+            mark = {"kept/epoch": kept, "kept/log_loss": float(self.progress.kept_losses.mean())}
+            self.record(self.stage.label, mark, min(kept * self.plan.steps, self.progress.step))
 
     def _losses(self, tensors: dict[str, Any]) -> dict[str, float]:
         losses = {name: float(value) for name, value in tensors.items() if name.startswith("loss/")}

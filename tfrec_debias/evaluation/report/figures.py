@@ -3,6 +3,7 @@
 from itertools import cycle
 from typing import Any
 
+import numpy as np
 from matplotlib.axes import Axes
 
 from tfrec_debias.config import Target
@@ -46,12 +47,37 @@ def figures(metrics: dict[str, Any]) -> dict[str, Chart | None]:
         }
 
 
+def feature_figures(metrics: dict[str, Any]) -> list[Chart]:
+    """Returns a chart of the predicted rate against each of the main numeric features."""
+    output = Target.of_task(metrics["task"]).output
+    with report_style():
+        return [_feature(name, curve, output) for name, curve in metrics.get("feature_curves", {}).items()]
+
+
+def _feature(name: str, curve: Columns, output: str) -> Chart:
+    axes, values = new_axes(name if len(name) < 28 else f"{name[:25]}...", f"Predicted {output}"), curve["values"]
+    if "lower" in curve:
+        axes.fill_between(values, curve["lower"], curve["upper"], facecolor=BLUE, alpha=0.15)
+        axes.plot([], [], color=BLUE, alpha=0.15, linewidth=8, label="bounds")
+    axes.plot(values, curve[output], color=BLUE, label=output)
+    if any(flagged := [share > 0.5 for share in curve["flagged"]]):
+        shade: dict[str, Any] = {"color": ORANGE, "alpha": 0.12}
+        axes.fill_between(values, 0, 1, flagged, transform=axes.get_xaxis_transform(), linewidth=0, **shade)
+        axes.plot([], [], linewidth=8, label="no labels", **shade)
+    if 0 < 100 * values[0] < values[-1] > 5 * np.median(values):
+        axes.set(xscale="log", xlabel=f"{axes.get_xlabel()} (log scale)")
+    axes.set(xlim=(values[0], values[-1]) if len(values) > 1 else None, ylim=0)
+    format_ticks(axes.xaxis, percent=False)
+    format_ticks(axes.yaxis, percent=True)
+    return _chart(f"{output} against {name}", axes, "")
+
+
 def _chart(title: str, axes: Axes, caption: str) -> Chart:
     return {"title": title, "svg": to_svg(axes, title), "caption": caption}
 
 
 def _histogram(x_label: str, shares: Columns, labels: dict[str, str], *, log: bool, percent: bool = True) -> Axes:
-    axes = new_axes(x_label, "Share")
+    axes = new_axes(x_label + " (log scale)" * log, "Share")
     for (name, label), line in zip(labels.items(), _LINES, strict=False):
         if name in shares:
             colours = {"edgecolor": line["color"], "facecolor": (line["color"], 0.1)}
@@ -125,7 +151,7 @@ def _width(sides: dict[str, Any], rows: str) -> Chart | None:
 
 
 def _curves(metrics: dict[str, Any], metric: str) -> Chart | None:
-    axes, lines = new_axes("Epoch", ""), cycle(_LINES)
+    axes, lines = new_axes("Epoch", heading(metric).replace("log", "Log")), cycle(_LINES)
     for stage, kept in metrics["epochs"].items():
         values = [epoch[metric] for epoch in metrics["curves"].get(stage, [])]
         if values and None not in values:
@@ -134,4 +160,5 @@ def _curves(metrics: dict[str, Any], metric: str) -> Chart | None:
             axes.plot(epochs[kept - 1 : kept], values[kept - 1 : kept], "o", color=line["color"], markersize=8)
     axes.locator_params("x", integer=True, min_n_ticks=1)
     caption = "The first network of each stage. The large dot is the epoch that was kept."
+    caption += " A random order has 0.5." if metric == "auc" else ""
     return _chart(f"Weighted validation {heading(metric)}", axes, caption) if axes.lines else None

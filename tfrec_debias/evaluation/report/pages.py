@@ -1,6 +1,6 @@
 """Renders the HTML templates. They escape every value, so a column's name can never become markup."""
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 import numpy as np
@@ -10,7 +10,10 @@ from tfrec_debias.config import EvaluationConfig, Target
 from tfrec_debias.evaluation.comparison import Cell, Comparison, winner
 from tfrec_debias.evaluation.estimates.estimators import most_trusted
 from tfrec_debias.evaluation.metrics import heading
-from tfrec_debias.evaluation.report.checks import is_off, run_checks, weighted_validation
+from tfrec_debias.evaluation.report.checks import weighted_validation
+from tfrec_debias.evaluation.report.rate_checks import is_off
+from tfrec_debias.evaluation.report.tables import FEWEST_FOR_AN_ORDER, constant_estimates, populations
+from tfrec_debias.evaluation.report.verdict import deciding, verdict_of
 
 _SHOWN_FEATURES = 5
 _NAMES = {"observed_only": "unweighted", "brier": "Brier score"}
@@ -34,7 +37,7 @@ def render_run(metrics: dict[str, Any]) -> str:
         >>> render_run(model.metrics).startswith("<!doctype html>")
         True
     """
-    from tfrec_debias.evaluation.report.figures import figures  # only here, since Matplotlib is slow to import
+    from tfrec_debias.evaluation.report.figures import feature_figures, figures  # Matplotlib is slow to import
 
     segments = sorted(metrics["charts"]["segments"], key=_interest, reverse=True)
     return _render(
@@ -43,8 +46,9 @@ def render_run(metrics: dict[str, Any]) -> str:
         target=Target.of_task(metrics["task"]),
         weighted=weighted_validation(metrics),
         constant=metrics.get("baseline", {}).get("log_loss"),
-        checks=run_checks(metrics),
+        verdict=verdict_of(metrics),
         figures=figures(metrics),
+        feature_figures=feature_figures(metrics),
         segments=segments[:_SHOWN_FEATURES],
         convention=_convention(metrics),
     )
@@ -94,17 +98,31 @@ def _number(value: float | None, style: str = "") -> str:
     return "\N{EN DASH}" if value is None else format(value, style or (",d" if isinstance(value, int) else ".4f"))
 
 
-def _strip(rows: Iterable[dict[str, Any]], keys: Sequence[str] = ("value", "low", "high")) -> Callable[[float], float]:
-    """Returns the map from values to pixels that all the intervals in one column of a table share."""
-    values = [row[key] for row in rows for key in keys if row.get(key) is not None] or [0]
-    return lambda value: round(float(np.interp(value, [min(values), max(values)], [6, 194])), 1)
+class _Strip:
+    """Maps values to pixels, for all the intervals in one column of a table."""
+
+    def __init__(self, rows: Iterable[dict[str, Any]], keys: Sequence[str] = ("value", "low", "high")) -> None:
+        values = [row[key] for row in rows for key in keys if row.get(key) is not None] or [0]
+        self._ends = min(values), max(values)
+
+    def __call__(self, value: float) -> float:
+        return round(float(np.interp(value, self._ends, [20, 220])), 1)
+
+    @property
+    def ticks(self) -> list[float]:
+        from matplotlib.ticker import MaxNLocator
+
+        low, high = self._ends
+        return [tick for tick in MaxNLocator(5, steps=[1, 2, 5, 10]).tick_values(low, high) if low <= tick <= high]
 
 
 _ENVIRONMENT = Environment(
     loader=PackageLoader(__package__), autoescape=True, undefined=StrictUndefined, trim_blocks=True, lstrip_blocks=True
 )
 _ENVIRONMENT.filters |= {"number": _number, "name": lambda key: _NAMES.get(key) or heading(key)}
-_ENVIRONMENT.globals |= {"is_off": is_off, "most_trusted": most_trusted, "strip": _strip, "winner": winner}
+_ENVIRONMENT.globals |= {
+    each.__name__: each for each in (constant_estimates, deciding, is_off, most_trusted, populations, winner)
+} | {"strip": _Strip, "fewest_for_an_order": FEWEST_FOR_AN_ORDER}
 
 
 def _render(template: str, **values: Any) -> str:
