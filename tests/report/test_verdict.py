@@ -6,6 +6,7 @@ import shutil
 import subprocess
 import sys
 
+import numpy as np
 import pytest
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 from tensorboard.util.tensor_util import make_ndarray
@@ -60,6 +61,9 @@ def test_a_test_table_keeps_a_worse_model_from_replacing_the_live_one(runs, worl
     assert "clearly worse" in str(refused)
     assert "the rate of 'ordered' fell" in str(refused)
     assert sorted(path.name for path in base.iterdir()) == ["1", "2", "3"]
+    shuffled = world[1].assign(ordered=world[1].groupby("clicked")["ordered"].transform(np.roll, 1))
+    with pytest.raises(td.TrainingError, match="no skill on the test table"):
+        runs["ship"].export(tmp_path / "other", test=shuffled)
     assert halved.export(base, test=table, force=True).name == "4"
 
 
@@ -90,6 +94,20 @@ def test_a_model_of_another_label_is_compared_only_on_what_is_alike(runs, world,
     manifest.write(other)
     found = runs["ship"].evaluate(world[1], against=other)["debiased"]["pairs"]
     assert {pair["output"] for pair in found} == {"ctr"}
+
+
+def test_every_conversion_is_compared_explained_and_tracked(world, capsys):
+    log = world[0][:6_000].assign(saved=lambda log: log["clicked"] * (log["user_id"] % 3 == 0))
+    roles = {"click": "clicked", "conversion": ["ordered", "saved"], "value": "price", "numeric": ["budget", "rating"]}
+    run = td.fit(log, test=log, method="naive", refit=False, max_epochs=1, verbose=False, **roles)
+    rates = {"cvr", "ctr", "ctcvr", "cvr_saved", "ctcvr_saved"}
+    pairs = run.evaluate(log, against=run)["debiased"]["pairs"]
+    assert {(pair["output"], pair["value"]) for pair in pairs} == {(rate, 0) for rate in rates}
+    assert {pair["estimator"] for pair in pairs if pair["output"] == "cvr_saved"} == {"dr", "weighted"}
+    assert set(run.explain(log[:100])) - {"ctr_unblocked"} == rates | {"value", "expected_value"}
+    assert tensors(run, "summary", "cvr_saved/test_auc") and tensors(run, "summary", "value/test_rmse")
+    printing.run(run.metrics, run.config.evaluation, details=True)
+    assert "RMSE if constant" in capsys.readouterr().out
 
 
 def test_tensorboard_has_three_runs_with_the_kept_epoch_marked(model):

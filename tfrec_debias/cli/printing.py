@@ -53,11 +53,14 @@ def _metrics(found: dict[str, Population], only: Sequence[str] = ()) -> None:
     from tfrec_debias.evaluation.metrics import heading
     from tfrec_debias.evaluation.report.tables import FEWEST_FOR_AN_ORDER
 
-    rows = {title: each.values | {"if_constant": each.baselines.get("log_loss")} for title, each in found.items()}
+    constants = {"log_loss": "if_constant", "rmse": "rmse_if_constant"}
+    rows = {
+        title: each.values | {column: each.baselines.get(name) for name, column in constants.items()}
+        for title, each in found.items()
+    }
     table = pd.DataFrame.from_dict(rows, orient="index").reindex(list(rows)).apply(pd.to_numeric)
-    names = [name for name in only or table if name in table and name != "if_constant"]
-    if "log_loss" in names:
-        names.insert(names.index("log_loss") + 1, "if_constant")
+    shown = [name for name in only or table if name in table and name not in constants.values()]
+    names = [column for name in shown for column in (name, constants.get(name)) if column]
     frame(table[names].dropna(axis=1, how="all").rename(columns=heading))
     if any(each.is_too_small for each in found.values()):
         print(
@@ -166,7 +169,9 @@ def run(metrics: dict[str, Any], evaluation: EvaluationConfig, *, details: bool 
         for each in populations(metrics.get("test", metrics["validation"])):
             widest.setdefault(each.output, each)
         print(f"On the {'test' if 'test' in metrics else 'validation'} rows (--details prints every table):")
-        _metrics({each.title: each for each in widest.values()}, ["rows", "auc", "log_loss", "predicted_over_actual"])
+        _metrics(
+            {each.title: each for each in widest.values()}, ["rows", "auc", "log_loss", "rmse", "predicted_over_actual"]
+        )
         print("A random order has an AUC of 0.5. The log loss should be below that of a constant rate.")
     _verdict(metrics, details=details)
 

@@ -101,7 +101,20 @@ def may_be_useful(figures: Mapping[str, Any], error: float) -> bool:
     return figures["auc"] + 2 * error > _USEFUL_AUC
 
 
-def beat_chance_together(*parts: Mapping[str, Any]) -> bool:
+def collapses(held: Mapping[str, Any], tested: Mapping[str, Any]) -> bool:
+    """Whether the test table clearly shows less than half of the validation rows' skill."""
+    if held["auc"] is None or tested.get("auc") is None:
+        return False
+    noise = np.hypot(chance_error(held), chance_error(tested))
+    return bool(held["auc"] - tested["auc"] > max((held["auc"] - 0.5) / 2, _SECOND_Z * noise))
+
+
+def fails_on_test(held: Mapping[str, Any], tested: Mapping[str, Any]) -> bool:
+    """Whether the test table shows no skill, and the validation rows' skill was either luck or has been lost."""
+    return is_shown_useless(tested) and (collapses(held, tested) or not _beat_chance_together(held, tested))
+
+
+def _beat_chance_together(*parts: Mapping[str, Any]) -> bool:
     """Pools the AUCs of separate sets of rows, each by its precision."""
     known = [(each["auc"] - 0.5, chance_error(each) ** -2) for each in parts if each.get("auc") is not None]
     return sum(gain * precision for gain, precision in known) > _PLAIN_Z * sum(each for _, each in known) ** 0.5

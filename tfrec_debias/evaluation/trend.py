@@ -9,7 +9,7 @@ from tfrec_debias.evaluation.estimates.estimators import most_trusted
 from tfrec_debias.evaluation.report.verdict import DO_NOT_SHIP, SHIP, SHIP_WITH_LIMITS, verdict_of
 
 _LEVELS = {DO_NOT_SHIP: 0, SHIP_WITH_LIMITS: 1, SHIP: 2}
-_METRICS = ("log_loss", "auc", "predicted_over_actual")
+_METRICS = ("log_loss", "auc", "rmse", "predicted_over_actual")
 _FIRST_DAY = date(1970, 1, 1)
 
 

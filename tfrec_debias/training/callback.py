@@ -80,10 +80,12 @@ class StageCallback(keras.callbacks.Callback):
         epoch, step = divmod(self.progress.step, self.plan.steps)
         self.progress.step += 1
         is_last = step + 1 == self.plan.steps
-        if is_last or not (step + 1) % min(self.plan.steps // _FEWEST_POINTS or 1, _REPORT_STEPS):
+        if is_last or not (step + 1) % _REPORT_STEPS:
             rate = (batch + 1) * len(self.plan.rows) / self.plan.steps / (time.perf_counter() - self._started)
             self.show(step + 1, f"epoch {epoch + 1}, {rate:,.0f} rows/s")
             self.record(self.stage.label, self._losses(tensors) | {"rows_per_second": rate}, self.progress.step)
+        elif (stride := self.plan.steps // _FEWEST_POINTS or 1) < _REPORT_STEPS and not (step + 1) % stride:
+            self.record(self.stage.label, self._losses(tensors), self.progress.step)
         if is_last:
             self._end_epoch(epoch + 1)
         is_due = bool(self.signals) or time.monotonic() - self._saved >= self.save_seconds

@@ -27,6 +27,7 @@ _PURPOSES = {
     "ctr": "Learning the click rate",
     "ctr student": "Learning the click rate",
     "region": "Learning where no row has a label",
+    "value": "Learning the value of a conversion",
     "distilled": "Merging the networks into one",
     "student": "Extending the rate to the rows without a label, with bounds",
 }

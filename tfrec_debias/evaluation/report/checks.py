@@ -12,7 +12,7 @@ from tfrec_debias.evaluation.report import rate_checks
 from tfrec_debias.evaluation.report.reasons import LIMIT, NOTE, PASS, STOP, Reason
 
 _FEW_LABELS, _LEAST_EFFECTIVE_SHARE, _MOST_CLIPPED, _LARGE_REGION = 100, 0.25, 0.05, 0.01
-_LOOSE_FACTOR, _COLLAPSE_Z = 2.0, 3.0
+_LOOSE_FACTOR = 2.0
 
 
 def weighted_validation(metrics: dict[str, Any]) -> dict[str, Any]:
@@ -29,19 +29,11 @@ def _leaks(target: Target, metrics: dict[str, Any]) -> Iterator[Reason]:
     """One strong feature may be honest, so it stops a model only if the test table shows its skill to be gone."""
     held, tested = metrics["validation"][target.output][target.observed_rows], skill.on_test_table(target, metrics)
     for caution in metrics.get("cautions", []):
-        if _collapses(held, tested):
+        if skill.collapses(held, tested):
             detail = f"{caution} On the test table the AUC falls to {tested['auc']:.3f}."
             yield Reason("leak", STOP, "A feature gives the answer away in training, and not on new rows.", detail)
         else:
             yield Reason("leak", LIMIT, "One feature may give the answer away.", caution)
-
-
-def _collapses(held: dict[str, Any], tested: dict[str, Any]) -> bool:
-    """Whether the test table clearly shows less than half of the validation rows' skill."""
-    if held["auc"] is None or tested.get("auc") is None:
-        return False
-    noise = np.hypot(skill.chance_error(held), skill.chance_error(tested))
-    return bool(held["auc"] - tested["auc"] > max((held["auc"] - 0.5) / 2, _COLLAPSE_Z * noise))
 
 
 def _skill(target: Target, metrics: dict[str, Any]) -> Iterator[Reason]:
@@ -51,10 +43,10 @@ def _skill(target: Target, metrics: dict[str, Any]) -> Iterator[Reason]:
     detail = f"Its AUC is {aucs}, where a random order has 0.5."
     if evidence := skill.lack_of_skill(target, metrics):
         yield Reason("skill", STOP, skill.NO_SKILL, evidence)
-    elif skill.is_shown_useless(tested) and (_collapses(held, tested) or not skill.beat_chance_together(held, tested)):
+    elif skill.fails_on_test(held, tested):
         advice = "Check the labels and the features, and that both tables are made alike."
         yield Reason("skill", STOP, "The model shows no skill on the test table.", f"{detail} {advice}")
-    elif _collapses(held, tested):
+    elif skill.collapses(held, tested):
         yield Reason("skill", LIMIT, "The model does far worse on the test table than in training.", detail)
     elif skill.has_skill(target, metrics):
         yield Reason("skill", PASS, "The model tells likely rows from unlikely ones better than chance.", detail)

@@ -38,7 +38,7 @@ def populations(result: Mapping[str, Any], weighted_constant: float | None = Non
     for output, by_rows in result.items():
         seen: list[tuple[Metrics, Population]] = []
         for rows, metrics in by_rows.items() if output != "debiased" else ():
-            if twin := next((population for other, population in seen if other == metrics), None):
+            if twin := next((population for other, population in seen if _repeats(metrics, other)), None):
                 twin.same.append(rows)
                 continue
             if rows.endswith("_weighted") and weighted_constant:
@@ -57,6 +57,12 @@ def _population(output: str, rows: str, metrics: Metrics) -> Population:
     }
     baselines = {name: metrics.get(CONSTANT + name, _CHANCE.get(_kind(name))) for name in values}
     return Population(output, rows, values, baselines | {"predicted_over_actual": 1.0}, is_too_small)
+
+
+def _repeats(metrics: Metrics, other: Metrics) -> bool:
+    """Equal weights change nothing but the rounding."""
+    known = {name: value for name, value in metrics.items() if value is not None}
+    return all(other.get(name) is not None and np.isclose(value, other[name] or 0) for name, value in known.items())
 
 
 def _kind(metric: str) -> str:

@@ -37,5 +37,9 @@ def headline(verdict: Verdict) -> str:
     return f"Verdict: {verdict['decision']}."
 
 
+def in_brief(verdict: Verdict) -> str:
+    return " ".join([headline(verdict), *(reason["summary"] for reason in deciding(verdict))])
+
+
 def in_words(reason: Mapping[str, str]) -> str:
     return f"{reason['summary']} {reason['detail']}"

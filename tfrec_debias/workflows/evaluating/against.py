@@ -10,7 +10,7 @@ from typing import Any, Self
 import numpy as np
 from scipy.special import logit
 
-from tfrec_debias.config import Config, Target
+from tfrec_debias.config import Config, DataConfig, Target
 from tfrec_debias.data.files.sources import Source
 from tfrec_debias.data.logs.outcomes import Outcomes
 from tfrec_debias.data.tables.columns import probabilities
@@ -20,11 +20,11 @@ from tfrec_debias.errors import InputError
 from tfrec_debias.evaluation.estimates.estimators import estimate_all
 from tfrec_debias.evaluation.estimates.summary import Pair, pair_up
 from tfrec_debias.evaluation.estimates.weighted_table import WeightedTable
-from tfrec_debias.evaluation.populations import LabelledRows
+from tfrec_debias.evaluation.populations import LabelledRows, labelled_rows
 from tfrec_debias.serving.graph import Graph
 from tfrec_debias.serving.manifest import TABLE, UNNAMED
 from tfrec_debias.storage.stored import Stored, open_reader
-from tfrec_debias.workflows.evaluating.debiased import THIS_MODEL
+from tfrec_debias.workflows.evaluating.debiased import THIS_MODEL, estimate_model
 from tfrec_debias.workflows.scoring.tables import Scores, Scoring
 
 _FITS, _MISSES = 0.7, 0.25  # limits on the gap, in logits, between a column's mean and a label's mean
@@ -156,7 +156,34 @@ def _check_column(rival: Rival, scores: np.ndarray, by_output: Mapping[str, Labe
         )
 
 
-def plain_pairs(
+def judged_rows(data: DataConfig, outcomes: Outcomes, blocked: np.ndarray | None) -> dict[str, LabelledRows]:
+    """Returns the rows and the label of each rate, those of further conversions included."""
+    result: dict[str, LabelledRows] = {}
+    for index, target in enumerate(data.targets):
+        result |= labelled_rows(target, outcomes.of_conversion(index, data), blocked)
+    return result
+
+
+def pairs_by_output(
+    config: Config,
+    outcomes: Outcomes,
+    judged: Mapping[str, LabelledRows],
+    scores: Scores,
+    groups: Scores,
+    others: Mapping[str, Scores],
+) -> dict[str, list[Pair]]:
+    """A further conversion's rate is debiased as the first one's is, and the other rates need no weights."""
+    conversions, result = {target.output: index for index, target in enumerate(config.data.targets)}, {}
+    for output, rivals in others.items():
+        if output in conversions:
+            own = outcomes.of_conversion(conversions[output], config.data)
+            result[output] = estimate_model(config, own, scores, groups, rivals, output)["pairs"]
+        else:
+            result[output] = _plain_pairs(judged[output], outcomes, scores[output], rivals, groups)
+    return result
+
+
+def _plain_pairs(
     judged: LabelledRows, outcomes: Outcomes, own: np.ndarray, others: Scores, groups: Scores
 ) -> list[Pair]:
     """Compares models on an output whose label is known on all its rows, so that nothing needs weighting."""

@@ -5,6 +5,7 @@ from pathlib import Path
 
 from tfrec_debias.errors import InputError
 from tfrec_debias.evaluation.populations import DEBIASED, Report
+from tfrec_debias.evaluation.skill import fails_on_test, on_test_table
 from tfrec_debias.evaluation.snapshots import changes
 from tfrec_debias.serving.fitness import live_version, objections, refusal
 from tfrec_debias.serving.manifest import Manifest
@@ -18,11 +19,15 @@ def require_no_worse(saved_model: Path, base: Path, evaluate: Callable[..., Repo
     """Raises unless the model may be published. `evaluate` measures it on a test table, `against` another."""
     if reasons := objections(saved_model, base):
         raise refusal(reasons)
-    if not (live := live_version(base)):
-        evaluate()  # a mistake in the table should show today, and not first when there is a version to protect
+    live, manifest = live_version(base), Manifest.read(saved_model)
+    result = evaluate(against=[live] if live else [])
+    target = manifest.config.data.target
+    held = manifest.metrics.get("validation", {}).get(target.output, {}).get(target.observed_rows, {"auc": None})
+    if fails_on_test(held, tested := on_test_table(target, {"test": result})):
+        raise refusal([f"The model shows no skill on the test table, where its AUC is {tested['auc']:.3f}."])
+    if not live:
         notes.append(f"{base} has no version yet, so the model is compared with none.")
         return
-    result = evaluate(against=live)
     if DEBIASED not in result:
         raise InputError(f"The test table has no label outside the blocked region, so it cannot compare with {live}.")
     if losses := list(_losses(result)):

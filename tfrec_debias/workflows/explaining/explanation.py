@@ -73,7 +73,7 @@ def _read(
 ) -> tuple[pa.Table, np.ndarray, np.ndarray, dict[int, pa.Table]]:
     """Returns a sample of the table with its positions and its weights, and the rows asked for."""
     random, most = np.random.default_rng(0), min(_POOL, _POOL_CELLS // len(scoring.kinds))
-    parts, chosen, facts, count, all_clicked = [], {}, np.zeros((0, 3)), 0, True
+    parts, chosen, facts, count, all_clicked = list[pa.Table](), dict[int, pa.Table](), np.zeros((0, 3)), 0, True
     drift = scoring.drift()
     for inputs, weight, clicked in _batches(config, scoring, table):
         drift.add(inputs)

@@ -76,7 +76,8 @@ def _period(log: Log, time_zone: str) -> list[str] | None:
 def _snapshot(table: EncodedTable, members: np.ndarray, sample: Sample) -> dict[str, Any]:
     log, data, inputs = table.log, table.config.data, sample.inputs
     outcomes, weight = log.outcomes, log.outcomes.weight / log.sampling_rate
-    labels = {data.target.column: (outcomes.labelled, outcomes.label)}
+    by_column = {target.column: outcomes.of_conversion(index, data) for index, target in enumerate(data.targets)}
+    labels = {column: (each.labelled, each.label) for column, each in by_column.items()}
     labels |= {data.click: (outcomes.shown, outcomes.observed)} if data.click and data.target.needs_click else {}
     return {
         "rows": len(inputs),
