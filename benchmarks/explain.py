@@ -39,7 +39,7 @@ def true_importances(world: simulator._World, rows: pd.DataFrame) -> pd.Series:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--seeds", type=int, nargs="+", default=[1, 2, 3])
-    parser.add_argument("--rows", type=int, default=100_000)
+    parser.add_argument("--rows", type=int, default=60_000)
     options = parser.parse_args()
     size = {"users": options.rows // 100, "shops": options.rows // 500}
     settings = simulator.COLUMNS | {"numeric": [*simulator.COLUMNS["numeric"], "noise"], "refit": False}

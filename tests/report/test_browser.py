@@ -18,7 +18,8 @@ FIRST_SCREEN = {320: 568, 390: 664, 1366: 650}  # what browsers leave of such sc
 
 
 @pytest.fixture(scope="module")
-def pages(model, hostile_run, comparison, tmp_path_factory):
+def pages(model, hostile_run, comparison, runs, tmp_path_factory):
+    """It asks for `runs` too, so that their training does not count against the patience of the browser."""
     path = tmp_path_factory.mktemp("comparison") / "report.html"
     path.write_text(render_comparison(comparison, hostile_run.metrics), "utf-8")
     return {"default": model.path / "report.html", "hostile": hostile_run.path / "report.html", "comparison": path}

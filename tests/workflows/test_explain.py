@@ -47,7 +47,7 @@ def test_contributions_add_up_to_the_logit_of_what_predict_gives(model, new):
         np.testing.assert_allclose(expit(contributions.sum(axis=1)), scores[output], atol=1e-6)
     assert result.contributions["cvr"]["(base)"].iloc[0] == pytest.approx(logit(scores["cvr"]).mean(), abs=1e-4)
     assert (result.flags != "").tolist() == (scores["extrapolated"] == 1).tolist()
-    assert next(iter(result["cvr"])) == next(iter(model.metrics["importance"]["cvr"])) == "distance_km"
+    assert result["cvr"] == pytest.approx(model.metrics["importance"]["cvr"], abs=0.06)  # from other rows
 
 
 def test_a_curve_crosses_the_edge_and_its_bounds_open(model, new):
