@@ -60,7 +60,7 @@ class Rivals:
         rivals, outputs = cls(), scoring.graph.outputs
         for each in against:
             if _is_model(each, lambda: scoring.reader.open(table).columns):
-                other, rivals.models[str(each)] = _open_model(Path(each), config)
+                other, rivals.models[str(each)] = _open_model(each, config)
                 shared = _shared_rates(config, outputs, other, rivals.models[str(each)].graph.outputs)
                 if not shared:
                     raise InputError(f"{each} predicts no rate that this model does, from a label of the same name.")
@@ -108,7 +108,7 @@ def _is_model(name: Against, columns: Callable[[], Collection[str]]) -> bool:
     return (looks_like_a_path or Path(name).is_dir()) and name not in columns()
 
 
-def _open_model(path: Path, config: Config) -> tuple[Config, Scoring]:
+def _open_model(path: Against, config: Config) -> tuple[Config, Scoring]:
     """A SavedModel holds no side tables, so it borrows this model's if it joins by the same keys."""
     stored = Stored(path)
     own, other = (data.with_side_tables(repeat(TABLE)) for data in (config.data, stored.manifest.config.data))

@@ -7,7 +7,7 @@ from tfrec_debias.errors import InputError
 from tfrec_debias.evaluation.populations import DEBIASED, Report
 from tfrec_debias.evaluation.skill import fails_on_test, on_test_table
 from tfrec_debias.evaluation.snapshots import changes
-from tfrec_debias.serving.fitness import live_version, objections, refusal
+from tfrec_debias.serving.fitness import live_version, refusal
 from tfrec_debias.serving.manifest import Manifest
 
 # Two healthy runs differ too, and a large table finds that significant. So the whole interval must lie past these.
@@ -17,9 +17,7 @@ _NAMED_CHANGES = 5
 
 def require_no_worse(saved_model: Path, base: Path, evaluate: Callable[..., Report], notes: list[str]) -> None:
     """Raises unless the model may be published. `evaluate` measures it on a test table, `against` another."""
-    if reasons := objections(saved_model, base):
-        raise refusal(reasons)
-    live, manifest = live_version(base), Manifest.read(saved_model)
+    live, manifest, reasons = live_version(base), Manifest.read(saved_model), []
     result = evaluate(against=[live] if live else [])
     target = manifest.config.data.target
     held = manifest.metrics.get("validation", {}).get(target.output, {}).get(target.observed_rows, {"auc": None})

@@ -16,6 +16,7 @@ from tfrec_debias.features.table import EncodedTable
 from tfrec_debias.serving.graph import Graph
 from tfrec_debias.serving.manifest import Manifest
 from tfrec_debias.storage import run_folder
+from tfrec_debias.training.cluster import open_cluster
 from tfrec_debias.workflows.training.insights import Sample, explain_run, rates_by_rule, read_samples
 from tfrec_debias.workflows.training.reporting import chart_numbers
 from tfrec_debias.workflows.training.training_run import Trained
@@ -59,6 +60,7 @@ def _describe(config: Config, log: Log, run: Path) -> dict[str, Any]:
         "blocked": data.rule,
         "rows": log.rows_read,
         "candidates": int(np.count_nonzero(log.candidate)),
+        "devices": open_cluster(config.training.distribute).describe(),
         "max_epochs": config.training.max_epochs,
     }
 
