@@ -1,7 +1,9 @@
 """The Python API."""
 
+import sys
 from collections.abc import Sequence
 from dataclasses import replace
+from functools import partial
 from html import escape
 from os import PathLike
 from pathlib import Path
@@ -9,6 +11,7 @@ from tempfile import TemporaryDirectory
 from textwrap import shorten
 from typing import TYPE_CHECKING, Any, Literal, Unpack
 
+import numpy as np
 import pandas as pd
 
 from tfrec_debias.config import Config
@@ -23,13 +26,16 @@ from tfrec_debias.data.tables.inputs import read_features
 from tfrec_debias.errors import InputError
 from tfrec_debias.evaluation.comparison import Comparison
 from tfrec_debias.evaluation.populations import Report
+from tfrec_debias.evaluation.report.verdict import in_brief
 from tfrec_debias.serving.graph import Graph
 from tfrec_debias.serving.manifest import UNNAMED
 from tfrec_debias.serving.publish import publish
 from tfrec_debias.storage import run_folder
 from tfrec_debias.storage.remote_runs import load_config, local_model, local_run
 from tfrec_debias.storage.stored import Stored, open_reader
+from tfrec_debias.workflows.evaluating.gate import require_no_worse
 from tfrec_debias.workflows.evaluating.labelled import evaluate
+from tfrec_debias.workflows.explaining.explanation import Explanation, explain
 from tfrec_debias.workflows.own_code import ready_to_train
 from tfrec_debias.workflows.scoring.explore import Plan, PlannedRows, explore
 from tfrec_debias.workflows.scoring.pairs import Pairs
@@ -81,6 +87,8 @@ class Model:
         if scores := self._validation.get(target.output, {}).get(target.observed_rows):
             auc = "" if scores["auc"] is None else f"AUC {scores['auc']:.3f}, "
             facts["Validation"] = f"{auc}log loss {scores['log_loss']:.4f}, on {scores['rows']:,} rows"
+        if verdict := self.metrics.get("verdict"):
+            facts["Verdict"] = in_brief(verdict).removeprefix("Verdict: ")
         if overlap := self.metrics.get("overlap"):
             rules = "".join(f"; {rule['rule']}" for rule in overlap["rules"])
             facts["Never observed"] = f"{overlap['region_share']:.1%} of the population{rules}"
@@ -104,15 +112,17 @@ class Model:
         parts = [read_features(rows, kinds).to_pandas() for rows in reader.scan(reader.open(table), kinds)]
         return pd.concat(parts, ignore_index=True) if parts else pd.DataFrame(columns=list(kinds))
 
-    def evaluate(self, table: Table, *, against: str | Sequence[str] = (), **evaluation: Any) -> Report:
+    def evaluate(
+        self, table: Table, *, against: "StrPath | Model | Sequence[StrPath | Model]" = (), **evaluation: Any
+    ) -> Report:
         """Returns metrics by output and population, as in `result["cvr"]["clicked"]["auc"]`.
 
         `result["debiased"]` holds estimates over the whole population, with intervals.
 
         Args:
             table: Rows with labels, and for the estimates those without too.
-            against: Columns with other models' rates, to be compared in pairs with this model. `ctr=old_ctr` names
-                the output; a bare column stands for the predicted rate.
+            against: What to compare with, in pairs: a model or its folder, on every rate that the two share; or a
+                column of rates. `ctr=old_ctr` names the output, and a bare column stands for the predicted rate.
             **evaluation: Keys of the config's `evaluation` section, such as `k`, in place of those of training.
         """
         if unnamed := [role for role, mark in UNNAMED.items() if getattr(self.config.data, role) == mark]:
@@ -120,9 +130,24 @@ class Model:
                 f"This model was exported without the name of its {' and '.join(unnamed)} column, so it cannot be "
                 f"evaluated. Export it again with td.export(..., {', '.join(f'{role}=COLUMN' for role in unnamed)})."
             )
-        config, others = self.config.replace(evaluation=evaluation), column_names("against", against)
+        config = self.config.replace(evaluation=evaluation)
+        given: Any = [against] if isinstance(against, str | PathLike | Model) else against
+        others = [each.path if isinstance(each, Model) else each for each in given]
+        column_names("against", [each for each in others if not isinstance(each, PathLike)])
         with warned() as notes:
             return evaluate(config, self._scoring, table, notes, others, self._arrivals)
+
+    def explain(self, table: Table, *, rows: int | Sequence[int] = ()) -> Explanation:
+        """Returns each feature's importance for each output, as in `result["cvr"]["price"]`.
+
+        The result also has the attributes `contributions`, `scores`, `flags` and `curves`.
+
+        Args:
+            table: The population to explain, such as a day's log with its unclicked rows. It needs no labels.
+            rows: The positions of the rows whose contributions are wanted. Without it, a sample of up to 1,000.
+        """
+        with warned() as notes:
+            return explain(self.config, self._scoring, table, np.ravel(rows).tolist(), notes)
 
     def whatif(
         self,
@@ -190,15 +215,20 @@ class Model:
             writer.to_file(table, out, [], [*keys, *column_names("keep", keep)], self.path)
         return plan
 
-    def export(self, base_path: StrPath, *, keep: int | None = None, force: bool = False) -> Location:
+    def export(
+        self, base_path: StrPath, *, test: Table | None = None, keep: int | None = None, force: bool = False
+    ) -> Location:
         """Publishes the SavedModel as the next version under a TF Serving base path, and returns its folder.
 
         With `keep`, this package's versions are deleted, except among that many of the newest.
 
         Raises:
-            TrainingError: Unless `force`, if the model shows no skill or would break the live version's callers.
+            TrainingError: Unless `force`, if its verdict is "do not ship", if it would break the live version's
+                callers, or if it is clearly worse than the live version on the labelled table `test`.
         """
-        return publish(self._saved_model, base_path, keep=keep, force=force)
+        with warned() as notes:
+            check = partial(require_no_worse, self._saved_model, evaluate=partial(self.evaluate, test), notes=notes)
+            return publish(self._saved_model, base_path, keep=keep, force=force, gate=None if test is None else check)
 
     def save(self, path: StrPath) -> Path:
         """Copies the whole run, side tables included, to a new folder that `load` reopens."""
@@ -255,7 +285,10 @@ def fit(
         graph = train(
             config, run, overwrite=overwrite, resume=resume, warm_start=earlier, callbacks=callbacks, verbose=verbose
         )
-    return Model(place, graph, owner=owner)
+    model = Model(place, graph, owner=owner)
+    if verbose and graph:
+        print(in_brief(model.metrics["verdict"]), file=sys.stderr)
+    return model
 
 
 def compare(

@@ -132,4 +132,4 @@ def test_a_killed_worker_ends_the_job_and_two_resume_it_to_what_one_learns(job, 
             worker.kill()
             worker.wait()
     assert_as_on_one_device(job, tmp_path)
-    assert len(list((tmp_path / "tensorboard/student").iterdir())) == 1
+    assert len(list((tmp_path / "tensorboard/training").iterdir())) == 1

@@ -23,6 +23,7 @@ def test_ten_kills_and_a_polite_stop_change_nothing(tmp_path):
     (tmp_path / "config.yaml").write_text(yaml.safe_dump(config.model_dump(mode="json")))
     run, random = tmp_path / "run", np.random.default_rng(0)
     command = [sys.executable, "-m", "tfrec_debias.cli", "train", tmp_path / "config.yaml", "--out", run, "--resume"]
+    command.append("--details")
 
     finished = set()
     for number in [signal.SIGTERM, *[signal.SIGKILL] * 10, None]:
@@ -37,7 +38,7 @@ def test_ten_kills_and_a_polite_stop_change_nothing(tmp_path):
             lines = job.stderr.read()
         assert job.returncode == {signal.SIGTERM: 143, signal.SIGKILL: -9, None: 0}[number], lines
         assert "Traceback" not in lines
-        stages = dict(re.findall(r"^  (\S+): [\d,]+ rows, (.*)$", lines, re.MULTILINE))
+        stages = dict(re.findall(r"^    (\S+): [\d,]+ rows, (.*)$", lines, re.MULTILINE))
         assert all("from a checkpoint" in stages[name] for name in finished & set(stages))
         finished |= set(stages)
         print(number, "after", list(stages)[-1:])

@@ -45,8 +45,9 @@ def test_the_run_folder(model, world):
     ],
 )
 def test_tensorboard(model, run, tags):
-    events = EventAccumulator(str(model.path / "tensorboard" / run)).Reload()
-    assert set(tags.split()) <= set(events.Tags()["tensors"])
+    scope, _, stage = run.rpartition("/")
+    events = EventAccumulator(str(model.path / "tensorboard" / (scope or "training"))).Reload()
+    assert {f"{stage}/{tag}" for tag in tags.split()} <= set(events.Tags()["tensors"])
 
 
 def test_predict_keeps_the_index_and_scores_each_row_alone(model, world):

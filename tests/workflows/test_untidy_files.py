@@ -172,4 +172,4 @@ def test_names_and_values_with_quotes_slashes_and_markup_stay_text(tmp_path):
     assert set(model.inputs(table)["length"].dropna()) == {3, 6, 9, 12}
     assert model.predict_to_file(tmp_path / "log.csv", tmp_path / "scores.csv") == 200
     assert (tmp_path / "scores.csv").read_text().startswith('"ctr","ctr_unblocked"\n')
-    assert {path.name for path in (tmp_path / "run/tensorboard").iterdir()} == {"propensity", "naive", "summary"}
+    assert {path.name for path in (tmp_path / "run/tensorboard").iterdir()} == {"training", "summary"}

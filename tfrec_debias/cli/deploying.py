@@ -20,15 +20,24 @@ def export(
     keep: Annotated[
         int | None, typer.Option(min=2, help="Then delete the package's versions before this many newest ones.")
     ] = None,
+    test: Annotated[
+        str | None,
+        typer.Option(callback=anywhere, help="A table with labels, to compare with the live version on."),
+    ] = None,
     force: Annotated[bool, typer.Option("--force", help="Publish it whatever the checks say.")] = False,
 ) -> None:
-    """Publish a model as the next version, unless it shows no skill or would break the live version's callers."""
+    """Publish a model as the next version, unless it must not ship, or is no fit successor to the live one."""
     from tfrec_debias.storage.stored import Stored
 
     saved_model = Stored(run).saved_model
+    from tfrec_debias.api import load
     from tfrec_debias.serving.publish import publish
 
-    print(publish(saved_model, to, keep=keep, force=force))
+    print(
+        load(run).export(to, test=test, keep=keep, force=force)
+        if test
+        else publish(saved_model, to, keep=keep, force=force)
+    )
 
 
 @app.command()

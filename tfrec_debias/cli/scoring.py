@@ -54,7 +54,7 @@ def evaluate(
     table: TablePath,
     against: Annotated[
         list[str] | None,
-        typer.Option(metavar="[OUTPUT=]COLUMN", help="Another model's scores, as in ctr=old_ctr. Repeatable."),
+        typer.Option(metavar="MODEL|[OUTPUT=]COLUMN", help="Another model, or its scores, as ctr=old. Repeatable."),
     ] = None,
     randomised: Annotated[
         bool | None, typer.Option("--randomised/--not-randomised", help="Whether the rows were shown at random.")

@@ -84,6 +84,7 @@ def train(
     warm_start: Annotated[
         str | None, typer.Option(callback=anywhere, help="A run whose weights learn on from the later rows.")
     ] = None,
+    details: Annotated[bool, typer.Option("--details", help="Print every network and every table.")] = False,
 ) -> None:
     """Train a model, and write a run folder."""
     settings = config_to_train(config, overrides, modules)
@@ -94,8 +95,8 @@ def train(
 
     earlier = local_model(warm_start) if warm_start else None
     with local_run(out, has_workers=has_workers) as run:
-        train.train(settings, run, overwrite=overwrite, resume=resume, warm_start=earlier)
-        printing.run(run_folder.read_metrics(run), settings.evaluation)
+        train.train(settings, run, overwrite=overwrite, resume=resume, warm_start=earlier, details=details)
+        printing.run(run_folder.read_metrics(run), settings.evaluation, details=details)
     print(f"Run: {out}\nReport: {out}/{run_folder.REPORT}")
 
 

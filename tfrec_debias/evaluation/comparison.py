@@ -9,7 +9,7 @@ import numpy as np
 from scipy.stats import ttest_rel
 
 from tfrec_debias.evaluation.estimates.summary import Pair
-from tfrec_debias.evaluation.metrics import Metrics, heading
+from tfrec_debias.evaluation.metrics import CONSTANT, Metrics, heading
 
 _LEVEL = 0.05
 _COUNTS, _UNRANKED, _LOWER_IS_BETTER = ("rows", "positives"), ("predicted_over_actual",), ("log_loss", "brier")
@@ -38,7 +38,7 @@ def summarize_seeds(runs: Mapping[str, Sequence[Metrics]], baselines: Collection
     every = [metrics for seeds in runs.values() for metrics in seeds]
     table: dict[str, dict[str, Cell]] = {method: {} for method in runs}
     for metric in every[0]:
-        if metric in _COUNTS or any(metrics[metric] is None for metrics in every):
+        if metric in _COUNTS or metric.startswith(CONSTANT) or any(metrics[metric] is None for metrics in every):
             continue
         values: dict[str, Any] = {method: [metrics[metric] for metrics in seeds] for method, seeds in runs.items()}
         merit = {method: np.mean(v) * (-1 if metric in _LOWER_IS_BETTER else 1) for method, v in values.items()}

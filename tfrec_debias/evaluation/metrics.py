@@ -12,6 +12,8 @@ Z_90 = 1.645
 """Half a 90% interval, in standard deviations."""
 LEAST_ERROR = 0.04
 """In logits: no number of labels removes the error of learned propensities, or of distillation."""
+CONSTANT = "constant_"
+"""Before the name of a metric, for what the best constant rate scores."""
 Metrics = dict[str, float | None]
 _WORDS = {
     "auc": "AUC",
@@ -95,6 +97,9 @@ def summarize(
         convention = ranking.model_dump(include={"k", "users_without_positives"})
         values = (None, None) if user is None else recall_and_ndcg(y_true, y_score, user, **convention)
         ranks = dict(zip([f"recall_at_{ranking.k}", f"ndcg_at_{ranking.k}"], values, strict=True))
+        chance = (None, None) if user is None else recall_and_ndcg(y_true, np.zeros(len(user)), user, **convention)
+        ranks |= zip([CONSTANT + name for name in ranks], chance, strict=True)
+        ranks[CONSTANT + "log_loss"] = log_loss(np.array([actual]), np.array([actual]))
         ranks["gini"] = None if auc is None else 2 * auc - 1
         names = [f"lift_at_{percent:g}%" for percent in ranking.lift_percents]
         ranks |= zip(names, lifts(y_true, y_score, ranking.lift_percents, sample_weight=sample_weight), strict=True)

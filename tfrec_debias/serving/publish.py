@@ -4,30 +4,36 @@ import errno
 import re
 import shutil
 import warnings
+from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
 
 from tfrec_debias.config.paths import Location, Place, StorePath, location
 from tfrec_debias.data.files import stores
 from tfrec_debias.data.files.writing import export_folder, sync
-from tfrec_debias.errors import DataWarning, InputError, TrainingError
+from tfrec_debias.errors import DataWarning, InputError
 from tfrec_debias.serving import remote_versions, signatures, warmup
-from tfrec_debias.serving.fitness import objections
+from tfrec_debias.serving.fitness import objections, refusal
 from tfrec_debias.serving.graph import Graph
 from tfrec_debias.serving.manifest import Manifest
 from tfrec_debias.serving.versions import MODEL_FILES, versions
 
+Gate = Callable[[Path], None] | None
+"""Given the base path on disk, raises if the model must not be added to it."""
 
-def publish(saved_model: Path, base: Place, *, keep: int | None = None, force: bool = False) -> Location:
+
+def publish(
+    saved_model: Path, base: Place, *, keep: int | None = None, force: bool = False, gate: Gate = None
+) -> Location:
     """With `keep`, this package's versions are then deleted, except among that many of the newest."""
     if keep is not None and keep < 2:
         raise InputError("keep must be 2 or more, so that a running server has a version until it loads the new one.")
     if isinstance(base := location(base), Path):
-        return _publish_on_disk(saved_model, base, keep, force)
-    return _publish_in_store(saved_model, base, keep, force)
+        return _publish_on_disk(saved_model, base, keep, force, gate)
+    return _publish_in_store(saved_model, base, keep, force, gate)
 
 
-def _publish_in_store(saved_model: Path, base: StorePath, keep: int | None, force: bool) -> StorePath:
+def _publish_in_store(saved_model: Path, base: StorePath, keep: int | None, force: bool, gate: Gate) -> StorePath:
     """Publishes beside a local copy of the live version first, so that the same checks apply."""
     if any(stores.exists(folder / remote_versions.GRAPH) for folder in (base, base.parent)):
         raise _no_base_path(base)
@@ -35,7 +41,7 @@ def _publish_in_store(saved_model: Path, base: StorePath, keep: int | None, forc
     try:
         remote_versions.download_newest(base, copy)
         with stores.named(copy, base):
-            published = remote_versions.add_version(_publish_on_disk(saved_model, copy, None, force), base)
+            published = remote_versions.add_version(_publish_on_disk(saved_model, copy, None, force, gate), base)
     finally:
         shutil.rmtree(copy)
     for old in remote_versions.whole_versions(base)[:-keep] if keep else ():
@@ -44,12 +50,14 @@ def _publish_in_store(saved_model: Path, base: StorePath, keep: int | None, forc
     return published
 
 
-def _publish_on_disk(saved_model: Path, base: Path, keep: int | None, force: bool) -> Path:
+def _publish_on_disk(saved_model: Path, base: Path, keep: int | None, force: bool, gate: Gate) -> Path:
     """The server loads any folder named by a number, so the copy gets that name only once it is whole and checked."""
     if (base / "saved_model.pb").exists() or base.resolve().is_relative_to(saved_model.resolve()):
         raise _no_base_path(base)
     if not force and (reasons := objections(saved_model, base)):
-        raise TrainingError(f"Nothing was published. {' '.join(reasons)} To publish it anyway, pass --force.")
+        raise refusal(reasons)
+    if gate and not force:
+        gate(base)
     if not force and not Manifest.read(saved_model).metrics:
         note = "The model has no validation metrics, since it was trained outside td.fit, so its skill is not checked."
         warnings.warn(note, DataWarning, stacklevel=4)

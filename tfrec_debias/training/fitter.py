@@ -99,6 +99,7 @@ class Fitter:
         """A new network, with the weights of its best epoch."""
         started, label, slot = time.perf_counter(), stage.label, self.next_slot(stage.label)
         seed = zlib.crc32(f"{self.training.seed} {label}".encode()) >> 1
+        self.monitor.begin(stage.name, refit=bool(self.first_pass))
         if number := sum(result.slot == label for result in self._stages):  # it has its own epochs and curves
             stage = replace(stage, name=f"{stage.name} ({number + 1})")
         stage = replace(
@@ -185,4 +186,4 @@ class Fitter:
         return f"{title}, refit" if self.first_pass else title
 
     def _say(self, title: str, rows: int, result: str, started: float) -> None:
-        self.monitor.say(f"  {title}: {rows:,} rows, {result}, {time.perf_counter() - started:.1f} s")
+        self.monitor.detail(f"    {title}: {rows:,} rows, {result}, {time.perf_counter() - started:.1f} s")

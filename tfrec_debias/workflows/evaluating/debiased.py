@@ -21,7 +21,7 @@ CONFOUNDER = "confounder "
 
 
 def estimate_model(
-    config: Config, outcomes: Outcomes, scores: Scores, groups: Scores, others: Scores
+    config: Config, outcomes: Outcomes, scores: Scores, groups: Scores, others: Scores, output: str = ""
 ) -> dict[str, Any]:
     """Judges a model's outputs, and `others` beside them, under that model's propensities and region."""
     target, selection = config.data.target, {}
@@ -34,7 +34,7 @@ def estimate_model(
         selection = {"blocked": scores["extrapolated"] > 0.5}
     bounds = (scores["lower"], scores["upper"]) if "lower" in scores else None
     weighted = weigh(config, outcomes, selection | groups)
-    return summarize_estimates(weighted, {THIS_MODEL: scores[target.output], **others}, bounds=bounds)
+    return summarize_estimates(weighted, {THIS_MODEL: scores[output or target.output], **others}, bounds=bounds)
 
 
 def weigh(config: Config, outcomes: Outcomes, columns: Mapping[str, np.ndarray]) -> WeightedTable:

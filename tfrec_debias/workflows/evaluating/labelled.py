@@ -20,10 +20,10 @@ from tfrec_debias.data.tables.inputs import feature_kinds, read_features, to_arr
 from tfrec_debias.data.tables.reader import BLOCKED, Reader, describe_counts, describe_misses
 from tfrec_debias.errors import InputError
 from tfrec_debias.evaluation.estimates.weighted_table import NoLabelsError
-from tfrec_debias.evaluation.populations import DEBIASED, Report, labelled_rows, region_of, report
+from tfrec_debias.evaluation.populations import DEBIASED, Report, region_of, report
 from tfrec_debias.evaluation.report import Evaluation
 from tfrec_debias.serving.scorer import Network, Scorer
-from tfrec_debias.workflows.evaluating.against import check_rival, parse_rivals, plain_pairs
+from tfrec_debias.workflows.evaluating.against import Against, Rivals, judged_rows, pairs_by_output
 from tfrec_debias.workflows.evaluating.debiased import CONFOUNDER, estimate_model
 from tfrec_debias.workflows.scoring.tables import Scores, Scoring
 
@@ -31,7 +31,6 @@ if TYPE_CHECKING:  # importing it selects Keras 2, which scoring alone must not
     from tfrec_debias.features.table import EncodedTable
 
 _BATCH_ROWS = 4096
-_AGAINST = "against "  # keeps a column of the table apart from the outputs, whose name it may share
 
 
 @dataclass(frozen=True)
@@ -76,15 +75,14 @@ def evaluate(
     scoring: Scoring,
     table: Any,
     notes: list[str],
-    against: Sequence[str] = (),
+    against: Sequence[Against] = (),
     arrivals: Arrivals | None = None,
 ) -> Report:
-    """Scores a table and returns its metrics. `against` names other models' columns, bare or as `OUTPUT=COLUMN`."""
+    """Scores a table and returns its metrics. `against` names other models, or columns of their scores."""
     target = config.data.target
-    rivals = parse_rivals(target, scoring.graph.outputs, against)
-    columns = list(dict.fromkeys(rival.column for rival in rivals))
+    rivals = Rivals.parse(config, scoring, table, against)
     outcomes, arrays, drift, counts = [], [], scoring.drift(), Counter[str]()
-    for features, labels, groups in labelled_batches(config, scoring.reader, table, notes, columns):
+    for features, labels, groups in labelled_batches(config, scoring.reader, table, notes, rivals):
         drift.add(features)
         outcomes.append(_without_learned_rows(labels, features, scoring.graph, counts))
         arrays.append(scoring.graph.score(features) | groups)
@@ -92,21 +90,17 @@ def evaluate(
     labels, scores = _gather(config.data, outcomes, arrays, notes, arrivals)
     groups = {name: scores[name] for name in scores if name in ("user", "blocked") or name.startswith(CONFOUNDER)}
     user, blocked = groups.get("user"), groups.get("blocked")
-    by_output, others = labelled_rows(target, labels, region_of(scores, blocked)), dict[str, Scores]()
-    for rival in rivals:
-        check_rival(rival, scores[_AGAINST + rival.column], by_output, labels.weight)
-        others.setdefault(rival.output, {})[rival.column] = scores[_AGAINST + rival.column]
+    by_output = judged_rows(config.data, labels, region_of(scores, blocked))
+    others = rivals.by_output(scores, by_output, labels.weight)
     result = Evaluation(report(config.data, config.evaluation, scores, labels, user=user, blocked=blocked))
     try:
         estimates = result[DEBIASED] = estimate_model(config, labels, scores, groups, others.pop(target.output, {}))
     except NoLabelsError as error:
         notes.append(str(error))
         return result
-    if rivals:
+    if against:
         pairs = {target.output: estimates.get("pairs", [])}
-        pairs |= {
-            name: plain_pairs(by_output[name], labels, scores[name], each, groups) for name, each in others.items()
-        }
+        pairs |= pairs_by_output(config, labels, by_output, scores, groups, others)
         estimates["pairs"] = [{"output": output, **pair} for output, each in pairs.items() for pair in each]
     return result
 
@@ -158,9 +152,11 @@ def stack(batches: Any) -> Scores:
 
 
 def labelled_batches(
-    config: Config, reader: Reader, table: Any, notes: list[str], against: Sequence[str] = ()
+    config: Config, reader: Reader, table: Any, notes: list[str], rivals: Rivals | None = None
 ) -> Iterator[tuple[pa.Table, Outcomes, Scores]]:
     """Yields each batch's features, its labels, and any columns for `user`, `blocked`, `time` and confounders."""
+    rivals = rivals or Rivals()
+    against = rivals.columns
     source, kinds = reader.open(table, against), feature_kinds(config.features, config.data.time)
 
     def available(name: str | None) -> str | None:
@@ -181,12 +177,12 @@ def labelled_batches(
     counts: Counter[str] = Counter()
     rows, count = None, 0
     names = [*kinds, *Outcomes.columns(data), *filter(None, [data.user, blocked, time, logged]), *against, *confounders]
-    for batch in reader.scan(source, names):
+    for batch in reader.scan(source, names, rivals.inputs(source)):
         if len(rows := batch.without_blanks()):
             groups = {"user": fingerprints(rows.get(data.user, Kind.CATEGORY))} if data.user else {}
             groups |= {"time": seconds(rows, time)} if time else {}
             groups |= {"blocked": matches_rule(rows)} if blocked else {}
-            groups |= {_AGAINST + name: probabilities(rows, name) for name in against}
+            groups |= rivals.read(rows)
             for name, is_number in confounders.items():
                 if is_number is None:  # the first batch decides
                     is_number = confounders[name] = rows.evident_kind(name) is Kind.NUMBER

@@ -28,8 +28,8 @@ from tfrec_debias.training.devices import unused_gpu
 from tfrec_debias.training.monitor import Monitor
 from tfrec_debias.workflows.evaluating.labelled import evaluate, labelled_batches
 from tfrec_debias.workflows.scoring.tables import Scoring
+from tfrec_debias.workflows.training.conclusion import conclude, hyperparameters
 from tfrec_debias.workflows.training.migrations import migrated_records
-from tfrec_debias.workflows.training.reporting import chart_numbers, describe_run, hyperparameters, key_figures
 from tfrec_debias.workflows.training.training_run import Trained, TrainingRun, check_suitable
 from tfrec_debias.workflows.training.warm_start import can_be_continued, read_history
 
@@ -44,6 +44,7 @@ def train(
     resume: bool = False,
     warm_start: Path | None = None,
     verbose: bool = True,
+    details: bool = False,
     callbacks: Sequence[keras.callbacks.Callback] = (),
 ) -> Graph | None:
     """Returns the exported graph, which the export's check has already loaded, if this process made one."""
@@ -62,7 +63,10 @@ def train(
         if not cluster.anyone(run is not None):
             return None
         monitor = Monitor(
-            run and run / run_folder.TENSORBOARD, verbose=verbose and cluster.is_chief, callbacks=callbacks
+            run and run / run_folder.TENSORBOARD,
+            verbose=verbose and cluster.is_chief,
+            details=details,
+            callbacks=callbacks,
         )
         stack.callback(monitor.close)
         monitor.say(f"Training on {cluster.describe()}. {unused_gpu() or ''}".strip())
@@ -116,10 +120,9 @@ def save_run(training: TrainingRun, trained: Trained, run: Path) -> Graph:
             "test": evaluate(config, scoring, config.data.test, notes, (), table.arrivals),
             "notes": notes,
         }
-    metrics = metrics | {"setup": describe_run(config, table)}
-    metrics["charts"] = chart_numbers(table, trained.scorer, trained.held_out)
+    metrics = conclude(table, trained, graph, metrics, run)
     (run / run_folder.REPORT).write_text(render_run(metrics), "utf-8")
-    training.monitor.summarize(hyperparameters(config), key_figures(config, metrics))
+    training.monitor.summarize(hyperparameters(config), metrics)
     run_folder.write_metrics(run, metrics)
     # These may name a side table's values too. The SavedModel does not, and a server must be able to read it.
     sources = [file for side in table.reader.side_tables for file in side.files]

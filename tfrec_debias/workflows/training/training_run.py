@@ -116,6 +116,7 @@ class TrainingRun:
             **({"platt": platt} if platt else {}),
             **({"screened_crosses": self.table.screening} if config.features.screened_crosses else {}),
             "cautions": cautions(self.table, strongest, validation[target.output][target.observed_rows]["auc"]),
+            "features_alone": strongest and strongest.alone,
             "notes": self.notes,
         }
         scorer = replace(scorer, predictor=predictor, observed=propensities.unblocked)
