@@ -14,7 +14,7 @@ from tfrec_debias.config import Config
 from tfrec_debias.config.keywords import to_config
 from tfrec_debias.datasets import kuairand
 from tfrec_debias.features.table import encode_config
-from tfrec_debias.methods.boosted import QUICK, Columns
+from tfrec_debias.framework.boosted import QUICK, Columns
 from tfrec_debias.stacking import boosting
 from tfrec_debias.workflows.evaluating.labelled import Labelled, stack
 from tfrec_debias.workflows.studies.compare import METHODS_FILE

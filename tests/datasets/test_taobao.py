@@ -70,3 +70,10 @@ def test_ids_of_any_size_give_the_same_table(load):
 def test_a_wrong_row_is_named(load, name, row, message):
     with pytest.raises(InputError, match=message):
         load({name: FILES[name] + row})
+
+
+def test_the_history_holds_the_categories_of_earlier_clicks(load):
+    config = load(history=5)
+    train, test = pd.read_parquet(config.data.train), pd.read_parquet(config.data.test)
+    assert [*train["clicked_cates"], *test["clicked_cates"]] == ["", "", "", "1"]
+    assert config.features.sequence == {"clicked_cates": "cate_id"}

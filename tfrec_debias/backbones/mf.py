@@ -22,6 +22,7 @@ class MF(Backbone):
 
     With more features it is a factorisation machine: every pair of them adds its inner product, over
     the root of the number of pairs. A cross adds only its bias, and a number a linear term.
+    A sequence is a mean weighted by age, whose inner product with the candidate stands in for attention.
 
     Takes the `ids` and `dense` of an `Encoder`, and returns logits of shape [batch].
 
@@ -50,7 +51,7 @@ class MF(Backbone):
         self.biases, self.unit_norm = biases, unit_norm
         # Without biases, vectors near zero are a saddle point that early stopping would mistake for the end.
         spread = 0.01 if biases and not unit_norm else 0.1
-        self.embedding = FeatureEmbedding(layout, towers * (1 + embedding_dim), spread=spread, seed=seed)
+        self.embedding = FeatureEmbedding(layout, towers * (1 + embedding_dim), spread=spread, attends=False, seed=seed)
         self.linear = self.add_weight("linear", (self.embedding.layout.dense_width, towers), initializer="zeros")
         self.bias = self.add_weight("bias", (towers,), initializer="zeros")
         self.built = True
@@ -72,6 +73,7 @@ class MF(Backbone):
     def copy_from(self, source: Self) -> None:
         tables = tf.split(source.embedding.table, source.bias.shape[0], 1)
         self.embedding.table.assign(tf.concat([tables[at] for at in source_towers(self.bias.shape[0], len(tables))], 1))
+        self.embedding.copy_attention_from(source.embedding)
         self._copy_linear_path(source)
 
     def get_config(self) -> dict[str, Any]:

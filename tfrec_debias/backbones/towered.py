@@ -70,6 +70,7 @@ class Towered(Backbone):
 
     def copy_from(self, source: Self) -> None:
         self.embedding.table.assign(source.embedding.table)
+        self.embedding.copy_attention_from(source.embedding)
         copy_towers(self.towers, source.towers)
         self._copy_linear_path(source)
 

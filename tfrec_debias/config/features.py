@@ -18,6 +18,10 @@ class FeaturesConfig(Section):
     """Numbers, in any unit and with any skew."""
     multi_valued: Names = []
     """Lists of categories, as list columns or comma-separated text."""
+    sequence: dict[str, str] = {}
+    """Ordered lists, oldest first, each with the categorical feature of its entries, as `{history: item_id}`."""
+    vector: Names = []
+    """Lists of numbers of one length, such as a pretrained embedding."""
     crosses: list[Annotated[list[str], Field(min_length=2)]] = []
     """Groups of categorical, calendar or numeric features whose combination gets its own embedding."""
     screened_crosses: NonNegativeInt = 0
@@ -47,7 +51,10 @@ class FeaturesConfig(Section):
     max_vocabulary: PositiveInt = 2_000_000
     """A feature keeps at most this many of its most frequent categories."""
     max_list_length: PositiveInt | None = None
-    """A list keeps at most this many entries. Without it: as many as 99% of the lists need, from 32 to 512."""
+    """A list keeps at most this many entries. Without it: as many as 99% of the lists need, from 32 to 512.
+    A sequence keeps its latest 50."""
+    vector_components: PositiveInt = 128
+    """A vector is projected to at most this many principal components."""
     padding: dict[str, str] | None = None
     """The entry that pads a list, as `{history: 0}`, or `""` for none. Without it, it is found from the data."""
 
@@ -71,6 +78,8 @@ class FeaturesConfig(Section):
         if self.cyclic and not self.calendar:
             raise ValueError("`cyclic` applies to the `calendar` features, and there is none")
         for name in self.hashed:
+            if name in self.sequence:
+                raise ValueError(f"{name!r} shares the vocabulary of {self.sequence[name]!r}; hash that instead")
             if name not in self.categorical + self.multi_valued:
                 raise ValueError(f"{name!r} is hashed; list it under `categorical` or `multi_valued` too")
         for name in self.monotone:
@@ -81,15 +90,23 @@ class FeaturesConfig(Section):
         if self.monotone and self.screened_crosses:
             raise ValueError("a screened cross could turn the effect of a `monotone` feature; name the crosses instead")
         for name in self.padding or ():
-            if name not in self.multi_valued:
-                raise ValueError(f"{name!r} has a `padding`; list it under `multi_valued` too")
+            if name not in self.listed:
+                raise ValueError(f"{name!r} has a `padding`; list it under `multi_valued` or `sequence` too")
+        for name, shared in self.sequence.items():
+            if shared not in self.categorical:
+                raise ValueError(f"the sequence {name!r} holds values of {shared!r}; list that under `categorical` too")
         return self
 
     @property
+    def listed(self) -> list[str]:
+        """The columns that hold lists of categories."""
+        return [*self.multi_valued, *self.sequence]
+
+    @property
     def embedded(self) -> list[str]:
-        return [*self.categorical, *self.calendar, *self.multi_valued]
+        return [*self.categorical, *self.calendar, *self.listed]
 
     @property
     def columns(self) -> list[str]:
         """The columns that the served model reads, time aside."""
-        return self.categorical + self.numeric + self.multi_valued
+        return self.categorical + self.numeric + self.listed + self.vector

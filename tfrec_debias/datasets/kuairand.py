@@ -8,6 +8,7 @@ import pandas as pd
 
 from tfrec_debias.config.paths import local_path
 from tfrec_debias.data.files.sources import connect
+from tfrec_debias.datasets.histories import build_histories
 from tfrec_debias.errors import InputError
 
 FIRST_TEST_DATE = 20220505
@@ -39,7 +40,10 @@ BEHAVIOUR = [
     *("user_play", "video_play", "shown_play"),
 ]
 """The numeric columns of `with_behaviour`."""
+SEQUENCES = {"clicked_videos": "video_id", "skipped_videos": "video_id"}
+"""The columns of `with_histories`, as `features.sequence`."""
 
+_DELAY_SECONDS = 60  # a click is a play of some seconds, and so is not known when the video starts
 _HOUR, _DAY = 3_600_000, 86_400_000
 
 
@@ -90,6 +94,19 @@ def with_behaviour(log: pd.DataFrame, *, first_test_date: int = FIRST_TEST_DATE)
     }
     places = np.argsort(order)
     return log.assign(**{name: column.to_numpy()[places] for name, column in behaviour.items()})
+
+
+def with_histories(log: pd.DataFrame, *, length: int = 50) -> pd.DataFrame:
+    """Adds the latest videos that the user clicked, and that the user skipped, over a minute before each row."""
+    events = log.drop_duplicates(["user_id", "video_id", "time_ms"])
+    events = events.assign(clicked_videos=events["is_click"], skipped_videos=1 - events["is_click"])
+    options: dict[str, Any] = {"user": "user_id", "time": "time_ms", "length": length, "delay": _DELAY_SECONDS}
+    return log.assign(
+        **{
+            name: build_histories(log, item=item, where=name, events=events, **options)
+            for name, item in SEQUENCES.items()
+        }
+    )
 
 
 def blocked_protocol(

@@ -19,6 +19,7 @@ from tfrec_debias.data.files.writing import write_table
 from tfrec_debias.data.tables.columns import require, whole_numbers
 from tfrec_debias.data.tables.reader import Rows
 from tfrec_debias.datasets.files import find, scan
+from tfrec_debias.datasets.histories import build_histories
 from tfrec_debias.errors import InputError
 
 AD = ["cate_id", "campaign_id", "customer", "brand"]
@@ -51,11 +52,15 @@ Locate = Callable[[np.ndarray], np.ndarray]
 """Gives each id's place, or -1."""
 
 
-def load_taobao(folder: str | PathLike[str], out: str | PathLike[str], *, drop_missing: bool = False) -> Config:
+def load_taobao(
+    folder: str | PathLike[str], out: str | PathLike[str], *, drop_missing: bool = False, history: int = 0
+) -> Config:
     """Writes `train.parquet`, and the last day as `test.parquet`, into `out`, and returns a config for them.
 
     `beh_*` count a user's actions before the impression's day, from 22 days before the log's first.
     `drop_missing` drops the rows without a brand or a whole profile, as the paper does.
+    `history` adds the sequence `clicked_cates`: the categories of that many ads that the user clicked last, over an
+    hour before the impression, since the log does not say how long after an impression its click came.
     """
     impressions, ads, profiles, actions = find(folder, _FILES)
     log = _read(impressions, ["user", "adgroup_id", "time_stamp", "clk"], text=["pid"])
@@ -66,6 +71,9 @@ def load_taobao(folder: str | PathLike[str], out: str | PathLike[str], *, drop_m
         raise InputError(f"{impressions} must span 2 to {_MOST_DAYS} days, in epoch seconds, and spans {days:,}.")
     user, users = pd.factorize(log["user"].to_numpy())
     counts = _count_actions(actions, pd.Index(users), first_day, days)
+
+    if history:
+        log = log.append_column("clicked_cates", _clicked_categories(log, *sides["adgroup_id"], history))
 
     def joined(rows: np.ndarray) -> pa.Table:
         table = log.take(rows)
@@ -86,7 +94,16 @@ def load_taobao(folder: str | PathLike[str], out: str | PathLike[str], *, drop_m
         rows = np.flatnonzero(chosen & kept)
         parts = np.array_split(rows, len(rows) // _BATCH_ROWS + 1)
         write_table(path, joined(rows[:0]).schema, in_threads(joined, parts))
-    return to_config(train, {**COLUMNS, "test": test, "method": "stack"})
+    sequence = {"clicked_cates": "cate_id"} if history else {}
+    return to_config(train, {**COLUMNS, "sequence": sequence, "test": test, "method": "stack"})
+
+
+def _clicked_categories(log: pa.Table, locate: Locate, ads: pa.Table, length: int) -> pa.Array:
+    rows = log.select(["user", "time_stamp", "clk"]).to_pandas()
+    place = locate(log["adgroup_id"].to_numpy())
+    rows["cate_id"] = ads["cate_id"].take(pa.array(place, mask=place < 0)).to_pandas()
+    names = {"user": "user", "item": "cate_id", "time": "time_stamp"}
+    return pa.array(build_histories(rows, **names, events=rows.query("clk == 1"), length=length, delay=3600))
 
 
 def _day(seconds: np.ndarray) -> np.ndarray:

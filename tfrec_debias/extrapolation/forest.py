@@ -13,6 +13,7 @@ from tfrec_debias.features.layout import PADDING, Layout
 
 FEWEST_OF_EACH_LABEL = 100
 _PRIOR_ROWS, _FOLDS, _FEW_IDS = 20, 5, 256
+_VECTOR_COMPONENTS = 32
 _MOST_LEAVES, _BLOCK_ROWS = 31, 2048
 _OPTIONS = {"learning_rate": 0.1, "max_iter": 500, "max_features": 0.3, "l2_regularization": 10, "min_samples_leaf": 40}
 _ALL_LEAVES = np.uint32(2**32 - 1)
@@ -150,7 +151,8 @@ def _smoothed(positives: np.ndarray, rows: np.ndarray, mean: float) -> np.ndarra
 
 
 def _matrix(encoded: np.ndarray, ids: np.ndarray, dense: np.ndarray, layout: Layout) -> np.ndarray:
-    """A number's rank is left out, since it orders the rows as its scaled value does."""
+    """A number's rank is left out, since it orders the rows as its scaled value does. So are minor components."""
     count, filled = len(layout.numeric), (ids != PADDING).astype(np.float32)
     sums, sizes = (np.add.reduceat(each, layout.first_slots[:-1], axis=1) for each in (encoded * filled, filled))
-    return np.hstack([dense[:, :count], dense[:, 2 * count :], sums / np.maximum(sizes, 1)])
+    minor = [column for columns in layout.vector_columns for column in columns[_VECTOR_COMPONENTS:]]
+    return np.hstack([np.delete(dense, [*range(count, 2 * count), *minor], axis=1), sums / np.maximum(sizes, 1)])

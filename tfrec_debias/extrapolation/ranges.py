@@ -47,7 +47,7 @@ class Range:
         limits = edges[:, :count] + (3 + np.log10(max(count, 1))) * tail + MARGIN
         if time is not None:
             limits[_clocks(cache, rows, time)] = np.inf
-        edges[:, 2 * count :] = np.inf  # flags and computed features have no edge
+        edges[:, 2 * count :] = np.inf  # flags, vectors and computed features have no edge
         return cls(OUTWARDS * edges, (OUTWARDS * limits).astype(np.float32))
 
     @classmethod

@@ -78,18 +78,29 @@ def variance_of_effects(
 
     Each feature's effect has a prior with an equal share of the variance of the `logits`, which are those of a `sample`
     of the observed rows. A slope then has all the `information` of the labels, and a category its share of it.
+    A vector is one feature, whose components divide its prior among them.
     """
     layout, count = cache.layout, len(cache.layout.numeric)
     slots = layout.first_slots[:-1][~counted]
-    precision = (count + len(layout.fields)) / max(float(logits.var()), _LEAST_VARIANCE)
+    precision = (count + len(layout.fields) + len(layout.vectors)) / max(float(logits.var()), _LEAST_VARIANCE)
     reference = cache.take(sample[:: len(sample) // _REFERENCE_ROWS + 1])
     numbers = reference["dense"][:, :count]
     center, spread = numbers.mean(axis=0), numbers.var(axis=0) + 1e-6
     share = np.bincount(reference["ids"][:, slots].ravel(), minlength=layout.table_rows) / len(numbers)
+    vectors = [(columns, reference["dense"][:, columns].var(axis=0) + 1e-6) for columns in layout.vector_columns]
+
+    def of_vectors(dense: np.ndarray) -> np.ndarray | int:
+        return sum(
+            np.minimum(np.square(dense[:, columns]), _MOST_LEVERAGE * variances)
+            @ (1 / (precision * variances.sum() + information * variances))
+            for columns, variances in vectors
+        )
+
     parts = [
         np.minimum(np.square(batch["dense"][:, :count] - center) / spread, _MOST_LEVERAGE).sum(axis=1)
         / (precision + information)
         + (1 / (precision + information * share[batch["ids"][:, slots]])).sum(axis=1)
+        + of_vectors(batch["dense"])
         for batch in cache.batches(rows)
     ]
     return _NETWORK_OVER_REGRESSION * np.concatenate(parts)

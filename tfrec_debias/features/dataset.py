@@ -11,6 +11,7 @@ import tensorflow as tf
 from tfrec_debias.config import FeaturesConfig
 from tfrec_debias.config.keywords import to_config
 from tfrec_debias.data.cells.kinds import Kind
+from tfrec_debias.data.cells.vectors import from_matrix
 from tfrec_debias.data.files.sources import Batch, batch_rows
 from tfrec_debias.data.tables.inputs import feature_kinds, read_features
 from tfrec_debias.data.tables.reader import Reader, Rows, notation_of
@@ -19,7 +20,13 @@ from tfrec_debias.features.columns import Columns, fit_statistics
 from tfrec_debias.features.encoder import Encoder
 from tfrec_debias.features.inputs import standardize
 
-_TYPES = {Kind.CATEGORY: tf.string, Kind.LIST: tf.string, Kind.NUMBER: tf.float32, Kind.TIME: tf.int64}
+_TYPES = {
+    Kind.CATEGORY: tf.string,
+    Kind.LIST: tf.string,
+    Kind.NUMBER: tf.float32,
+    Kind.VECTOR: tf.float32,
+    Kind.TIME: tf.int64,
+}
 _NEED_A_TABLE = ("rates", "screened_crosses", "user_crosses", "propensity_only")
 _SETTINGS = (*FeaturesConfig.model_fields, "time", "time_zone", "na_is_missing")
 
@@ -60,7 +67,18 @@ def fit_encoder(dataset: tf.data.Dataset, **settings: Any) -> Encoder:
     if not count:
         raise InputError("The dataset has no rows.")
     every, notes = np.ones(count, bool), list[str]()
-    columns = Columns(pa.concat_tables(parts).column, kinds, notation, every, every, ~every, every, notes)
+    whole = pa.concat_tables(parts)
+    columns = Columns(
+        whole.column,
+        lambda name, rows: whole[name].take(rows).chunks,
+        kinds,
+        notation,
+        every,
+        every,
+        ~every,
+        every,
+        notes,
+    )
     statistics = fit_statistics(columns, config.features)
     for note in notes:
         warnings.warn(note, DataWarning, stacklevel=2)
@@ -71,13 +89,17 @@ def _tables(dataset: tf.data.Dataset, kinds: Mapping[str, Kind]) -> Iterator[pa.
     """Yields the features in large batches, whatever the size of the dataset's own."""
     types = {name: _TYPES[kind] for name, kind in kinds.items()}
     lists = [name for name, kind in kinds.items() if kind is Kind.LIST]
+    vectors = dict.fromkeys(name for name, kind in kinds.items() if kind is Kind.VECTOR)
 
     @tf.autograph.experimental.do_not_convert  # it would bury a mistake's message in a traceback
     def features(*element: Any) -> dict[str, tf.Tensor]:
-        return {name: tf.reshape(each, [-1]) for name, each in standardize(element[0], types, lists)[0].items()}
+        columns = standardize(element[0], types, lists, vectors)[0]
+        return {name: each if name in vectors else tf.reshape(each, [-1]) for name, each in columns.items()}
 
     for batch in dataset.map(features).rebatch(batch_rows(kinds)).as_numpy_iterator():
-        yield pa.table({name: pa.array(column) for name, column in batch.items()})
+        yield pa.table(
+            {name: from_matrix(column) if name in vectors else pa.array(column) for name, column in batch.items()}
+        )
 
 
 def _compact(column: pa.ChunkedArray) -> pa.ChunkedArray:

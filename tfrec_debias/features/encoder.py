@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
+from functools import partial
 from itertools import repeat
 from math import prod, tau
 from types import MappingProxyType
@@ -13,19 +14,22 @@ import tensorflow as tf
 
 from tfrec_debias._keras import keras, serializable
 from tfrec_debias.data.cells.kinds import spellings
-from tfrec_debias.features import calendar
+from tfrec_debias.data.cells.vectors import to_matrix
+from tfrec_debias.features import calendar, sequences
 from tfrec_debias.features.inputs import standardize
-from tfrec_debias.features.layout import PADDING, Field, Layout
+from tfrec_debias.features.layout import PADDING
 from tfrec_debias.features.lists import USUAL_PADS
 from tfrec_debias.features.lookup import SortedTable
 from tfrec_debias.features.numeric import NumericEncoding
+from tfrec_debias.features.shapes import CROSS_BINS, layout_of, level_counts
 from tfrec_debias.features.statistics import UNSEEN_GROUP, Statistics, Vocabulary
 from tfrec_debias.features.tokens import fingerprint, token_keys
+from tfrec_debias.features.vectors import VectorEncoding
 
 Features = dict[str, tf.Tensor]
 """`ids` and `dense`, as `Layout` describes them."""
 
-_CROSS_PRIME, _CROSS_BINS, _MOST_CROSS_ROWS = 2_147_483_647, 10, 2_000_000
+_CROSS_PRIME = 2_147_483_647
 _WORDS_FOR_MISSING = ["NA", "N/A", "n/a", "#N/A", "None", "null"]
 
 
@@ -37,6 +41,8 @@ class Encoder(keras.layers.Layer):
 
     - A category is a string, with "" for missing, or an integer.
     - A list is one string with commas, or a ragged, sparse or padded tensor of shape [batch, entries].
+    - A sequence is written as a list is, with its oldest entry first.
+    - A vector is numbers of shape [batch, length], with NaN throughout a missing one.
     - A number has any numeric type, with NaN for missing.
     - A time is an integer of epoch seconds, or of a finer unit.
 
@@ -50,13 +56,16 @@ class Encoder(keras.layers.Layer):
     def __init__(self, statistics: Statistics, **kwargs: Any) -> None:
         super().__init__(autocast=False, **kwargs)
         self.statistics = statistics
-        self.layout = _layout(statistics)
+        self.layout = layout_of(statistics)
         self.numeric = NumericEncoding(list(statistics.numeric.values()))
-        self.crossable = _level_counts(statistics)
+        self._vectors = MappingProxyType({name: VectorEncoding(each) for name, each in statistics.vectors.items()})
+        pads = (token_keys(["", *each.padding]) for each in statistics.sequences.values())
+        self._pads = MappingProxyType(dict(zip(self.layout.sequences, pads, strict=True)))
+        self.crossable = level_counts(statistics)
         first_cross = len(statistics.categorical) + len(statistics.calendar)
         self._crosses = MappingProxyType(dict(enumerate(statistics.crosses, first_cross)))  # hidden from Keras
         self._target_tables = [SortedTable(each.keys, each.logits) for each in statistics.target_encodings]
-        vocabularies = [self.vocabulary(field.name) for field in self.layout.fields]
+        vocabularies = [None if field.shares else self.vocabulary(field.name) for field in self.layout.fields]
         self._buckets = np.array([v.buckets if v else 0 for v in vocabularies], np.int64)
         keys, ids = [np.array([-1])], [np.array([PADDING])]  # a lookup table may not be empty
         for field, vocabulary in enumerate(vocabularies):
@@ -83,7 +92,9 @@ class Encoder(keras.layers.Layer):
         return np.append(keys, others), np.append(ids, nothing.repeat(len(others)))
 
     def vocabulary(self, name: str) -> Vocabulary | None:
-        """Returns the vocabulary of a categorical or multi-valued feature, and None for any other name."""
+        """Returns the vocabulary of a categorical, multi-valued or sequence feature, and None for any other name."""
+        if sequence := self.statistics.sequences.get(name):
+            name = sequence.shares
         return self.statistics.categorical.get(name) or self.statistics.multi_valued.get(name)
 
     @property
@@ -91,19 +102,26 @@ class Encoder(keras.layers.Layer):
         """The type that each column has in the serving signature."""
         statistics = self.statistics
         return {
-            **dict.fromkeys([*statistics.categorical, *statistics.multi_valued], tf.string),
-            **dict.fromkeys(statistics.numeric, tf.float32),
+            **dict.fromkeys([*statistics.categorical, *statistics.multi_valued, *statistics.sequences], tf.string),
+            **dict.fromkeys([*statistics.numeric, *statistics.vectors], tf.float32),
             **({statistics.time: tf.int64} if statistics.time else {}),
         }
+
+    @property
+    def input_specs(self) -> dict[str, tf.TensorSpec]:
+        """Each column in the serving signature: of shape [batch], or [batch, length] for a vector."""
+        shapes = {name: [None, length] for name, length in self.statistics.vector_lengths.items()}
+        return {name: tf.TensorSpec(shapes.get(name, [None]), dtype) for name, dtype in self.input_types.items()}
 
     @tf.autograph.experimental.do_not_convert  # in `dataset.map`, converting it would take seconds and change nothing
     def call(self, columns: Mapping[str, tf.Tensor], training: bool | None = None) -> Features:
         """Returns `ids` and `dense`, which are the same in training and in serving."""
-        columns, is_single = standardize(columns, self.input_types, self.statistics.multi_valued)
+        listed = [*self.statistics.multi_valued, *self.statistics.sequences]
+        columns, is_single = standardize(columns, self.input_types, listed, self.statistics.vector_lengths)
         categorical = list(self.statistics.categorical)
         tokens = [columns[name] for name in categorical]
         ids = [tf.transpose(self._lookup(tf.stack(tokens), np.arange(len(tokens))[:, None]))] if tokens else []
-        lists = [self._list_ids(columns[name], name) for name in self.statistics.multi_valued]
+        lists = [self._entry_ids(columns[name], name) for name in listed]
         features = self._assemble(ids, lists, columns.__getitem__)
         return {name: matrix[0] for name, matrix in features.items()} if is_single else features
 
@@ -115,10 +133,14 @@ class Encoder(keras.layers.Layer):
             counts = np.array([len(each) for each in used])
             found = self._lookup(np.concatenate(used), np.repeat(np.arange(len(used)), counts)).numpy()
             ids = [found[np.stack(codes, 1) + (counts.cumsum() - counts)]]
-        for name in self.statistics.multi_valued:
+        for name in [*self.statistics.multi_valued, *self.statistics.sequences]:
             text, code = _used_entries(batch[name])
-            lists.append(self._list_ids(tf.constant(text, tf.string), name).numpy()[code])
-        return self._assemble(ids, lists, lambda name: batch[name].to_numpy(zero_copy_only=False))
+            lists.append(self._entry_ids(tf.constant(text, tf.string), name).numpy()[code])
+
+        def column(name: str) -> np.ndarray:
+            return to_matrix(batch[name]) if name in self._vectors else batch[name].to_numpy(zero_copy_only=False)
+
+        return self._assemble(ids, lists, column)
 
     def unseen(self, tokens: tf.Tensor) -> tf.Tensor:
         """Tells which of `tokens`, [batch, categorical features], are neither missing nor in the vocabulary."""
@@ -130,7 +152,7 @@ class Encoder(keras.layers.Layer):
         numeric = self.layout.numeric
         if name in numeric:
             rank = features["dense"][:, len(numeric) + numeric.index(name)]
-            return tf.minimum(tf.cast(rank * _CROSS_BINS, tf.int64), _CROSS_BINS - 1)
+            return tf.minimum(tf.cast(rank * CROSS_BINS, tf.int64), CROSS_BINS - 1)
         field = list(self.crossable).index(name)
         return tf.cast(features["ids"][:, field] - self.layout.first_rows[field], tf.int64)
 
@@ -151,17 +173,25 @@ class Encoder(keras.layers.Layer):
                 if statistics.cyclic:
                     angle = tf.cast(parts[part], tf.float32) * (tau / calendar.SIZES[part])
                     computed += [tf.sin(angle), tf.cos(angle)]
+        components = []
+        for name, encoding in self._vectors.items():
+            projected, flags = encoding(column(name))
+            components, computed = [*components, projected], computed + flags
         if statistics.numeric:
             dense = self.numeric(tf.stack([tf.convert_to_tensor(column(name)) for name in statistics.numeric]))
         else:
-            dense = tf.zeros([tf.shape([*ids, *lists][0])[0], 0])
+            dense = tf.zeros([tf.shape([*ids, *lists, *components][0])[0], 0])
         plain = {"ids": tf.concat(ids, 1) if ids else tf.zeros([tf.shape(dense)[0], 0], tf.int32), "dense": dense}
         crosses = [self._cross(plain, field) for field in self._crosses]
-        for encoding, table in zip(statistics.target_encodings, self._target_tables, strict=True):
-            computed.append(table(self.group_key(encoding.columns, plain)))
+        for field, entries in zip(self.layout.sequences, lists[len(statistics.multi_valued) :], strict=True):
+            shared, first_rows = self.layout.shared_field(field), self.layout.first_rows
+            candidate = plain["ids"][:, shared] + (first_rows[field] - first_rows[shared])
+            computed += sequences.summarize(entries, candidate, first_rows[field])
+        for rates, table in zip(statistics.target_encodings, self._target_tables, strict=True):
+            computed.append(table(self.group_key(rates.columns, plain)))
         return {
             "ids": tf.concat([plain["ids"], *crosses, *lists], 1),
-            "dense": tf.concat([dense, *(values[:, None] for values in computed)], 1),
+            "dense": tf.concat([dense, *components, *(values[:, None] for values in computed)], 1),
         }
 
     def _lookup(self, tokens: tf.Tensor, fields: np.ndarray | int) -> tf.Tensor:
@@ -184,20 +214,36 @@ class Encoder(keras.layers.Layer):
             tokens = tf.strings.regex_replace(tokens, pattern, replacement)
         return tokens
 
-    def _list_ids(self, text: tf.Tensor, name: str) -> tf.Tensor:
+    def _entry_ids(self, text: tf.Tensor, name: str) -> tf.Tensor:
+        index, field = next((i, f) for i, f in enumerate(self.layout.fields) if f.is_list and f.name == name)
+        if field.shares is None:
+            return self._list_ids(text, index)
+        return sequences.latest_ids(text, field.slots, partial(self._sequence_ids, index))
+
+    def _sequence_ids(self, field: int, tokens: tf.Tensor) -> tf.Tensor:
+        """A pad is no entry. Neither is a usual pad or a word such as "N/A", unless the vocabulary has it."""
+        shared, first_rows = self.layout.shared_field(field), self.layout.first_rows
+        tokens = self._respell(tokens)
+        keys, ids = fingerprint(tokens)[:, None], self._lookup(tokens, shared)
+        pads, words = self._pads[field], fingerprint(USUAL_PADS + _WORDS_FOR_MISSING)
+        is_unknown = ids == first_rows[shared]
+        is_pad = tf.reduce_any(keys == pads, 1) | (tf.reduce_any(keys == words, 1) & is_unknown)
+        return tf.where(is_pad, PADDING, ids + (first_rows[field] - first_rows[shared]))
+
+    def _list_ids(self, text: tf.Tensor, index: int) -> tf.Tensor:
         """Returns the ids of each list, [batch, slots], in an order that does not depend on how it was written.
 
         First come the known ones, the most frequent first; then those that nearly every list has; then an unknown
         one; and only then the repeats, in the same order.
         """
-        index, field = next((i, f) for i, f in enumerate(self.layout.fields) if f.is_list and f.name == name)
+        field = self.layout.fields[index]
         entries = tf.compat.v1.string_split(text, ",")
         tokens = self._respell(entries.values)
         ids = tf.cast(self._lookup(tokens, index), tf.int64)
         filled = (tokens != "") & (ids != PADDING)
         unknown = int(self.layout.first_rows[index])
         row, level = tf.boolean_mask(entries.indices[:, 0], filled), tf.boolean_mask(ids, filled) - unknown
-        ubiquitous = np.array(self.statistics.multi_valued[name].ubiquitous, np.int64) + 1
+        ubiquitous = np.array(self.statistics.multi_valued[field.name].ubiquitous, np.int64) + 1
         tier = tf.cast(tf.reduce_any(level[:, None] == ubiquitous, 1), tf.int64) + 2 * tf.cast(level == 0, tf.int64)
         ranks = 3 * field.rows
         keys = tf.sort(row * ranks + tier * field.rows + level)
@@ -246,25 +292,3 @@ def _used_entries(column: pa.DictionaryArray) -> tuple[np.ndarray, np.ndarray]:
 
 def _place_among_equals(rising: tf.Tensor) -> tf.Tensor:
     return tf.range(tf.size(rising, tf.int64)) - tf.searchsorted(rising, rising, out_type=tf.int64)
-
-
-def _level_counts(statistics: Statistics) -> dict[str, int]:
-    """Counts the levels of each feature that can be crossed. The embedded features come first."""
-    counts = {name: vocabulary.size + 1 for name, vocabulary in statistics.categorical.items()}
-    counts |= {part: calendar.SIZES[part] + 1 for part in statistics.calendar}
-    return counts | dict.fromkeys(statistics.numeric, _CROSS_BINS)
-
-
-def _layout(statistics: Statistics) -> Layout:
-    levels = _level_counts(statistics)
-    fields = [Field(name, levels[name]) for name in [*statistics.categorical, *statistics.calendar]]
-    crosses = []
-    for index, cross in enumerate(statistics.crosses):
-        most = _MOST_CROSS_ROWS if index in statistics.growing_crosses else max(2 * statistics.rows, 1_000)
-        rows = min(prod(levels[name] for name in cross), most, _MOST_CROSS_ROWS) + 1
-        crosses.append(Field(" x ".join(cross), rows, is_cross=True))
-    computed = [f"{wave}({part})" for part in statistics.calendar if statistics.cyclic for wave in ("sin", "cos")]
-    computed += [f"rate({', '.join(each.columns)})" for each in statistics.target_encodings]
-    lists = [Field(name, v.size + 1, v.slots, is_list=True) for name, v in statistics.multi_valued.items()]
-    flagged = tuple(name for name, column in statistics.numeric.items() if column.missing)
-    return Layout((*fields, *crosses, *lists), tuple(statistics.numeric), flagged, tuple(computed))

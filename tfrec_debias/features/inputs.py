@@ -9,10 +9,11 @@ from tfrec_debias.errors import InputError, suggest
 
 
 def standardize(
-    columns: Mapping[str, Any], types: Mapping[str, tf.DType], lists: Collection[str]
+    columns: Mapping[str, Any], types: Mapping[str, tf.DType], lists: Collection[str], vectors: Mapping[str, int | None]
 ) -> tuple[dict[str, tf.Tensor], bool]:
     """Returns the columns of `types` with the shape [batch], and whether they were a single row without that axis.
 
+    The `vectors`, each given with its length if that is known, get the shape [batch, length].
     A column that already has its type and shape passes through without an op.
     """
     if not isinstance(columns, Mapping):
@@ -21,10 +22,25 @@ def standardize(
         if name not in columns:
             raise InputError(f"The batch has no column {name!r}. {suggest(name, columns)}")
     tensors = {name: _as_tensor(columns[name]) for name in types}
-    is_single = any(tensor.shape.rank == 0 for tensor in tensors.values())
+    is_single = any(tensor.shape.rank == 0 for tensor in tensors.values()) or all(
+        name in vectors and tensor.shape.rank == 1 for name, tensor in tensors.items()
+    )
     if is_single:
         tensors = {name: tf.expand_dims(tensor, 0) for name, tensor in tensors.items()}
-    return {name: _column(tensors[name], name, types[name], is_list=name in lists) for name in types}, is_single
+    return {
+        name: _vector(tensor, name, vectors[name])
+        if name in vectors
+        else _column(tensor, name, types[name], is_list=name in lists)
+        for name, tensor in tensors.items()
+    }, is_single
+
+
+def _vector(tensor: Any, name: str, length: int | None) -> tf.Tensor:
+    is_ragged = isinstance(tensor, tf.RaggedTensor)
+    if is_ragged or tensor.dtype == tf.string or not tensor.shape.is_compatible_with([None, length]):
+        got = "a ragged or sparse tensor" if is_ragged else f"{tensor.dtype.name} of shape {tensor.shape}"
+        raise InputError(f"The vector {name!r} must be numbers of shape [batch, {length or 'length'}], got {got}.")
+    return tf.cast(tensor, tf.float32)
 
 
 def _as_tensor(column: Any) -> Any:

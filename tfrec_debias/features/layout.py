@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import accumulate, pairwise
 from typing import Any, Self
 
 import numpy as np
@@ -19,8 +20,10 @@ class Field:
         name: The feature's name.
         rows: How many rows of the embedding table it has.
         slots: How many columns of `ids` it takes. Only a list takes more than one.
-        is_list: Whether its embedding is the mean of its entries'.
+        is_list: Whether its embedding is a mean of its entries'.
         is_cross: Whether it is a combination of other features.
+        shares: For a sequence, the field whose vocabulary it shares. Its slots hold the latest entry first. Its ids
+            have a range of their own, in that field's order, so that no count by id mixes histories with candidates.
     """
 
     name: str
@@ -28,6 +31,7 @@ class Field:
     slots: int = 1
     is_list: bool = False
     is_cross: bool = False
+    shares: str | None = None
 
 
 @dataclass(frozen=True)
@@ -36,19 +40,21 @@ class Layout:
 
     `ids` [batch, slots] holds rows of one fused table, field after field. `dense` [batch, width]
     holds each numeric feature's scaled value, then its quantile rank, then the missing flags,
-    and then the `computed` features.
+    then the components of the `vectors`, and then the `computed` features.
     """
 
     fields: tuple[Field, ...]
     numeric: tuple[str, ...] = ()
     flagged: tuple[str, ...] = ()  # the numeric features that have a missing flag
-    computed: tuple[str, ...] = ()  # sines and cosines, and then the target encodings
+    computed: tuple[str, ...] = ()  # sines and cosines, vectors' flags, sequences' summaries, target encodings
+    vectors: tuple[tuple[str, int], ...] = ()  # each one's name and number of components
 
     @classmethod
     def from_config(cls, config: Mapping[str, Any]) -> Self:
         """Rebuilds a layout from its `dataclasses.asdict`, as a Keras config stores it."""
         fields = tuple(Field(**field) for field in config["fields"])
-        return cls(fields, tuple(config["numeric"]), tuple(config["flagged"]), tuple(config["computed"]))
+        vectors = tuple(map(tuple, config.get("vectors", ())))
+        return cls(fields, tuple(config["numeric"]), tuple(config["flagged"]), tuple(config["computed"]), vectors)
 
     @cached_property
     def first_rows(self) -> np.ndarray:
@@ -68,6 +74,25 @@ class Layout:
     def slots_of(self, field: int) -> slice:
         """Returns the columns of `ids` that belong to the field with that number."""
         return slice(int(self.first_slots[field]), int(self.first_slots[field + 1]))
+
+    @property
+    def sequences(self) -> list[int]:
+        """The numbers of the fields that are sequences."""
+        return [index for index, field in enumerate(self.fields) if field.shares is not None]
+
+    def shared_field(self, sequence: int) -> int:
+        """Returns the number of the field whose vocabulary the field with the number `sequence` shares."""
+        return [field.name for field in self.fields].index(self.fields[sequence].shares or "")
+
+    @property
+    def vector_columns(self) -> list[range]:
+        """The columns of `dense` that hold each vector's components, the one with the most variance first."""
+        ends = accumulate((count for _, count in self.vectors), initial=2 * len(self.numeric) + len(self.flagged))
+        return [range(*each) for each in pairwise(ends)]
+
+    def column_of(self, name: str) -> int:
+        """Returns the column of `dense` that holds a `computed` feature."""
+        return self.dense_width - len(self.computed) + self.computed.index(name)
 
     def flag_of(self, name: str) -> int:
         """The column of `dense` that says whether a `flagged` feature is missing."""
@@ -95,4 +120,4 @@ class Layout:
     @property
     def dense_width(self) -> int:
         """The number of columns of `dense`."""
-        return 2 * len(self.numeric) + len(self.flagged) + len(self.computed)
+        return 2 * len(self.numeric) + len(self.flagged) + sum(count for _, count in self.vectors) + len(self.computed)

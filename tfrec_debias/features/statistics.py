@@ -48,6 +48,26 @@ class Distribution:
 
 
 @dataclass(frozen=True)
+class Ordered:
+    """One sequence. Its vocabulary is that of the categorical feature that it `shares`."""
+
+    shares: str
+    slots: int
+    missing: float  # the share of rows
+    padding: list[str]  # the entries that stand for none
+
+
+@dataclass(frozen=True)
+class Projection:
+    """One vector's components are ((vector - center) / spread) @ axes."""
+
+    center: list[float]
+    spread: list[float]
+    axes: list[list[float]]
+    missing: float  # the share of rows
+
+
+@dataclass(frozen=True)
 class TargetEncoding:
     """The logit of the label rate for each group in `keys`. One more logit, the last, is for any other group."""
 
@@ -70,6 +90,12 @@ class Statistics:
     rows: int
     growing_crosses: tuple[int, ...] = ()  # those that a warm start keeps free of hashing, whatever `rows` is
     na_is_missing: bool = False
+    sequences: dict[str, Ordered] = field(default_factory=dict)
+    vectors: dict[str, Projection] = field(default_factory=dict)
+
+    @property
+    def vector_lengths(self) -> dict[str, int]:
+        return {name: len(projection.center) for name, projection in self.vectors.items()}
 
     def to_json(self) -> dict[str, Any]:
         groups = {group: {name: vars(each) for name, each in getattr(self, group).items()} for group in _GROUPS}
@@ -81,7 +107,8 @@ class Statistics:
     @classmethod
     def from_json(cls, stored: Mapping[str, Any]) -> Self:
         parts: dict[str, Any] = {
-            group: {name: kind(**each) for name, each in stored[group].items()} for group, kind in _GROUPS.items()
+            group: {name: kind(**each) for name, each in stored.get(group, {}).items()}
+            for group, kind in _GROUPS.items()
         }
         parts["target_encodings"] = [TargetEncoding(names, *map(np.array, table)) for names, *table in stored["rates"]]
         return cls(**{key: value for key, value in stored.items() if key != "rates"} | parts)
@@ -92,13 +119,16 @@ class Statistics:
             {name: replace(v, tokens=conceal(v.tokens), padding=conceal(v.padding)) for name, v in group.items()}
             for group in (self.categorical, self.multi_valued)
         )
-        return replace(self, categorical=categorical, multi_valued=multi_valued)
+        sequences = {name: replace(each, padding=conceal(each.padding)) for name, each in self.sequences.items()}
+        return replace(self, categorical=categorical, multi_valued=multi_valued, sequences=sequences)
 
     def profiles(self) -> dict[str, Profile]:
         """Describes each feature for the drift check. The categorical features come first, in their order."""
         return {
             **{name: Profile(missing=v.missing, unseen=v.unseen) for name, v in self.categorical.items()},
             **{name: Profile(missing=v.missing) for name, v in self.multi_valued.items()},
+            **{name: Profile(missing=each.missing) for name, each in self.sequences.items()},
+            **{name: Profile(missing=each.missing) for name, each in self.vectors.items()},
             **{
                 name: Profile(missing=s.missing, usual=(s.quantiles[1], s.quantiles[-2]))
                 for name, s in self.numeric.items()
@@ -110,4 +140,10 @@ class Statistics:
         return replace(self, target_encodings=[TargetEncoding(each.columns) for each in self.target_encodings])
 
 
-_GROUPS = {"categorical": Vocabulary, "multi_valued": Vocabulary, "numeric": Distribution}
+_GROUPS = {
+    "categorical": Vocabulary,
+    "multi_valued": Vocabulary,
+    "numeric": Distribution,
+    "sequences": Ordered,
+    "vectors": Projection,
+}

@@ -8,6 +8,7 @@ from tempfile import TemporaryDirectory
 from typing import Any, Literal, Unpack
 
 import numpy as np
+import pyarrow as pa
 import tensorflow as tf
 
 from tfrec_debias._threads import in_threads
@@ -99,6 +100,7 @@ def _encode(config: Config, folder: TemporaryDirectory[str], earlier: History | 
     if earlier:  # the earlier weights belong to the categories as that run read them
         config = config.replace(data={"na_is_missing": earlier.served.na_is_missing})
     reader = Reader.for_config(config.data, config.features, earlier.expression_kinds if earlier else None)
+    reader.vector_lengths.known |= earlier.served.vector_lengths if earlier else {}
     continued: dict[str, Any] = {"after": earlier.frontier, "kinds": earlier.kinds} if earlier else {}
     log = read_log(config.data, config.features, config.training, reader, Path(folder.name), **continued)
     encoder, confounders = _fit_encoders(log, config, earlier)
@@ -139,14 +141,18 @@ def _fit_encoders(log: Log, config: Config, earlier: History | None) -> tuple[En
     # A candidate is no evidence that a category is common, and a refit will learn validation's ids.
     train, held_out = ~log.validation & ~log.candidate, log.validation & ~log.candidate
     shipped, kinds = ~log.candidate if config.training.refit else train, feature_kinds(features, data.time)
-    columns = Columns(log.column, kinds, notation_of(data), train, shipped, held_out, ~log.validation, log.notes)
+
+    def take(name: str, rows: np.ndarray) -> list[pa.Array]:
+        return [batch[name] for batch in log.batches(rows, [name])]
+
+    columns = Columns(log.column, take, kinds, notation_of(data), train, shipped, held_out, ~log.validation, log.notes)
     served = fit_statistics(columns, features, earlier.served if earlier else None)
     if not earlier:
         served = replace(served, crosses=served.crosses + user_crosses(log, data, features, served))
     if not features.propensity_only:
         return Encoder(served), None
     columns = replace(columns, kinds={name: log.kinds[name] for name in features.propensity_only})
-    plain = features.model_copy(update={"calendar": [], "cyclic": False, "crosses": [], "rates": []})
+    plain = features.model_copy(update={"calendar": [], "cyclic": False, "crosses": [], "rates": [], "sequence": {}})
     return Encoder(served), Encoder(fit_statistics(columns, plain, earlier.confounders if earlier else None))
 
 

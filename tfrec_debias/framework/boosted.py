@@ -23,7 +23,10 @@ QUICK = {"one_hot_max_size": 16, "border_count": 64, "simple_ctr": _COUNTERS, "c
 
 
 class Columns:
-    """What trees read: each id, a list's most frequent entries, and no rank, which orders as the scaled value does."""
+    """What trees read: each id, and of a list its most frequent or latest entries.
+
+    They read no rank, which orders as the scaled value does.
+    """
 
     def __init__(self, layout: Layout) -> None:
         entry = np.arange(layout.slots) - layout.first_slots[layout.field_of_slot]
