@@ -54,6 +54,11 @@ def test_histories_add_retired_items_but_never_make_a_rare_candidate_known():
     ]
 
 
+def test_a_history_of_other_things_gets_a_note():
+    with pytest.warns(td.DataWarning, match="No value of 'item' is in the sequences"):
+        fitted(list("aa"), ["pizza", "pizza"])
+
+
 def test_a_hashed_vocabulary_is_shared_too():
     encoder = fitted(list("ab"), ["a", "b"], hashed={"item": 1000})
     candidate, entry = encoder({"item": ["new"], "seen": ["new"]})["ids"][0] - encoder.layout.first_rows[:2]

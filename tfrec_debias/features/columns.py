@@ -163,6 +163,8 @@ def _fit_vocabulary(
     if in_histories:
         # They add only what no row has as its own value. Otherwise a rare item would be known if it was clicked.
         others = pa.concat_arrays(in_histories).unique()
+        if len(others) and not (pc.is_in(others, tokens).true_count or earlier):
+            columns.notes.append(f"No value of {name!r} is in the sequences that share it. Check features.sequence.")
         others = others.filter(pc.invert(pc.is_in(others, tokens)))
         tokens, empty = pa.concat_arrays([tokens, others]), np.append(empty, np.zeros(len(others), bool))
         counts = [np.append(each, np.full(len(others), features.min_count)) for each in counts]

@@ -24,7 +24,8 @@ class Effects:
 
     @classmethod
     def of(cls, ids: np.ndarray, numbers: np.ndarray, layout: Layout) -> Self:
-        """Chooses among the `ids` of some rows."""
+        """Chooses among the `ids` of some rows. The many entries of a history would crowd out all others."""
+        ids = ids[:, ~np.isin(layout.field_of_slot, layout.sequences)]
         distinct, counts = np.unique(ids[ids != PADDING], return_counts=True)
         commonest = np.argsort(-counts, kind="stable")[: min(_MOST_IDS, (counts > 1).sum())]
         return cls(np.sort(distinct[commonest]), numbers, layout)
