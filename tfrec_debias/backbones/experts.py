@@ -41,9 +41,9 @@ class _Part(keras.layers.Layer):
 
     def __init__(self, width: int, count: int, units: int, seeds: Seeds, *, choices: int, is_last: bool) -> None:
         super().__init__()
-        self.experts = _Experts(width, count, units, seeds) if count else None
-        self.gate = _gate(width, choices) if choices else None
-        self.shared_gate = None if is_last else _gate(width, count)
+        self.experts: Any = _Experts(width, count, units, seeds) if count else None
+        self.gate: Any = _gate(width, choices) if choices else None
+        self.shared_gate: Any = None if is_last else _gate(width, count)
 
 
 class _Level(keras.layers.Layer):

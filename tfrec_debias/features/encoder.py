@@ -173,7 +173,7 @@ class Encoder(keras.layers.Layer):
                 if statistics.cyclic:
                     angle = tf.cast(parts[part], tf.float32) * (tau / calendar.SIZES[part])
                     computed += [tf.sin(angle), tf.cos(angle)]
-        components = []
+        components: list[tf.Tensor] = []
         for name, encoding in self._vectors.items():
             projected, flags = encoding(column(name))
             components, computed = [*components, projected], computed + flags
