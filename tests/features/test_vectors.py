@@ -7,7 +7,7 @@ import tensorflow as tf
 
 import tfrec_debias as td
 from tfrec_debias.data.cells.vectors import to_matrix
-from tfrec_debias.data.files import sources
+from tfrec_debias.data.files import formats
 from tfrec_debias.features.encoder import Encoder
 
 RANDOM = np.random.default_rng(0)
@@ -55,7 +55,7 @@ def test_so_do_lists_in_any_table_and_in_a_side_table(read, tmp_path):
 
 
 def test_the_first_vector_may_come_in_a_later_batch(read, monkeypatch):
-    monkeypatch.setattr(sources, "_BATCH_CELLS", 100)
+    monkeypatch.setattr(formats, "_BATCH_CELLS", 100)
     late = LOG.assign(photo=[None] * 120 + list(MATRIX[120:]))
     np.testing.assert_array_equal(photos(read(late, **ROLES))[119:], np.vstack([EXPECTED[:1], MATRIX[120:]]))
 
