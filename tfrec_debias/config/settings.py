@@ -74,6 +74,8 @@ class Settings(Roles, total=False):
     categorical: Names
     numeric: Names
     multi_valued: Names
+    sequence: Mapping[str, str]
+    vector: Names
     crosses: Sequence[Sequence[str]]
     screened_crosses: int
     screening_min_rows: int
@@ -89,6 +91,7 @@ class Settings(Roles, total=False):
     min_count: int
     max_vocabulary: int
     max_list_length: int | None
+    vector_components: int
     padding: Mapping[str, str | int] | None
 
     seed: int

@@ -35,6 +35,7 @@ def export(
     It must score the `sample` of raw rows, which is not stored, and a row of gaps as the `scorer` does.
     `resources` are any lookup tables that the scorer reads, and `errors` gives those that rows share.
     """
+    manifest = manifest.model_copy(update={"vector_lengths": encoder.statistics.vector_lengths})
     # TensorFlow refuses or rewrites many column names, so the signature gets them only afterwards.
     types = encoder.input_types
     plain = all(
@@ -52,7 +53,9 @@ def export(
         _rename_inputs(path, aliases)
 
     unusual = {tf.string: b"\x01 never seen", tf.float32: np.nan, tf.int64: 0}
-    request = {name: np.append(sample[name], np.array([unusual[types[name]]], sample[name].dtype)) for name in types}
+    request = {
+        name: np.concatenate([sample[name], np.full_like(sample[name][:1], unusual[types[name]])]) for name in types
+    }
     (path / "assets.extra").mkdir(exist_ok=True)
     manifest.write(path)
 
@@ -69,7 +72,7 @@ def export(
 def _signatures(
     encoder: Encoder, scorer: Scorer, errors: Scorer | None, aliases: Mapping[str, str], manifest: Manifest
 ) -> dict[str, Any]:
-    types, if_absent = encoder.input_types, {tf.string: "", tf.float32: np.nan, tf.int64: None}
+    if_absent = {tf.string: "", tf.float32: np.nan, tf.int64: None}
 
     def trace(function: Callable[[Any], Any], inputs: Any) -> Any:
         return tf.function(function, autograph=False).get_concrete_function(inputs)
@@ -78,7 +81,12 @@ def _signatures(
         return dict(scorer(encoder({name: inputs[alias] for name, alias in aliases.items()})))
 
     def serve_examples(examples: tf.Tensor) -> dict[str, tf.Tensor]:
-        features = {name: tf.io.FixedLenFeature([], dtype, if_absent[dtype]) for name, dtype in types.items()}
+        features = {
+            name: tf.io.FixedLenFeature(
+                s.shape[1:], s.dtype, [np.nan] * s.shape[1] if s.shape.rank > 1 else if_absent[s.dtype]
+            )
+            for name, s in encoder.input_specs.items()
+        }
         return default({aliases[name]: column for name, column in tf.io.parse_example(examples, features).items()})
 
     def describe(rows: tf.Tensor) -> dict[str, tf.Tensor]:
@@ -91,7 +99,7 @@ def _signatures(
         assert errors
         return {**default(inputs), **errors(encoder({name: inputs[alias] for name, alias in aliases.items()}))}
 
-    specs = {alias: tf.TensorSpec([None], types[name], alias) for name, alias in aliases.items()}
+    specs = {alias: tf.TensorSpec.from_spec(encoder.input_specs[name], alias) for name, alias in aliases.items()}
     default = trace(serve, specs)
     functions = {
         signatures.DEFAULT: default,

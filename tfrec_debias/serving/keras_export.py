@@ -62,6 +62,8 @@ def _config(
         features = {
             key: list(getattr(statistics, key)) for key in ("categorical", "numeric", "multi_valued", "calendar")
         }
+        features["vector"] = list(statistics.vectors)
+        features["sequence"] = {name: each.shares for name, each in statistics.sequences.items()}
     data |= {"value": None, "conversion_time": None, **roles}
     if isinstance(data.get("conversion"), list):  # the model has one rate
         data["conversion"] = data["conversion"][0]
@@ -88,6 +90,12 @@ def _made_up_rows(encoder: Encoder) -> dict[str, np.ndarray]:
         rows[name] = np.resize(np.array(tokens, object), _SAMPLE_ROWS)
     for name, distribution in statistics.numeric.items():
         rows[name] = np.quantile(distribution.quantiles, np.linspace(0, 1, _SAMPLE_ROWS)).astype(np.float32)
+    for name, sequence in statistics.sequences.items():
+        rows[name] = rows[sequence.shares][::-1] + b"," + rows[sequence.shares]
+    for name, projection in statistics.vectors.items():
+        rows[name] = (projection.center + np.outer(np.linspace(-1, 1, _SAMPLE_ROWS), projection.spread)).astype(
+            "float32"
+        )
     if statistics.time:
         rows[statistics.time] = 1_700_000_000 + 100_000 * np.arange(_SAMPLE_ROWS, dtype=np.int64)
     return rows

@@ -43,6 +43,7 @@ class Manifest(Versioned):
     config: Config
     """With a placeholder for each table: a model is shared more widely than the paths of its data."""
     expression_kinds: dict[str, Kind]
+    vector_lengths: dict[str, int] = {}
     libraries: dict[str, str] = {}
     profiles: dict[str, Profile] = {}
     metrics: dict[str, Any] = {}

@@ -24,6 +24,9 @@ _MADE_UP = {
 def write(saved_model: Path, inputs: Mapping[str, Any]) -> None:
     """From the `inputs` of the default signature alone: an export is shared widely, so it holds no real row."""
     request = {name: _MADE_UP[tf.as_dtype(inputs[name].dtype)] for name in sorted(inputs)}
+    for name, tensor in inputs.items():
+        for dim in tensor.tensor_shape.dim[1:]:
+            request[name] = np.repeat(request[name][:, None], dim.size, 1)
     for name in (_FILE, _SAMPLE):
         (saved_model / name).unlink(missing_ok=True)  # a copy of a read-only model cannot be written to
     _write_requests(
@@ -65,6 +68,8 @@ def _to_examples(request: Mapping[str, np.ndarray]) -> np.ndarray:
     for row in zip(*(column.tolist() for column in request.values()), strict=True):
         example = tf.train.Example()
         for (name, column), value in zip(request.items(), row, strict=True):
-            getattr(example.features.feature[name], lists[column.dtype.kind]).value.append(value)
+            getattr(example.features.feature[name], lists[column.dtype.kind]).value.extend(
+                value if column.ndim > 1 else [value]
+            )
         examples.append(example.SerializeToString())
     return np.array(examples, object)

@@ -53,4 +53,6 @@ def open_reader(manifest: Manifest, joins: list[Join], reading: Mapping[str, Any
             )
         changes["join"] = [dict(join) for join in trained.with_side_tables(tables)]
     config = manifest.config.replace(data=changes)
-    return config, Reader.for_config(config.data, config.features, manifest.expression_kinds, trained)
+    reader = Reader.for_config(config.data, config.features, manifest.expression_kinds, trained)
+    reader.vector_lengths.known |= manifest.vector_lengths
+    return config, reader

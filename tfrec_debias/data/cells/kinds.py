@@ -36,6 +36,7 @@ def spellings(na_is_missing: bool) -> tuple[tuple[str, str], ...]:
 class Kind(StrEnum):
     CATEGORY = "category"  # text, "" for missing
     LIST = "list"  # comma-separated text
+    VECTOR = "vector"  # lists of float32, null for missing
     NUMBER = "number"  # float, null for missing
     INTEGER = "integer"  # null for missing
     FLAG = "flag"  # boolean, null for missing
@@ -84,6 +85,10 @@ def convert(column: pa.Array | pa.ChunkedArray, kind: Kind, notation: Notation =
     try:
         if kind is Kind.TIME:
             return _to_time(column, notation)
+        if kind is Kind.VECTOR:
+            from tfrec_debias.data.cells.vectors import to_vectors  # it converts its entries through this function
+
+            return to_vectors(column, notation)
         if kind in (Kind.CATEGORY, Kind.LIST):
             to_text = _to_category if kind is Kind.CATEGORY else _to_list
             return _within_limits(to_text(column, notation.na_is_missing), kind)

@@ -9,6 +9,7 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 
+from tfrec_debias.data.cells.vectors import hashable
 from tfrec_debias.data.logs.outcomes import Outcomes
 from tfrec_debias.data.tables.columns import fingerprints, mixed
 
@@ -42,6 +43,6 @@ def hash_features(features: pa.Table | pa.RecordBatch) -> np.ndarray:
         column = features[name]
         column = column.combine_chunks() if isinstance(column, pa.ChunkedArray) else column
         is_text = pa.types.is_string(column.type) or pa.types.is_dictionary(column.type)
-        values = fingerprints(column.cast(pa.string())) if is_text else column.to_numpy(zero_copy_only=False)
+        values = fingerprints(column.cast(pa.string())) if is_text else hashable(column)
         hashes = mixed(hashes, values)
     return hashes

@@ -9,6 +9,7 @@ import pandas as pd
 import pyarrow as pa
 
 from tfrec_debias.config import DataConfig
+from tfrec_debias.data.cells.vectors import hashable
 from tfrec_debias.data.logs.log import Log
 from tfrec_debias.data.logs.weights import normalized, unfolded
 from tfrec_debias.data.tables.columns import mixed
@@ -114,5 +115,5 @@ def _cells(log: Log, *, even_if_distinct: bool) -> np.ndarray | None:
             return None
         values = log.column(name).combine_chunks()
         values = values.indices if pa.types.is_dictionary(values.type) else values
-        cells = mixed(cells, values.to_numpy(zero_copy_only=False))
+        cells = mixed(cells, hashable(values))
     return None if is_settled() else cells

@@ -5,6 +5,7 @@ import pyarrow as pa
 
 from tfrec_debias.config import FeaturesConfig
 from tfrec_debias.data.cells.kinds import Kind
+from tfrec_debias.data.cells.vectors import to_matrix
 from tfrec_debias.data.tables.columns import numbers, require, seconds, whole_numbers
 from tfrec_debias.data.tables.reader import Rows
 
@@ -14,14 +15,20 @@ def feature_kinds(features: FeaturesConfig, time: str | None) -> dict[str, Kind]
     return {
         **dict.fromkeys(features.categorical, Kind.CATEGORY),
         **dict.fromkeys(features.numeric, Kind.NUMBER),
-        **dict.fromkeys(features.multi_valued, Kind.LIST),
+        **dict.fromkeys(features.listed, Kind.LIST),
+        **dict.fromkeys(features.vector, Kind.VECTOR),
         **({time: Kind.TIME} if features.calendar and time else {}),
     }
 
 
 def read_features(rows: Rows, kinds: dict[str, Kind]) -> pa.Table:
     """Returns the columns in the types of the serving signature."""
-    readers = {Kind.NUMBER: numbers, Kind.TIME: _calendar_seconds, Kind.INTEGER: whole_numbers}
+    readers = {
+        Kind.NUMBER: numbers,
+        Kind.TIME: _calendar_seconds,
+        Kind.INTEGER: whole_numbers,
+        Kind.VECTOR: Rows.vectors,
+    }
     return pa.table({name: readers[k](rows, name) if k in readers else rows.get(name, k) for name, k in kinds.items()})
 
 
@@ -39,7 +46,7 @@ def to_arrays(table: pa.Table) -> dict[str, np.ndarray]:
         if pa.types.is_string(column.type) or pa.types.is_dictionary(column.type):
             encoded = column.dictionary_encode()
             return encoded.dictionary.cast(pa.binary()).to_numpy(zero_copy_only=False)[encoded.indices.to_numpy()]
-        return column.to_numpy(zero_copy_only=False)
+        return to_matrix(column) if pa.types.is_fixed_size_list(column.type) else column.to_numpy(zero_copy_only=False)
 
     return {
         name: to_array(column.combine_chunks()) for name, column in zip(table.column_names, table.columns, strict=True)

@@ -12,6 +12,7 @@ from tfrec_debias.config import DataConfig, FeaturesConfig, Join
 from tfrec_debias.config.loading import one_message
 from tfrec_debias.data.cells.guesses import Guesses, evident_kind
 from tfrec_debias.data.cells.kinds import STANDARD, BadValueError, Kind, Notation, convert, refuse_rounded_ids
+from tfrec_debias.data.cells.vectors import VectorLengths
 from tfrec_debias.data.files.sources import Batch, Source
 from tfrec_debias.data.tables.expressions import Expression, ExpressionError
 from tfrec_debias.data.tables.joins import SideTable
@@ -66,6 +67,7 @@ class Reader:
         }
         self.lists = {*lists, *(name for expression in self.expressions.values() for name in expression.lists)}
         self.guesses = Guesses(self.expression_kinds)
+        self.vector_lengths = VectorLengths()
         self._checked_ids: set[tuple[SideTable, str]] = set()
         self.expected = {
             *names,
@@ -95,7 +97,7 @@ class Reader:
             expression_kinds=expression_kinds,
             pair_within=data.pair_within,
             ids=[*features.categorical, *filter(None, [data.user, data.item])],
-            lists=[name for name in features.multi_valued if name not in data.derive],
+            lists=[name for name in features.listed if name not in data.derive],
             lacks_side_tables=bool(trained and trained.join and not data.join),
         )
 
@@ -228,6 +230,19 @@ class Rows:
             except BadValueError as error:
                 raise self.error(name, error) from None
         return self._converted[key]
+
+    def vectors(self, name: str) -> pa.Array:
+        """Returns a column as vectors of its one length. A wrong length is reported in the table that holds it."""
+        lengths, side = self._reader.vector_lengths, self._reader.provider(name, self._stored, self.batch.origin, ())
+        if isinstance(side, SideTable):
+            try:
+                lengths.check(name, side.column(name, Kind.VECTOR))
+            except BadValueError as error:
+                raise InputError(f"{side.name}, row {error.row + 1}, column {name!r}: {error}") from None
+        try:
+            return lengths.padded(name, self.get(name, Kind.VECTOR))
+        except BadValueError as error:
+            raise self.error(name, error) from None
 
     def evident_kind(self, name: str, pending: tuple[str, ...] = ()) -> Kind | None:
         try:

@@ -26,6 +26,7 @@ class _Feature:
     name: str
     score: np.ndarray  # for every second row
     is_set: np.ndarray
+    unset: str = "is empty or 0"
 
 
 class StrongestFeature(NamedTuple):
@@ -60,7 +61,7 @@ def check_for_leaks(table: EncodedTable) -> StrongestFeature | None:
             if feature.name in vouched:
                 continue
             if _set_only_by_label(feature.is_set, y_true, rate):
-                raise _refusal(feature.name, f"is empty or 0 whenever {column!r} is 0, and not otherwise")
+                raise _refusal(feature.name, f"{feature.unset} whenever {column!r} is 0, and not otherwise")
             if label is outcomes.observed and rate < 0.5 and _separates(feature.score, auc, y_true[1::2], rate):
                 raise _refusal(feature.name, f"alone predicts {column!r} almost perfectly")
     served = {name: auc for name, auc in aucs.items() if name not in table.config.features.propensity_only}
@@ -130,6 +131,9 @@ def _features(table: EncodedTable, sample: Arrays, y_true: np.ndarray) -> Iterat
         yield _Feature(name, dense[1::2, index], ~missing & (np.abs(dense[:, index] - zeros[index]) > 1e-5))
         if missing.any():
             yield _Feature(name, missing[1::2], ~missing)
+    for name, sequence in table.encoder.statistics.sequences.items():
+        own = dense[:, layout.column_of(f"recency({name})")]
+        yield _Feature(name, own[1::2], own == 1, f"does not end in the row's own {sequence.shares}")
     for index, field in enumerate(layout.fields):
         if field.is_cross:
             continue
