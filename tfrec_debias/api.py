@@ -227,8 +227,10 @@ class Model:
                 callers, or if it is clearly worse than the live version on the labelled table `test`.
         """
         with warned() as notes:
-            check = partial(require_no_worse, self._saved_model, evaluate=partial(self.evaluate, test), notes=notes)
-            return publish(self._saved_model, base_path, keep=keep, force=force, gate=None if test is None else check)
+            gate = None
+            if test is not None:
+                gate = partial(require_no_worse, self._saved_model, evaluate=partial(self.evaluate, test), notes=notes)
+            return publish(self._saved_model, base_path, keep=keep, force=force, gate=gate)
 
     def save(self, path: StrPath) -> Path:
         """Copies the whole run, side tables included, to a new folder that `load` reopens."""

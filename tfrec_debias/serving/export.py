@@ -38,8 +38,9 @@ def export(
     It must score the `sample` of raw rows, which is not stored, and a row of gaps as the `scorer` does.
     `resources` are any lookup tables that the scorer reads, and `errors` gives those that rows share.
     """
+    manifest = manifest.model_copy(update={"vector_lengths": encoder.statistics.vector_lengths})
     # TensorFlow refuses or rewrites many column names, so the signature gets them only afterwards.
-    specs = _input_specs(encoder)
+    specs = encoder.input_specs
     plain = all(
         name.isascii() and name.isidentifier() and name.islower() and name[0] != "_" and not iskeyword(name)
         for name in specs
@@ -70,15 +71,10 @@ def export(
     return graph
 
 
-def _input_specs(encoder: Encoder) -> Mapping[str, tf.TensorSpec]:
-    plain = {name: tf.TensorSpec([None], dtype) for name, dtype in encoder.input_types.items()}
-    return getattr(encoder, "input_specs", plain)
-
-
 def _signatures(
     encoder: Encoder, scorer: Scorer, errors: Scorer | None, aliases: Mapping[str, str], manifest: Manifest
 ) -> dict[str, Any]:
-    inputs = _input_specs(encoder)
+    inputs = encoder.input_specs
     lists = {name for name, spec in inputs.items() if spec.dtype == tf.string} - encoder.statistics.categorical.keys()
     parser = ExampleParser(inputs, lists)
 

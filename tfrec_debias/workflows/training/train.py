@@ -34,6 +34,7 @@ from tfrec_debias.workflows.training.training_run import Trained, TrainingRun, c
 from tfrec_debias.workflows.training.warm_start import can_be_continued, read_history
 
 _SAMPLE_ROWS = 64
+_IN_THE_MANIFEST = {"validation", "baseline", "arrivals"}
 
 
 def train(
@@ -132,10 +133,8 @@ def save_run(training: TrainingRun, trained: Trained, run: Path) -> Graph:
 
 
 def export_model(table: EncodedTable, trained: Trained, path: Path) -> Graph:
-    config, metrics = (
-        trained.config,
-        {name: trained.metrics[name] for name in ("validation", "baseline", "arrivals") if name in trained.metrics},
-    )
+    config = trained.config
+    metrics = {name: each for name, each in trained.metrics.items() if name in _IN_THE_MANIFEST}
     kinds, profiles = table.reader.expression_kinds, table.encoder.statistics.profiles()
     manifest = Manifest.describing(config, kinds, profiles, {"tensorflow": tf.__version__}, metrics)
     rows = pa.table(next(table.log.batches()).slice(0, _SAMPLE_ROWS)).select(
