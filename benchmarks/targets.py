@@ -54,13 +54,11 @@ def on_simulator(seed: int) -> Rows:
 
 
 def on_delays(seed: int) -> Rows:
-    """The windows are compared under `ips`, which takes a fifth of the time. The default runs on one seed."""
     for world, by_price in {"constant": 0, "by price": 1}.items():
         log = simulator.simulate(120_000, seed=seed, mean_delay_days=3, delay_by_price=by_price, **SIZE)
         new = simulator.simulate(50_000, seed=seed, sample=1, **SIZE).query("not blocked")
-        cases: dict[str, Any] = {"delay, default method": {"conversion_time": "ordered_at"}} if seed == 1 else {}
-        cases["delay"] = {"conversion_time": "ordered_at", "method": "ips"}
-        cases |= {days: {"conversion_window": days, "method": "ips"} for days in ("2d", "4d", "7d")}
+        cases: dict[str, Any] = {"delay": {"conversion_time": "ordered_at"}}
+        cases |= {days: {"conversion_window": days} for days in ("2d", "4d", "7d")}
         for case, settings in cases.items():
             rate, true = (
                 timed_fit(log, seed=seed, **simulator.COLUMNS, **settings)[0].predict(new)["cvr"],
