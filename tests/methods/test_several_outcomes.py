@@ -74,10 +74,18 @@ def test_one_absurd_value_does_not_move_the_others():
     log = pd.DataFrame({"x": random.random(8_000), "c": random.random(8_000) < 0.5})
     log["seconds"] = (10 + 20 * log["x"]) * random.lognormal(-0.5, 1, len(log))
     log.loc[log.index[log["c"]][:2], "seconds"] = 1e12
-    scores = td.fit(log, click="c", value="seconds", numeric=["x"], refit=False, verbose=False).predict(log)
+    roles = {"click": "c", "value": "seconds", "numeric": ["x"], "refit": False, "verbose": False}
+    scores = (model := td.fit(log, **roles)).predict(log)
     assert scores["value"].mean() == pytest.approx(20, rel=0.07)
     assert scores["value"].corr(log["x"]) > 0.9
     np.testing.assert_allclose(scores["expected_value"], scores.eval("ctr * value"), rtol=1e-5)
+
+    in_minutes, test = td.fit(log.assign(seconds=log["seconds"] / 60), **roles), log.query("seconds < 1e6")
+    result = model.evaluate(test, against=[in_minutes.path])
+    (pair,) = (each for each in result["debiased"]["pairs"] if each["output"] == "value")
+    errors = [each["value"]["clicked"]["rmse"] for each in (result, in_minutes.evaluate(test))]
+    assert pair["value"] == pytest.approx(errors[0] - errors[1])
+    assert pair["high"] < 0
 
 
 @pytest.mark.parametrize(

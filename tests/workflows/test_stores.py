@@ -20,6 +20,7 @@ from tfrec_debias.config.paths import StorePath, location
 from tfrec_debias.data.files import stores
 from tfrec_debias.data.files.sources import Source
 from tfrec_debias.serving import remote_versions
+from tfrec_debias.serving.graph import Graph
 from tfrec_debias.storage.remote_runs import local_model, local_run
 
 RANDOM = np.random.default_rng(0)
@@ -152,13 +153,29 @@ def test_globs_and_messages(bucket):
         pass
 
 
-def test_a_version_has_its_graph_only_once_it_is_whole(bucket, version, monkeypatch):
+def test_a_model_too_large_for_one_file_has_its_graph_only_after_its_weights(bucket, version, monkeypatch):
     states = []
     after_each(monkeypatch, "upload", lambda: states.append(bucket.keys("m/1/")))
     remote_versions.add_version(version, location(bucket / "m"))
     assert states[:2] == [set(), {"variables/variables.data-00000-of-00001"}]
-    assert ["saved_model.pb" in state for state in states] == [False] * 4 + [True]
+    assert ["saved_model.pb" in state for state in states] == [False] * 3 + [True] * 2
     assert (len(states[-1]), bucket.children("m/")) == (4, {"1"})
+
+
+def test_a_version_loads_and_scores_alike_wherever_its_export_is_killed(bucket, monkeypatch, tmp_path):
+    roles = {"click": "clicked", "numeric": ["price"], "categorical": ["shop_id"], "refit": False, "verbose": False}
+    model, request, scores = td.fit(LOG, **roles), {"price": np.float32([1, 9]), "shop_id": np.array([b"1", b"2"])}, []
+
+    def look():
+        if bucket.keys("m/1/"):
+            stores.download_folder(location(bucket / "m/1"), copy := tmp_path / f"seen{len(scores)}")
+            scores.append(Graph(copy)(request)["ctr"])
+
+    after_each(monkeypatch, "upload", look)
+    model.export(bucket / "m", force=True)
+    assert len(scores) > 5
+    np.testing.assert_allclose(scores, [Graph(model.path / "saved_model")(request)["ctr"]] * len(scores), rtol=1e-6)
+    assert bucket.get("m/1/saved_model.pb") == (model.path / "saved_model/saved_model.pb").read_bytes()
 
 
 @pytest.mark.parametrize("steps", [2, 3, 4])

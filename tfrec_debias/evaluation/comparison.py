@@ -12,7 +12,7 @@ from tfrec_debias.evaluation.estimates.summary import Pair
 from tfrec_debias.evaluation.metrics import CONSTANT, Metrics, heading
 
 _LEVEL = 0.05
-_COUNTS, _UNRANKED, _LOWER_IS_BETTER = ("rows", "positives"), ("predicted_over_actual",), ("log_loss", "brier")
+_COUNTS, _UNRANKED, _LOWER_IS_BETTER = ("rows", "positives"), ("predicted_over_actual",), ("log_loss", "brier", "rmse")
 PAIRS_TITLE = "First minus second, with a 95% interval"
 _MARKDOWN = {ord(character): "\\" + character for character in "\\`*_[]<>|&"} | {ord("\n"): " "}
 

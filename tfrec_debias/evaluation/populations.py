@@ -1,6 +1,6 @@
 """Metrics by named population, because "the conversion AUC" means nothing until its rows are stated."""
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from itertools import product
 from typing import Any, NamedTuple
 
@@ -58,22 +58,25 @@ def report(
     for index, target in enumerate(data.targets):
         own = _of_target(target, evaluation, scores, outcomes.of_conversion(index, data), user, blocked)
         result |= {output: populations for output, populations in own.items() if output not in result}
-    return result | _of_values(data.target, scores, outcomes, blocked)
+    for output, (name, rows, actual) in valued_rows(data.target, scores, outcomes, blocked).items():
+        result[output] = {name: summarize_amounts(actual[rows], scores[output][rows], outcomes.weight[rows])}
+    return result
 
 
-def _of_values(
-    target: Target, scores: Mapping[str, np.ndarray], outcomes: Outcomes, blocked: np.ndarray | None
-) -> Report:
-    """`expected_value` is judged on the rows of the rate that it is a multiple of."""
+def valued_rows(
+    target: Target, outputs: Collection[str], outcomes: Outcomes, blocked: np.ndarray | None
+) -> dict[str, LabelledRows]:
+    """The rows of the outputs that are amounts. `expected_value` has those of the rate that it is a multiple of."""
     is_known, rates = ~(outcomes.label & np.isnan(outcomes.value)), labelled_rows(target, outcomes, blocked)
     judged = {"value": ("clicked" if target.is_click else "converted", outcomes.label)}
-    if (rate := "ctcvr" if "ctcvr" in scores else target.output) in rates:
+    if (rate := "ctcvr" if "ctcvr" in outputs else target.output) in rates:
         judged["expected_value"] = rates[rate][:2]
-    actual, result = np.where(outcomes.label, outcomes.value, 0), Report()
-    for output, (name, rows) in judged.items():
-        if output in scores and (rows := rows & is_known & (outcomes.weight > 0)).any():
-            result[output] = {name: summarize_amounts(actual[rows], scores[output][rows], outcomes.weight[rows])}
-    return result
+    actual, counted = np.where(outcomes.label, outcomes.value, 0), is_known & (outcomes.weight > 0)
+    return {
+        output: LabelledRows(name, rows & counted, actual)
+        for output, (name, rows) in judged.items()
+        if output in outputs and (rows & counted).any()
+    }
 
 
 def _of_target(

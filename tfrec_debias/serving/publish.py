@@ -16,6 +16,7 @@ from tfrec_debias.serving import remote_versions, signatures, warmup
 from tfrec_debias.serving.fitness import objections, refusal
 from tfrec_debias.serving.graph import Graph
 from tfrec_debias.serving.manifest import Manifest
+from tfrec_debias.serving.single_file import MOST_BYTES, write_single_file
 from tfrec_debias.serving.versions import MODEL_FILES, versions
 
 Gate = Callable[[Path], None] | None
@@ -41,7 +42,10 @@ def _publish_in_store(saved_model: Path, base: StorePath, keep: int | None, forc
     try:
         remote_versions.download_newest(base, copy)
         with stores.named(copy, base):
-            published = remote_versions.add_version(_publish_on_disk(saved_model, copy, None, force, gate), base)
+            checked, single_file = _publish_on_disk(saved_model, copy, None, force, gate), None
+            if base.scheme != "hdfs" and sum(file.stat().st_size for file in checked.rglob("*")) < MOST_BYTES:
+                write_single_file(checked, single_file := copy / remote_versions.GRAPH)
+            published = remote_versions.add_version(checked, base, single_file)
     finally:
         shutil.rmtree(copy)
     for old in remote_versions.whole_versions(base)[:-keep] if keep else ():

@@ -1,7 +1,8 @@
 """The versions under a base path in S3, Google Cloud Storage or HDFS.
 
 TF Serving takes any folder that is named by a number for a version, and an object store cannot rename one. So the
-weights go first, which are invisible until they are whole, and saved_model.pb last, without which nothing loads.
+first object is a saved_model.pb that holds the weights too. The usual files follow, then the usual saved_model.pb in
+its place, and last the manifest, which marks the version as finished.
 """
 
 import random
@@ -16,15 +17,17 @@ from tfrec_debias.config.paths import StorePath
 from tfrec_debias.data.files import stores
 from tfrec_debias.serving.versions import MODEL_FILES
 
-GRAPH = "saved_model.pb"
+GRAPH, _MANIFEST = "saved_model.pb", "assets.extra/tfrec_debias.json"
 _CLAIM = re.compile(r"\.export-(\d+)-[0-9a-f]{16}")
 _ABANDONED_SECONDS = 6 * 3600  # a store has no lock that ends with its process
 
 
 def whole_versions(base: StorePath) -> list[StorePath]:
-    """Oldest first."""
-    names = sorted(filter(str.isdecimal, stores.entries(base)), key=int)
-    return [base / name for name in names if stores.info(base / name / GRAPH).is_file]
+    """Oldest first. One that an export still claims is whole only with its manifest."""
+    numbers = _numbers(base)
+    claimed = {number for name, number in numbers.items() if not name.isdecimal()}
+    names = sorted(filter(str.isdecimal, numbers), key=int)
+    return [base / n for n in names if stores.info(base / n / (_MANIFEST if int(n) in claimed else GRAPH)).is_file]
 
 
 def download_newest(base: StorePath, copy: Path) -> bool:
@@ -35,11 +38,15 @@ def download_newest(base: StorePath, copy: Path) -> bool:
     return bool(newest)
 
 
-def add_version(saved_model: Path, base: StorePath) -> StorePath:
+def add_version(saved_model: Path, base: StorePath, single_file: Path | None = None) -> StorePath:
+    """Without the model as a `single_file`, the version cannot load until its saved_model.pb has arrived."""
+    last = {saved_model / GRAPH: 1, saved_model / _MANIFEST: 2}
     files = [file for file in saved_model.rglob("*") if file.is_file()]
     with _claimed(base) as (claim, version):
         folder = base / f"{claim.name}.model" if base.scheme == "hdfs" else version
-        for file in sorted(files, key=lambda file: (file.name == GRAPH, -file.stat().st_size)):
+        if single_file:
+            stores.upload(single_file, folder / GRAPH)
+        for file in sorted(files, key=lambda file: (last.get(file, 0), -file.stat().st_size)):
             stores.upload(file, folder / file.relative_to(saved_model))
         if folder != version:
             with stores.opened(folder) as (store, source), stores.opened(version) as (_, target):
@@ -83,7 +90,7 @@ def _release(claim: StorePath) -> None:
     """Deletes a claim, and whatever its export has left unfinished."""
     version = claim.parent / claim.name.split("-")[1]
     names = stores.files(version)
-    if GRAPH not in names and all(re.fullmatch(MODEL_FILES, name) for name in names):
+    if _MANIFEST not in names and all(re.fullmatch(MODEL_FILES, name) for name in names):
         stores.delete(version)
     stores.delete(claim.parent / f"{claim.name}.model")
     stores.delete(claim)

@@ -17,10 +17,11 @@ from tfrec_debias.data.tables.columns import probabilities
 from tfrec_debias.data.tables.inputs import read_features
 from tfrec_debias.data.tables.reader import Rows
 from tfrec_debias.errors import InputError
+from tfrec_debias.evaluation.estimates.bootstrap import Bootstrap, interval
 from tfrec_debias.evaluation.estimates.estimators import estimate_all
 from tfrec_debias.evaluation.estimates.summary import Pair, pair_up
 from tfrec_debias.evaluation.estimates.weighted_table import WeightedTable
-from tfrec_debias.evaluation.populations import LabelledRows, labelled_rows
+from tfrec_debias.evaluation.populations import LabelledRows, labelled_rows, valued_rows
 from tfrec_debias.serving.graph import Graph
 from tfrec_debias.serving.manifest import TABLE, UNNAMED
 from tfrec_debias.storage.stored import Stored, open_reader
@@ -28,6 +29,7 @@ from tfrec_debias.workflows.evaluating.debiased import THIS_MODEL, estimate_mode
 from tfrec_debias.workflows.scoring.tables import Scores, Scoring
 
 _FITS, _MISSES = 0.7, 0.25  # limits on the gap, in logits, between a column's mean and a label's mean
+_AMOUNTS = ("value", "expected_value")
 
 Against = str | PathLike[str]
 """A column, `OUTPUT=COLUMN`, or the folder of a model."""
@@ -125,7 +127,9 @@ def _rates(outputs: Collection[str]) -> list[str]:
 def _shared_rates(config: Config, outputs: Collection[str], other: Config, others: Collection[str]) -> list[str]:
     """`cvr` and `ctcvr` belong to the first conversion, and so mean the same only if its column is the same."""
     labels = {each.data.target.column for each in (config, other)} - {*UNNAMED.values()}
-    return [name for name in _rates(outputs) if name in others and (len(labels) < 2 or name not in ("cvr", "ctcvr"))]
+    amounts = _AMOUNTS if len(labels) < 2 and config.data.value and config.data.value == other.data.value else ()
+    rates = [name for name in _rates(outputs) if name in others and (len(labels) < 2 or name not in ("cvr", "ctcvr"))]
+    return [*rates, *amounts]
 
 
 def _parse_column(target: Target, outputs: Collection[str], text: str) -> Rival:
@@ -142,7 +146,7 @@ def _check_column(rival: Rival, scores: np.ndarray, by_output: Mapping[str, Labe
     means = {
         output: [np.average(each[rows], weights=weight[rows]) for each in (scores, label)]
         for output, (_, rows, label) in by_output.items()
-        if weight[rows].any()
+        if weight[rows].any() and output not in _AMOUNTS
     }
     if rival.output not in means:
         raise InputError(f"Comparing {rival.output} needs the shown rows without a click too, and the table has none.")
@@ -156,9 +160,11 @@ def _check_column(rival: Rival, scores: np.ndarray, by_output: Mapping[str, Labe
         )
 
 
-def judged_rows(data: DataConfig, outcomes: Outcomes, blocked: np.ndarray | None) -> dict[str, LabelledRows]:
-    """Returns the rows and the label of each rate, those of further conversions included."""
-    result: dict[str, LabelledRows] = {}
+def judged_rows(
+    data: DataConfig, outputs: Collection[str], outcomes: Outcomes, blocked: np.ndarray | None
+) -> dict[str, LabelledRows]:
+    """Returns the rows and the label of each output, those of further conversions included."""
+    result = valued_rows(data.target, outputs, outcomes, blocked)
     for index, target in enumerate(data.targets):
         result |= labelled_rows(target, outcomes.of_conversion(index, data), blocked)
     return result
@@ -178,9 +184,24 @@ def pairs_by_output(
         if output in conversions:
             own = outcomes.of_conversion(conversions[output], config.data)
             result[output] = estimate_model(config, own, scores, groups, rivals, output)["pairs"]
+        elif output in _AMOUNTS:
+            result[output] = _amount_pairs(judged[output], outcomes.weight, scores[output], rivals, groups)
         else:
             result[output] = _plain_pairs(judged[output], outcomes, scores[output], rivals, groups)
     return result
+
+
+def _amount_pairs(
+    judged: LabelledRows, weight: np.ndarray, own: np.ndarray, others: Scores, groups: Scores
+) -> list[Pair]:
+    rows, bootstrap = np.flatnonzero(judged.rows), Bootstrap(len(own), groups.get("user"))
+
+    def rmse(predicted: np.ndarray) -> np.ndarray:
+        errors = predicted[rows].astype(np.float64) - judged.label[rows]
+        return np.sqrt(bootstrap.mean(np.square(errors), weight[rows], rows))
+
+    names = {"first": THIS_MODEL, "metric": "rmse", "estimator": "observed_only"}
+    return [{**names, "second": name, **interval(rmse(own) - rmse(each))} for name, each in others.items()]
 
 
 def _plain_pairs(

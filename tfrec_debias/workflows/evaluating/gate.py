@@ -43,5 +43,7 @@ def _losses(result: Report) -> Iterator[str]:
         output, low, high = pair["output"], pair["low"], pair["high"]
         if pair["metric"] == "log_loss" and low > _LOSS_SHARE * next(iter(result[output].values()))["log_loss"]:
             yield f"the log loss of {output} is higher by {low:.4f} to {high:.4f}"
+        if pair["metric"] == "rmse" and low > _LOSS_SHARE * next(iter(result[output].values()))["rmse"]:
+            yield f"the RMSE of {output} is higher by {low:.3g} to {high:.3g}"
         if pair["metric"] == "auc" and high < -_AUC_GAP:
             yield f"the AUC of {output} is lower by {-high:.3f} to {-low:.3f}"

@@ -90,7 +90,7 @@ def evaluate(
     labels, scores = _gather(config.data, outcomes, arrays, notes, arrivals)
     groups = {name: scores[name] for name in scores if name in ("user", "blocked") or name.startswith(CONFOUNDER)}
     user, blocked = groups.get("user"), groups.get("blocked")
-    by_output = judged_rows(config.data, labels, region_of(scores, blocked))
+    by_output = judged_rows(config.data, scoring.graph.outputs, labels, region_of(scores, blocked))
     others = rivals.by_output(scores, by_output, labels.weight)
     result = Evaluation(report(config.data, config.evaluation, scores, labels, user=user, blocked=blocked))
     try:
