@@ -17,7 +17,7 @@ from tfrec_debias.cli import plain_messages
 from tfrec_debias.config.methods import parse_method
 from tfrec_debias.data.tables.columns import seconds
 from tfrec_debias.workflows.studies.compare import result_path
-from tfrec_debias.workflows.training.training_run import check_installed
+from tfrec_debias.workflows.training.training_run import check_suitable
 
 
 def contestants(stack):
@@ -26,7 +26,7 @@ def contestants(stack):
     bases = {base.name: base for base in stack.bases}
     if set(bases) != {"snips", "catboost"}:
         raise td.InputError("Table 5 is about a stack whose bases are snips and catboost.")
-    check_installed(stack)
+    check_suitable(stack, config.data)
     network = parse_method({"name": "naive", **bases["snips"].model_dump(exclude={"name", "weight_power"})})
     trees = bases["catboost"].model_copy(update={"weight_power": 0.0})
     return {
