@@ -26,7 +26,6 @@ def contestants(stack):
     bases = {base.name: base for base in stack.bases}
     if set(bases) != {"snips", "catboost"}:
         raise td.InputError("Table 5 is about a stack whose bases are snips and catboost.")
-    check_suitable(stack, config.data)
     network = parse_method({"name": "naive", **bases["snips"].model_dump(exclude={"name", "weight_power"})})
     trees = bases["catboost"].model_copy(update={"weight_power": 0.0})
     return {
@@ -86,6 +85,8 @@ def main(config, out, seeds):
     if not config.data.time or config.data.test is None:
         raise td.InputError("The config needs data.time and data.test.")
     config, methods = config.replace(backbone={"name": "ncf"}), contestants(config.method)
+    for method in methods.values():
+        check_suitable(parse_method(method), config.data)
     print(td.compare(config, methods=methods, seeds=seeds, out=out).to_markdown())
     paths = {label: result_path(out, config.training.seed, method) for label, method in methods.items()}
     if not all(path.exists() for path in paths.values()):
