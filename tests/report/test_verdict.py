@@ -102,7 +102,9 @@ def test_every_conversion_is_compared_explained_and_tracked(world, capsys):
     run = td.fit(log, test=log, method="naive", refit=False, max_epochs=1, verbose=False, **roles)
     rates = {"cvr", "ctr", "ctcvr", "cvr_saved", "ctcvr_saved"}
     pairs = run.evaluate(log, against=run)["debiased"]["pairs"]
-    assert {(pair["output"], pair["value"]) for pair in pairs} == {(rate, 0) for rate in rates}
+    assert {(pair["output"], pair["value"]) for pair in pairs} == {
+        (rate, 0) for rate in [*rates, "value", "expected_value"]
+    }
     assert {pair["estimator"] for pair in pairs if pair["output"] == "cvr_saved"} == {"dr", "weighted"}
     assert set(run.explain(log[:100])) - {"ctr_unblocked"} == rates | {"value", "expected_value"}
     assert tensors(run, "summary", "cvr_saved/test_auc") and tensors(run, "summary", "value/test_rmse")
