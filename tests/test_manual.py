@@ -61,7 +61,7 @@ def test_every_command_and_code_block_runs(tmp_path, monkeypatch):
     """As typed, but on a small log, and with two seeds and trials."""
     monkeypatch.chdir(tmp_path)
     monkeypatch.setenv("PATH", f"{Path(sys.executable).parent}:{os.environ['PATH']}")
-    world = {"users": 100, "shops": 40}
+    world = {"users": 60, "shops": 20}  # the demo's, whose model is tested on these rows
     log, new = (simulator.simulate(6_000, sample=sample, **world).drop(columns=HIDDEN) for sample in (0, 1))
     log.to_csv("log.csv", index=False)
     new.to_csv("new.csv", index=False)
